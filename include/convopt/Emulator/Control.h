@@ -1,0 +1,87 @@
+/* What the emulator's libcuda.so.1 exports beside the CUDA driver API.
+ *
+ * NVIDIA's driver has none of these, so look them up with dlsym: finding one is
+ * how a program knows that it runs on the emulator. All are thread-safe and may
+ * be called before cuInit. A returned string belongs to the library, and stays
+ * valid until the same thread calls the same function again.
+ */
+
+#ifndef CONVOPT_EMULATOR_CONTROL_H
+#define CONVOPT_EMULATOR_CONTROL_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Chooses the chip to play: sm_75, sm_80, sm_86, sm_89, sm_90a, sm_100 or
+ * sm_120. This overrides $CONVOPT_EMULATOR_TARGET, whose default is sm_80.
+ * A loaded module keeps the chip that it was loaded for. Returns 0, or 1
+ * (CUDA_ERROR_INVALID_VALUE) for any other name. */
+int convoptEmulatorSetTarget(const char *name);
+
+/* Runs only some blocks in later launches of `kernel`, or, if that is null, of
+ * every kernel without a selection of its own. A block's index is
+ * x + grid.x * (y + grid.y * z); indices beyond a launch's grid are ignored.
+ * With `count` 0, no block runs. */
+void convoptEmulatorSelectBlocks(const char *kernel, const uint64_t *blocks,
+                                 size_t count);
+
+/* Forgets every selection. */
+void convoptEmulatorSelectAllBlocks(void);
+
+/* Switches counting on or off for later launches. It is off at first, because
+ * it slows a launch down. */
+void convoptEmulatorEnableStatistics(int enable);
+
+/* Returns the counts of each launch since the last reset, oldest first:
+ *
+ *   {"launches": [{
+ *     "kernel": "conv", "grid": [49, 1, 1], "block": [128, 1, 1],
+ *     "blocks_run": 49,
+ *     "global": {"load_bytes": 4096, "load_sectors": 128,
+ *                "store_bytes": 2048, "store_sectors": 64},
+ *     "allocations": [{"address": 140001, "size": 4096,
+ *                      "load_bytes": 4096, "load_sectors": 128,
+ *                      "store_bytes": 0, "store_sectors": 0}],
+ *     "shared": {"accesses": 96, "wavefronts": 400, "bank_conflicts": 16},
+ *     "shared_lines": [{"line": 212, "opcode": "ldmatrix", "in_loop": true,
+ *                       "accesses": 96, "wavefronts": 400,
+ *                       "bank_conflicts": 16}],
+ *     "barriers": 36,
+ *     "mma_multiply_adds": 262144,
+ *     "instructions": {"fma": 512, "ld.global": 8, "mma": 128}}]}
+ *
+ * - Bytes are what the threads asked for. Sectors are the distinct 32-byte
+ *   sectors of each warp-wide access, summed; so bytes / (32 * sectors) is the
+ *   sector efficiency. cp.async counts as a load and atomics as stores.
+ *   "allocations" lists those that the launch touched, by rising address.
+ * - A shared access is one warp-wide instruction. Wavefronts are the passes
+ * over the 32 banks that it needs, and bank conflicts those that it would not
+ * need if no two words met in a bank.
+ * - "line" counts from 1 in the module's PTX. It is "in_loop" if it lies
+ * between a backward branch and that branch's target.
+ * - "barriers" and "instructions" count once per warp. An instruction's key is
+ *   its opcode without modifiers, but ld and st keep their state space, and
+ *   cp.async.commit_group and cp.async.wait_group are apart from cp.async. */
+const char *convoptEmulatorStatistics(void);
+
+/* Empties the list of launches. */
+void convoptEmulatorResetStatistics(void);
+
+/* Returns the report of the latest fault, refused launch or refused module, as
+ * it went to standard error, or "" if there has been none.
+ *
+ * A refusal is the result of the call itself. As on a GPU, a fault inside a
+ * kernel is the result of the context's next synchronisation or synchronous
+ * copy, and launches queued behind it do not run. Unlike on a GPU, the context
+ * is usable again after that. */
+const char *convoptEmulatorLastFault(void);
+
+#ifdef __cplusplus
+} /* extern "C" */
+#endif
+
+#endif /* CONVOPT_EMULATOR_CONTROL_H */
