@@ -1,0 +1,79 @@
+// The choices that turn one op into kernels.
+
+#ifndef CONVOPT_ALGEBRA_CONFIG_H
+#define CONVOPT_ALGEBRA_CONFIG_H
+
+#include "convopt/Support/LLVM.h"
+#include "llvm/ADT/Hashing.h"
+
+#include <array>
+#include <optional>
+
+namespace convopt {
+
+/// docs/tuning.md says what each means.
+enum class Key : uint8_t {
+  Im2win,
+  ColumnAlign,
+  PackInput,
+  PackFilter,
+  Atom,
+  TileM,
+  TileN,
+  TileK,
+  WarpsM,
+  WarpsN,
+  Stages,
+  Prefetch,
+  Unroll,
+  SplitK,
+  VectorBytes,
+};
+constexpr unsigned kKeyCount = unsigned(Key::VectorBytes) + 1;
+
+enum class Im2win : uint8_t { Off, Global, Shared };
+enum class Atom : uint8_t { Fma, Mma, Wgmma };
+
+/// Values for some or all keys. A partial one pins what the user chose; the
+/// tuner completes it.
+class Config {
+public:
+  /// Reads "tile_m=128,im2win=off".
+  static Expected<Config> parse(StringRef text);
+  /// Sets one key from its spelling, and checks the value's range.
+  Error set(StringRef key, StringRef value);
+
+  template <typename T>
+  Config &set(Key key, T value) {
+    values[unsigned(key)] = int(value);
+    return *this;
+  }
+  bool has(Key key) const { return values[unsigned(key)].has_value(); }
+  /// The key's value, or its default if it is not set.
+  int operator[](Key key) const;
+  Im2win im2win() const { return Im2win((*this)[Key::Im2win]); }
+  Atom atom() const { return Atom((*this)[Key::Atom]); }
+  int warps() const { return (*this)[Key::WarpsM] * (*this)[Key::WarpsN]; }
+
+  /// Whether this has every value that `pins` sets.
+  bool satisfies(const Config &pins) const;
+
+  /// The keys that are set and their values, spelled out, in the order of Key.
+  SmallVector<std::pair<StringRef, std::string>> entries() const;
+  /// What `parse` reads.
+  std::string str() const;
+
+  bool operator==(const Config &) const = default;
+  friend llvm::hash_code hash_value(const Config &config) {
+    return llvm::hash_combine_range(config.values);
+  }
+
+private:
+  std::array<std::optional<int>, kKeyCount> values;
+};
+
+StringRef nameOf(Key key);
+
+} // namespace convopt
+
+#endif // CONVOPT_ALGEBRA_CONFIG_H

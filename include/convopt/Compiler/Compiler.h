@@ -1,0 +1,52 @@
+// From a module of convopt ops to a Program. Errors are MLIR diagnostics.
+
+#ifndef CONVOPT_COMPILER_COMPILER_H
+#define CONVOPT_COMPILER_COMPILER_H
+
+#include "convopt/Algebra/Config.h"
+#include "convopt/Compiler/Program.h"
+#include "convopt/Tuning/Problem.h"
+#include "mlir/IR/BuiltinOps.h"
+
+#include <functional>
+#include <map>
+
+namespace convopt {
+
+/// A configuration that was stored for a problem.
+struct Tuned {
+  Config config;
+  bool measured;
+};
+
+struct CompileOptions {
+  Target target = Target::fallback();
+  /// Values that every op's configuration must have.
+  Config pins;
+  /// Bounds on `?` extents, by their names in `convopt.dims`.
+  std::map<std::string, Range> dims;
+  /// Finds the entry for a Problem's key. Where there is none, or it breaks a
+  /// pin or is not legal, the cost model chooses.
+  std::function<std::optional<Tuned>(StringRef key)> lookup;
+  /// Verifies the IR after every pass.
+  bool verifyEach = false;
+};
+
+/// Adds every dialect that input may use or that the pipeline makes.
+void registerDialects(mlir::DialectRegistry &registry);
+/// Makes the passes and `--convopt-pipeline` known by name.
+void registerPasses();
+
+/// Compiles every public function of `module`, which stays as it is. Threads
+/// may compile at once, each in a context of its own.
+mlir::FailureOr<Program> compile(mlir::ModuleOp module,
+                                 const CompileOptions &options);
+
+/// The distinct problems in `module`, which stays as it is, in order of first
+/// appearance.
+mlir::FailureOr<std::vector<Problem>>
+findProblems(mlir::ModuleOp module, const CompileOptions &options);
+
+} // namespace convopt
+
+#endif // CONVOPT_COMPILER_COMPILER_H

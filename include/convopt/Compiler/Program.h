@@ -1,0 +1,90 @@
+// What compiling gives: kernels, and for each function the launches that
+// compute it. Plain values, with no IR.
+
+#ifndef CONVOPT_COMPILER_PROGRAM_H
+#define CONVOPT_COMPILER_PROGRAM_H
+
+#include "convopt/Algebra/Size.h"
+#include "convopt/Target/Target.h"
+
+namespace convopt {
+
+/// An i1 takes one byte.
+enum class ElementType : uint8_t { F32, F16, BF16, I32, I1 };
+
+/// A function's argument or result.
+struct TensorSpec {
+  ElementType type;
+  SmallVector<Size> sizes;
+  SmallVector<Size> strides; ///< In elements.
+  int64_t alignment;         ///< In bytes.
+};
+
+/// One independent `?` extent. The i-th is the symbol s<i>, and is by itself
+/// the extent of at least one argument's axis.
+struct RuntimeSize {
+  std::string name;
+  Range range;
+};
+
+/// A condition on the run-time sizes, to check before any launch.
+struct Requirement {
+  Size value;
+  Range range;
+  /// A noun phrase for `value`: "the padded input height".
+  std::string what;
+};
+
+/// A pointer that a kernel takes.
+struct BufferRef {
+  enum class Kind : uint8_t { Argument, Result, Workspace } kind;
+  unsigned index = 0; ///< Of the argument or result.
+  Size offset;        ///< Into the workspace, in bytes; a multiple of 256.
+  Size bytes;         ///< Taken from the workspace.
+};
+
+/// A kernel's parameters are `buffers`, as pointers, then `parameters`, as
+/// int64_t. Grid and block are one-dimensional, and an empty grid is skipped.
+struct Launch {
+  unsigned kernel; ///< Indexes Program::kernels.
+  Size blocks;
+  SmallVector<BufferRef, 0> buffers;
+  SmallVector<Size> parameters;
+};
+
+struct Function {
+  std::string name;
+  std::vector<RuntimeSize> sizes;
+  std::vector<Requirement> requirements;
+  std::vector<TensorSpec> arguments, results;
+  Size workspaceBytes; ///< Aligned to 16 bytes at least; needs no initialising.
+  std::vector<Launch> launches;
+};
+
+/// Where a kernel's configuration came from.
+enum class Origin : uint8_t {
+  Fixed,     ///< A copy or a transform, which has nothing to choose.
+  Given,     ///< The op's own `config` attribute.
+  Model,     ///< The cost model's first choice, within the user's pins.
+  Predicted, ///< A cache entry that was never timed.
+  Measured,  ///< A cache entry that was timed on a GPU.
+};
+
+struct Kernel {
+  std::string name;
+  int threads;
+  int sharedBytes; ///< All dynamic.
+  std::string config;
+  Origin origin;
+};
+
+struct Program {
+  Target target;
+  std::string ptx; ///< Holds every kernel.
+  std::vector<Kernel> kernels;
+  std::vector<Function> functions; ///< The public ones.
+};
+
+} // namespace convopt
+
+#endif // CONVOPT_COMPILER_PROGRAM_H

@@ -1,0 +1,30 @@
+// One op, apart from its program: the unit that is tuned and cached.
+
+#ifndef CONVOPT_TUNING_PROBLEM_H
+#define CONVOPT_TUNING_PROBLEM_H
+
+#include "convopt/Support/LLVM.h"
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/OwningOpRef.h"
+
+namespace convopt {
+
+struct Problem {
+  /// Copies `op`, whose function has its sizes bound.
+  static Problem isolate(mlir::Operation *op);
+
+  /// The copy of the op, within `module`.
+  mlir::Operation *op() const;
+
+  /// Holds one function, `main`, that takes the op's operands, stored as they
+  /// were, and returns its result. It compiles like any other module.
+  mlir::OwningOpRef<mlir::ModuleOp> module;
+  /// One line that names all that the op's kernels depend on, but the target.
+  std::string key;
+  /// The values of `main`'s run-time sizes at which to rank and to time.
+  SmallVector<int64_t> typicalSizes;
+};
+
+} // namespace convopt
+
+#endif // CONVOPT_TUNING_PROBLEM_H

@@ -1,0 +1,3 @@
+add_convopt_library(ConvOptAlgebra
+  Config.cpp
+  Size.cpp)

@@ -1,0 +1,114 @@
+#include "convopt/Algebra/Config.h"
+
+#include "llvm/Support/MathExtras.h"
+
+using namespace convopt;
+
+namespace {
+struct KeyInfo {
+  StringRef name;
+  int byDefault, min, max;
+  bool powerOfTwo = false;
+  /// The spellings of 0, 1, ..., for a key that takes words.
+  ArrayRef<StringRef> words = {};
+};
+} // namespace
+
+static constexpr StringRef kPlacements[] = {"off", "global", "shared"};
+static constexpr StringRef kAtoms[] = {"fma", "mma", "wgmma"};
+
+/// In the order of Key. The defaults make a kernel that any target can run.
+static constexpr KeyInfo kKeys[kKeyCount] = {
+    {"im2win", 0, 0, 2, false, kPlacements},
+    {"column_align", 1, 1, 8, true},
+    {"pack_input", 0, 0, 1},
+    {"pack_filter", 0, 0, 1},
+    {"atom", 0, 0, 2, false, kAtoms},
+    {"tile_m", 64, 4, 512},
+    {"tile_n", 64, 4, 512},
+    {"tile_k", 16, 4, 256, true},
+    {"warps_m", 2, 1, 16, true},
+    {"warps_n", 2, 1, 16, true},
+    {"stages", 2, 0, 8},
+    {"prefetch", 1, 0, 1},
+    {"unroll", 1, 1, 16},
+    {"split_k", 1, 1, 64},
+    {"vector_bytes", 16, 2, 16, true},
+};
+
+StringRef convopt::nameOf(Key key) { return kKeys[unsigned(key)].name; }
+
+Expected<Config> Config::parse(StringRef text) {
+  SmallVector<StringRef> pairs;
+  llvm::SplitString(text, pairs, ",");
+  Config config;
+  for (StringRef pair : pairs) {
+    if (!pair.contains('='))
+      return makeError("expected key=value in the configuration, got '{0}'",
+                       pair);
+    auto [key, value] = pair.split('=');
+    if (Error error = config.set(key.trim(), value.trim()))
+      return error;
+  }
+  return config;
+}
+
+static Expected<int> parseValue(const KeyInfo &key, StringRef text) {
+  if (!key.words.empty()) {
+    if (const auto *word = llvm::find(key.words, text); word != key.words.end())
+      return word - key.words.begin();
+    return makeError("{0}={1} is not one of {2}", key.name, text,
+                     llvm::join(key.words, ", "));
+  }
+  int value = 0;
+  if (text.getAsInteger(10, value) || value < key.min || value > key.max ||
+      (key.powerOfTwo && !llvm::isPowerOf2_32(value)))
+    return makeError("{0}={1} must be {2} from {3} to {4}", key.name, text,
+                     key.powerOfTwo ? "a power of two" : "an integer", key.min,
+                     key.max);
+  return value;
+}
+
+Error Config::set(StringRef key, StringRef value) {
+  auto names =
+      llvm::map_to_vector(kKeys, [](const KeyInfo &info) { return info.name; });
+  size_t index = llvm::find(names, key) - names.begin();
+  if (index == kKeyCount)
+    return makeError("unknown configuration key '{0}'; use one of {1}", key,
+                     llvm::join(names, ", "));
+  Expected<int> parsed = parseValue(kKeys[index], value);
+  if (!parsed)
+    return parsed.takeError();
+  if (values[index] && values[index] != *parsed)
+    return makeError("the configuration gives {0} two values; keep one", key);
+  values[index] = *parsed;
+  return Error::success();
+}
+
+int Config::operator[](Key key) const {
+  return values[unsigned(key)].value_or(kKeys[unsigned(key)].byDefault);
+}
+
+bool Config::satisfies(const Config &pins) const {
+  for (unsigned i = 0; i < kKeyCount; ++i)
+    if (pins.values[i] && pins.values[i] != (*this)[Key(i)])
+      return false;
+  return true;
+}
+
+SmallVector<std::pair<StringRef, std::string>> Config::entries() const {
+  SmallVector<std::pair<StringRef, std::string>> result;
+  for (auto [key, value] : llvm::zip_equal(kKeys, values))
+    if (value)
+      result.emplace_back(key.name, key.words.empty()
+                                        ? std::to_string(*value)
+                                        : key.words[*value].str());
+  return result;
+}
+
+std::string Config::str() const {
+  SmallVector<std::string> pairs;
+  for (const auto &[key, value] : entries())
+    pairs.push_back((key + "=" + value).str());
+  return llvm::join(pairs, ",");
+}

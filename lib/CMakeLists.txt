@@ -1,0 +1,2 @@
+add_subdirectory(Algebra)
+add_subdirectory(Target)

@@ -1,0 +1,1 @@
+add_convopt_library(ConvOptTarget Target.cpp)
