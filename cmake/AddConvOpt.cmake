@@ -61,3 +61,28 @@ function(convopt_forbid_link target pattern)
     endif()
   endwhile()
 endfunction()
+
+# add_convopt_tool(name entry sources... [LINK libraries...])
+#
+# A tool whose work is the C function `entry(argc, argv)`. That lives in a library apart from
+# `main`, so that a bundle can put every tool's into the one libconvopt.so.
+function(add_convopt_tool name entry)
+  add_convopt_library(${name}-main ${ARGN})
+  add_executable(${name} ${PROJECT_SOURCE_DIR}/tools/Main.c)
+  target_compile_definitions(${name} PRIVATE CONVOPT_TOOL_ENTRY=${entry})
+  target_link_libraries(${name} PRIVATE ${name}-main)
+  set_target_properties(${name} PROPERTIES CONVOPT_TOOL_ENTRY ${entry})
+  set_property(GLOBAL APPEND PROPERTY CONVOPT_TOOLS ${name})
+endfunction()
+
+# add_convopt_unittest(name sources... [LINK libraries...])
+#
+# A GoogleTest program. scripts/test runs all that it finds in their folder.
+function(add_convopt_unittest name)
+  cmake_parse_arguments(ARG "" "" "LINK" ${ARGN})
+  add_executable(${name} ${ARG_UNPARSED_ARGUMENTS})
+  target_link_libraries(${name} PRIVATE ${ARG_LINK} GTest::gmock GTest::gtest_main)
+  # A test's own code runs once, so optimising it only slows the build.
+  target_compile_options(${name} PRIVATE -O0)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/unittests)
+endfunction()

@@ -1,2 +1,5 @@
 add_subdirectory(Algebra)
+add_subdirectory(Runtime)
+add_subdirectory(Support)
 add_subdirectory(Target)
+add_subdirectory(Dialect)

@@ -1,1 +1,1 @@
-add_convopt_library(ConvOptTarget Target.cpp)
+add_convopt_library(ConvOptTarget Ptxas.cpp Target.cpp LINK ConvOptSupport)

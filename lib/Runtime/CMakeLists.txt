@@ -1,0 +1,5 @@
+add_library(ConvOptRuntime STATIC Launch.c)
+target_include_directories(ConvOptRuntime PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(ConvOptRuntime PUBLIC ${CMAKE_DL_LIBS})
+set_target_properties(ConvOptRuntime PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
+convopt_forbid_link(ConvOptRuntime "LLVM|MLIR|ConvOpt")
