@@ -1,0 +1,24 @@
+#include "Chip.h"
+
+namespace convopt::emulator {
+
+// Each architecture is played as one product: T4, A100, A10, L4, H100, B200 and
+// RTX 5090.
+static constexpr Chip Chips[] = {
+    {"sm_75", 75, 40, 1024, 16, 64, 64, 4, 16, 1590, 5001, 256},
+    {"sm_80", 80, 108, 2048, 32, 164, 163, 40, 80, 1410, 1593, 5120},
+    {"sm_86", 86, 72, 1536, 16, 100, 99, 6, 24, 1695, 6251, 384},
+    {"sm_89", 89, 58, 1536, 24, 100, 99, 48, 24, 2040, 6251, 192},
+    {"sm_90a", 90, 132, 2048, 32, 228, 227, 50, 80, 1980, 2619, 5120},
+    {"sm_100", 100, 148, 2048, 32, 228, 227, 126, 180, 1965, 3996, 7680},
+    {"sm_120", 120, 170, 1536, 24, 100, 99, 96, 32, 2407, 14001, 512},
+};
+
+const Chip *findChip(std::string_view name) {
+  for (const Chip &chip : Chips)
+    if (chip.name == name)
+      return &chip;
+  return nullptr;
+}
+
+} // namespace convopt::emulator

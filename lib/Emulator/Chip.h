@@ -1,0 +1,43 @@
+// The GPUs that the emulator can play, and the limits that they all share.
+
+#ifndef CONVOPT_EMULATOR_CHIP_H
+#define CONVOPT_EMULATOR_CHIP_H
+
+#include <cstdint>
+#include <string_view>
+
+namespace convopt::emulator {
+
+struct Chip {
+  std::string_view name;
+  /// Ten times the major compute capability, plus the minor.
+  unsigned architecture;
+  unsigned multiprocessors;
+  unsigned threadsPerMultiprocessor;
+  unsigned blocksPerMultiprocessor;
+  unsigned sharedKiBPerMultiprocessor;
+  /// What a kernel may opt in to.
+  unsigned sharedKiBPerBlock;
+  unsigned l2CacheMiB;
+  unsigned memoryGiB;
+  unsigned clockMHz;
+  unsigned memoryClockMHz;
+  unsigned memoryBusBits;
+
+  uint64_t memoryBytes() const { return uint64_t{memoryGiB} << 30; }
+};
+
+/// Returns null for a name that is not in the table.
+const Chip *findChip(std::string_view name);
+
+constexpr unsigned MaxThreadsPerBlock = 1024;
+constexpr unsigned MaxBlockDepth = 64;
+constexpr unsigned MaxGridWidth = 0x7fffffff;
+constexpr unsigned MaxGridHeight = 65535;
+constexpr unsigned SharedBytesWithoutOptIn = 48 * 1024;
+constexpr unsigned MaxLocalBytes = 512 * 1024;
+constexpr unsigned MaxParameterBytes = 32764;
+
+} // namespace convopt::emulator
+
+#endif // CONVOPT_EMULATOR_CHIP_H

@@ -1,0 +1,55 @@
+#pragma GCC visibility push(default)
+#include "convopt/Emulator/Control.h"
+#pragma GCC visibility pop
+
+#include "Driver/Driver.h"
+
+using namespace convopt::emulator;
+
+int convoptEmulatorSetTarget(const char *name) {
+  return int(withDriver([&](Driver &driver) {
+    require(name && findChip(name));
+    driver.chip = findChip(name);
+  }));
+}
+
+void convoptEmulatorSelectBlocks(const char *kernel, const uint64_t *blocks,
+                                 size_t count) {
+  withDriver([&](Driver &driver) {
+    std::set<uint64_t> sorted(blocks, blocks + count);
+    driver.selections[kernel ? kernel : ""].assign(sorted.begin(),
+                                                   sorted.end());
+  });
+}
+
+void convoptEmulatorSelectAllBlocks() {
+  withDriver([](Driver &driver) { driver.selections.clear(); });
+}
+
+void convoptEmulatorEnableStatistics(int enable) {
+  withDriver([&](Driver &driver) { driver.keepsStatistics = enable != 0; });
+}
+
+const char *convoptEmulatorStatistics() {
+  static thread_local std::string json;
+  withDriver([](Driver &driver) {
+    json = R"({"launches": [)";
+    const char *separator = "";
+    for (const std::string &launch : driver.statistics) {
+      json.append(separator).append(launch);
+      separator = ", ";
+    }
+    json += "]}";
+  });
+  return json.c_str();
+}
+
+void convoptEmulatorResetStatistics() {
+  withDriver([](Driver &driver) { driver.statistics.clear(); });
+}
+
+const char *convoptEmulatorLastFault() {
+  static thread_local std::string report;
+  withDriver([](Driver &driver) { report = driver.lastFault; });
+  return report.c_str();
+}

@@ -1,0 +1,271 @@
+// A function's attributes, and its launch within the limits that the driver
+// enforces.
+
+#include "Driver/Driver.h"
+#include "Machine/Launch.h"
+#include "Machine/Statistics.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace convopt::emulator {
+namespace {
+
+/// The values of CUfunction_attribute.
+enum class Attribute {
+  MaxThreadsPerBlock,
+  SharedSizeBytes,
+  ConstSizeBytes,
+  LocalSizeBytes,
+  NumRegs,
+  PtxVersion,
+  BinaryVersion,
+  CacheModeCa,
+  MaxDynamicSharedSizeBytes,
+  PreferredSharedMemoryCarveout,
+  Last = 15,
+};
+
+/// CUlaunchConfig.
+struct LaunchConfiguration {
+  Dim3 grid, block;
+  unsigned dynamicSharedBytes;
+  Stream *stream;
+  const void *attributes = nullptr;
+  unsigned attributeCount = 0;
+};
+
+Function &findFunction(Context &context, const Function *handle) {
+  for (Module &module : context.modules)
+    for (Function &function : module.functions)
+      if (&function == handle)
+        return function;
+  throw Error{Status::InvalidHandle};
+}
+
+int attributeOf(const Function &function, Attribute attribute) {
+  const Kernel &kernel = function.kernel;
+  switch (attribute) {
+  case Attribute::MaxThreadsPerBlock:
+    return kernel.maxThreads;
+  case Attribute::SharedSizeBytes:
+    return kernel.staticSharedBytes;
+  case Attribute::LocalSizeBytes:
+    return kernel.localBytes;
+  case Attribute::NumRegs:
+    // Only ptxas knows; the rows that the emulator needs are a rough guide.
+    return std::clamp<int>(kernel.registerRows - SpecialRowCount, 1, 255);
+  case Attribute::PtxVersion:
+    return function.targetArchitecture;
+  case Attribute::BinaryVersion:
+    return function.chip->architecture;
+  case Attribute::MaxDynamicSharedSizeBytes:
+    return function.maxDynamicSharedBytes;
+  case Attribute::PreferredSharedMemoryCarveout:
+    return function.preferredCarveout;
+  default:
+    require(unsigned(attribute) <= unsigned(Attribute::Last));
+    return 0;
+  }
+}
+
+template <typename... Parts>
+[[noreturn]] void refuse(const Function &function, Status status,
+                         const Parts &...parts) {
+  throw Error{status,
+              concat("kernel '", function.kernel.name, "': ", parts...)};
+}
+
+bool isWithin(Dim3 extents, Dim3 limits) {
+  return extents.x - 1 < limits.x && extents.y - 1 < limits.y &&
+         extents.z - 1 < limits.z;
+}
+
+void checkLimits(const Function &function, const LaunchConfiguration &launch) {
+  constexpr Dim3 MaxGrid{MaxGridWidth, MaxGridHeight, MaxGridHeight};
+  constexpr Dim3 MaxBlock{MaxThreadsPerBlock, MaxThreadsPerBlock,
+                          MaxBlockDepth};
+  const Kernel &kernel = function.kernel;
+  if (!isWithin(launch.grid, MaxGrid))
+    refuse(function, Status::InvalidValue, "grid ", launch.grid,
+           " is not between (1, 1, 1) and ", MaxGrid);
+  if (!isWithin(launch.block, MaxBlock))
+    refuse(function, Status::InvalidValue, "block ", launch.block,
+           " is not between (1, 1, 1) and ", MaxBlock);
+  if (kernel.requiredBlock && launch.block != *kernel.requiredBlock)
+    refuse(function, Status::InvalidValue, "block ", launch.block,
+           " differs from its .reqntid ", *kernel.requiredBlock);
+  if (launch.block.volume() > kernel.maxThreads)
+    refuse(function, Status::InvalidValue, "block ", launch.block,
+           " has more than ", kernel.maxThreads, " threads");
+  if (int64_t{launch.dynamicSharedBytes} > function.maxDynamicSharedBytes)
+    refuse(function, Status::InvalidValue, launch.dynamicSharedBytes,
+           " bytes of dynamic shared memory exceed its limit of ",
+           function.maxDynamicSharedBytes,
+           "; opt in to more with "
+           "CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES");
+  if (launch.attributeCount != 0)
+    refuse(function, Status::NotSupported,
+           "the emulator supports no launch attributes");
+}
+
+/// `extra` is a list of keys and values that gives the packed buffer.
+void copyPackedParameters(const Function &function, void **extra,
+                          std::vector<uint8_t> &bytes) {
+  constexpr uintptr_t BufferPointer = 1, BufferSize = 2;
+  const void *buffer = nullptr;
+  const size_t *size = nullptr;
+  for (; *extra; extra += 2) {
+    auto key = reinterpret_cast<uintptr_t>(extra[0]);
+    require(key == BufferPointer || key == BufferSize);
+    if (key == BufferPointer)
+      buffer = extra[1];
+    else
+      size = static_cast<const size_t *>(extra[1]);
+  }
+  require(buffer && size);
+  if (*size < bytes.size())
+    refuse(function, Status::LaunchOutOfResources, "its parameters take ",
+           bytes.size(), " bytes, but the buffer has ", *size);
+  std::memcpy(bytes.data(), buffer, bytes.size());
+}
+
+std::vector<uint8_t> gatherParameters(const Function &function, void **pointers,
+                                      void **extra) {
+  require(!pointers || !extra);
+  std::vector<uint8_t> bytes(function.kernel.parameterBytes);
+  if (extra && !bytes.empty()) {
+    copyPackedParameters(function, extra, bytes);
+    return bytes;
+  }
+  for (Parameter parameter : function.kernel.parameters) {
+    require(pointers && *pointers);
+    std::memcpy(bytes.data() + parameter.offset, *pointers++, parameter.size);
+  }
+  return bytes;
+}
+
+const std::vector<uint64_t> *findSelection(const Driver &driver,
+                                           const Kernel &kernel) {
+  auto found = driver.selections.find(kernel.name);
+  if (found == driver.selections.end())
+    found = driver.selections.find("");
+  return found == driver.selections.end() ? nullptr : &found->second;
+}
+
+void run(Driver &driver, Context &context, const Launch &launch) {
+  std::optional<Statistics> statistics;
+  if (driver.keepsStatistics)
+    statistics.emplace(launch.kernel);
+  try {
+    runGrid(launch, statistics ? &*statistics : nullptr);
+  } catch (const Error &fault) {
+    driver.publish(fault);
+    context.pendingFault = fault.status;
+    return;
+  }
+  if (statistics)
+    driver.statistics.push_back(statistics->toJson(launch));
+}
+
+} // namespace
+
+DRIVER_API cuFuncGetAttribute(int *value, int attribute, Function *function) {
+  return withInitializedDriver([&](Driver &driver) {
+    output(value) = attributeOf(findFunction(driver.currentContext(), function),
+                                Attribute(attribute));
+  });
+}
+
+DRIVER_API cuFuncSetAttribute(Function *handle, int attribute, int value) {
+  return withInitializedDriver([&](Driver &driver) {
+    Function &function = findFunction(driver.currentContext(), handle);
+    if (Attribute(attribute) == Attribute::PreferredSharedMemoryCarveout) {
+      require(value >= -1 && value <= 100);
+      function.preferredCarveout = value;
+      return;
+    }
+    require(Attribute(attribute) == Attribute::MaxDynamicSharedSizeBytes &&
+            value >= 0);
+    uint64_t total = uint64_t{function.kernel.staticSharedBytes} + value;
+    unsigned limit = function.chip->sharedKiBPerBlock << 10;
+    if (total > limit)
+      refuse(function, Status::InvalidValue, total,
+             " bytes of shared memory exceed the ", limit, " that a block of ",
+             function.chip->name, " may have");
+    function.maxDynamicSharedBytes = value;
+  });
+}
+
+DRIVER_API cuFuncSetCacheConfig(Function *function, unsigned preference) {
+  return withInitializedDriver([&](Driver &driver) {
+    findFunction(driver.currentContext(), function);
+    require(preference <= 3);
+  });
+}
+
+DRIVER_API cuFuncGetParamInfo(Function *function, size_t index, size_t *offset,
+                              size_t *size) {
+  return withInitializedDriver([&](Driver &driver) {
+    const std::vector<Parameter> &parameters =
+        findFunction(driver.currentContext(), function).kernel.parameters;
+    require(index < parameters.size());
+    output(offset) = parameters[index].offset;
+    if (size)
+      *size = parameters[index].size;
+  });
+}
+
+/// Registers are left out, as only ptxas knows how many a kernel takes.
+DRIVER_API cuOccupancyMaxActiveBlocksPerMultiprocessor(
+    int *blocks, Function *handle, int threads, size_t dynamicSharedBytes) {
+  return withInitializedDriver([&](Driver &driver) {
+    const Function &function = findFunction(driver.currentContext(), handle);
+    const Chip &chip = *function.chip;
+    require(threads > 0);
+    size_t available = chip.sharedKiBPerMultiprocessor << 10;
+    size_t reserved = available - (chip.sharedKiBPerBlock << 10);
+    size_t shared =
+        reserved + function.kernel.staticSharedBytes + dynamicSharedBytes;
+    unsigned warps = (threads + WarpSize - 1) / WarpSize;
+    output(blocks) =
+        std::min<size_t>({chip.blocksPerMultiprocessor,
+                          chip.threadsPerMultiprocessor / WarpSize / warps,
+                          available / std::max<size_t>(shared, 1)});
+  });
+}
+
+DRIVER_API cuLaunchKernelEx(const void *opaque, Function *handle,
+                            void **parameters, void **extra) {
+  return withInitializedDriver([&](Driver &driver) {
+    const auto &configuration =
+        output(static_cast<const LaunchConfiguration *>(opaque));
+    Context &context = driver.contextOf(configuration.stream);
+    const Function &function = findFunction(context, handle);
+    checkLimits(function, configuration);
+    Launch launch{function.kernel,
+                  driver.memory,
+                  configuration.grid,
+                  configuration.block,
+                  configuration.dynamicSharedBytes,
+                  gatherParameters(function, parameters, extra),
+                  findSelection(driver, function.kernel)};
+    if (context.pendingFault == Status::Success)
+      run(driver, context, launch);
+  });
+}
+DRIVER_ALIAS(cuLaunchKernelEx_ptsz, cuLaunchKernelEx);
+
+DRIVER_API cuLaunchKernel(Function *function, unsigned gridX, unsigned gridY,
+                          unsigned gridZ, unsigned blockX, unsigned blockY,
+                          unsigned blockZ, unsigned dynamicSharedBytes,
+                          Stream *stream, void **parameters, void **extra) {
+  LaunchConfiguration configuration{{gridX, gridY, gridZ},
+                                    {blockX, blockY, blockZ},
+                                    dynamicSharedBytes,
+                                    stream};
+  return cuLaunchKernelEx(&configuration, function, parameters, extra);
+}
+DRIVER_ALIAS(cuLaunchKernel_ptsz, cuLaunchKernel);
+
+} // namespace convopt::emulator

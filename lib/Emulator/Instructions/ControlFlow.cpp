@@ -1,0 +1,114 @@
+// Branches, exits and barriers. The warp itself carries out the first two.
+
+#include "Instructions/Instructions.h"
+#include "Machine/Block.h"
+#include "Machine/Fault.h"
+
+#include <thread>
+
+namespace convopt::emulator {
+namespace {
+
+void trap(Warp &, const Instruction &, LaneMask lanes) {
+  faultLane(Status::LaunchFailed, lowestLane(lanes), "the kernel trapped");
+}
+
+/// A kernel sleeps while it polls for another block's work.
+void sleep(Warp &, const Instruction &, LaneMask) { std::this_thread::yield(); }
+
+void synchronizeWarp(Warp &warp, const Instruction &, LaneMask) {
+  warp.block.shared.synchronizeWarp(warp.index);
+}
+
+/// Operands: the barrier, the thread count, and the predicate to tally.
+template <bool Waits, bool HasCount>
+void arrive(Warp &warp, const Instruction &instruction, LaneMask lanes) {
+  const Operand *operands = instruction.operands;
+  unsigned lane = lowestLane(lanes);
+  LaneMask isTrue = warp.trueLanes(operands[2]);
+  warp.block.barriers.arrive(
+      warp,
+      {warp.row(operands[0])[lane],
+       HasCount ? std::optional(warp.row(operands[1])[lane]) : std::nullopt,
+       Waits,
+       {unsigned(std::popcount(lanes & isTrue)),
+        unsigned(std::popcount(lanes & ~isTrue))}});
+}
+
+enum class Reduction { Count, And, Or };
+
+void readTally(Warp &warp, const Instruction &instruction, LaneMask lanes) {
+  Barriers::Tally tally = warp.block.barriers.tallyFor(warp.index);
+  auto reduction = Reduction(instruction.immediate);
+  Row result;
+  result.fill(reduction == Reduction::Count ? tally.trueThreads
+              : reduction == Reduction::And ? tally.falseThreads == 0
+                                            : tally.trueThreads != 0);
+  warp.row(instruction.operands[0]).assign(result, lanes);
+}
+
+void decodeBarrierResult(Decoder &decoder) {
+  Type type = decoder.takeType();
+  std::string_view name = decoder.takeOneOf({"popc", "and", "or"});
+  decoder.require(name == "popc" ? type.bits == 32
+                                 : !name.empty() && type == Pred);
+  Reduction reduction = name == "popc"  ? Reduction::Count
+                        : name == "and" ? Reduction::And
+                                        : Reduction::Or;
+  decoder.setResult(0, type,
+                    decoder.emitValue(readTally, false, {}, int(reduction)));
+}
+
+} // namespace
+
+void decodeBranch(Decoder &decoder) {
+  decoder.take("uni");
+  Instruction &instruction = decoder.emit(nullptr, {}, {}).instruction;
+  instruction.flow = Flow::Branch;
+  instruction.immediate = decoder.label(0);
+}
+
+void decodeExit(Decoder &decoder) {
+  decoder.take("uni");
+  decoder.emit(nullptr, {}, {}).instruction.flow = Flow::Exit;
+}
+
+void decodeTrap(Decoder &decoder) { decoder.emit(trap, {}, {}); }
+
+void decodeSleep(Decoder &decoder) {
+  decoder.emit(sleep, {}, {decoder.source(0, decoder.takeType())});
+}
+
+void decodeBarrier(Decoder &decoder) {
+  if (decoder.take("warp")) {
+    decoder.require(decoder.take("sync"));
+    decoder.emit(synchronizeWarp, {}, {decoder.source(0, B32)})
+        .instruction.flow = Flow::Meeting;
+    return;
+  }
+
+  decoder.take("cta");
+  std::string_view action = decoder.takeOneOf({"sync", "arrive", "red"});
+  bool reduces = action == "red";
+  bool isAligned = decoder.take("aligned") || decoder.opcode() == "bar";
+  bool hasCount = decoder.operandCount() == (reduces ? 4 : 2);
+  decoder.require(!action.empty() && (hasCount || action != "arrive"));
+
+  Value none = decoder.constant(0);
+  Value barrier = decoder.source(reduces, B32);
+  Value count = hasCount ? decoder.source(reduces + 1, B32) : none;
+  Value tallied = reduces ? decoder.source(2 + hasCount, Pred) : none;
+  Handler handler = action == "arrive" ? arrive<false, true>
+                    : hasCount         ? arrive<true, true>
+                                       : arrive<true, false>;
+  Draft &draft = decoder.emit(
+      handler, {}, {barrier, count, tallied, decoder.constant(AllLanes)});
+  draft.instruction.flow = isAligned ? Flow::Aligned
+                           : reduces ? Flow::Members
+                                     : Flow::Meeting;
+  draft.origin.isBarrier = true;
+  if (reduces)
+    decodeBarrierResult(decoder);
+}
+
+} // namespace convopt::emulator

@@ -1,0 +1,203 @@
+// ldmatrix and mma.sync.
+//
+// Both spread a matrix over a warp in tiles of 8 rows by 4 registers: lane
+// `4 * row + column` holds that row's register `column`, which is two 16-bit
+// elements or one TF32 element. For D (16 x 8) = A (16 x K) * B (K x 8) + C:
+//
+//   A   register r is the tile of rows 8 * (r % 2), and the (r / 2)th along K
+//   B   register r is the rth tile along K, with B's columns as its rows
+//   C   registers 0 and 1 are the even and odd columns of rows 0 to 7, and
+//       registers 2 and 3 those of rows 8 to 15
+
+#include "Instructions/FloatFormats.h"
+#include "Instructions/Instructions.h"
+#include "Machine/Addressing.h"
+#include "Machine/Fault.h"
+
+#include <cstring>
+
+namespace convopt::emulator {
+namespace {
+
+constexpr unsigned TileRows = 8, TileColumns = 4, TileRowBytes = 16;
+
+LANE_INLINE void requireWholeWarp(LaneMask lanes) {
+  if (lanes != AllLanes)
+    faultLane(Status::LaunchFailed, lowestLane(lanes),
+              "divergent warp: this instruction needs all 32 lanes, but lanes ",
+              Hex{~lanes}, " have exited or do not exist");
+}
+
+/// Operands: `Count` results, then the address. Lane `8 * i + j` gives the
+/// address of row `j` of matrix `i`.
+template <unsigned Count, bool Transposes>
+LANE_INLINE void loadMatrices(Warp &warp, const Instruction &instruction,
+                              LaneMask lanes) {
+  requireWholeWarp(lanes);
+  const Request request{instruction, instruction.operands[Count],
+                        firstLanes(Count * TileRows), TileRowBytes,
+                        Direction::Load};
+  Locations locations;
+  locate(warp, request, locations);
+  for (unsigned lane : EachLane{request.lanes & ~locations.sharedLanes})
+    faultLane(Status::IllegalAddress, lane,
+              "ldmatrix's address is not in shared memory");
+
+  // The warp reads as one, so none of its lanes can race with this read.
+  SharedMemory &shared = warp.block.shared;
+  shared.synchronizeWarp(warp.index);
+  shared.checkRead(sharedPart(warp, request, locations));
+  shared.synchronizeWarp(warp.index);
+
+  for (unsigned matrix = 0; matrix < Count; ++matrix) {
+    uint16_t elements[TileRows * TileRows], transposed[TileRows * TileRows];
+    for (unsigned row = 0; row < TileRows; ++row)
+      std::memcpy(elements + row * TileRows,
+                  hostPointer(locations.pointers[matrix * TileRows + row]),
+                  TileRowBytes);
+    if (Transposes)
+      for (unsigned row = 0; row < TileRows; ++row)
+        for (unsigned column = 0; column < TileRows; ++column)
+          transposed[row * TileRows + column] =
+              elements[column * TileRows + row];
+    std::memcpy(&warp.row(instruction.operands[matrix]),
+                Transposes ? transposed : elements, sizeof(Row));
+  }
+}
+
+template <typename Format>
+struct PairedElements {
+  static constexpr unsigned PerRegister = 2;
+  LANE_INLINE static float decode(uint32_t bits, unsigned index) {
+    return Format::decode(bits >> 16 * index);
+  }
+};
+
+/// The tensor cores ignore a TF32 operand's low bits, and do not round them.
+struct Tf32Elements {
+  static constexpr unsigned PerRegister = 1;
+  LANE_INLINE static float decode(uint32_t bits, unsigned) {
+    return asFloat(bits & Tf32Bits);
+  }
+};
+
+/// Operands: D, A, B and C. `Tiles` is the number of tiles along K. Products
+/// are exact, and are added to C in the order of K, rounding each sum to
+/// nearest.
+template <typename Elements, unsigned Tiles>
+LANE_INLINE void multiplyMatrices(Warp &warp, const Instruction &instruction,
+                                  LaneMask lanes) {
+  requireWholeWarp(lanes);
+  const Operand *d = instruction.operands, *a = d + 4, *b = a + 2 * Tiles,
+                *c = b + Tiles;
+  Lanes<float> sums[4];
+  for (unsigned index = 0; index < 4; ++index)
+    std::memcpy(&sums[index], &warp.row(c[index]), sizeof(Row));
+
+  for (unsigned tile = 0; tile < Tiles; ++tile) {
+    // The upper rows of A, its lower rows, and B.
+    const Operand sources[] = {a[2 * tile], a[2 * tile + 1], b[tile]};
+    Lanes<float> values[Elements::PerRegister][3];
+    for (unsigned element = 0; element < Elements::PerRegister; ++element)
+      for (unsigned source = 0; source < 3; ++source)
+        for (unsigned lane = 0; lane < WarpSize; ++lane)
+          values[element][source][lane] =
+              Elements::decode(warp.row(sources[source])[lane], element);
+
+    for (unsigned column = 0; column < TileColumns; ++column) {
+      for (const auto &[upper, lower, right] : values) {
+        for (unsigned lane = 0; lane < WarpSize; ++lane) {
+          unsigned ofA = lane / TileColumns * TileColumns + column;
+          unsigned ofEvenB = 2 * (lane % TileColumns) * TileColumns + column;
+          sums[0][lane] += upper[ofA] * right[ofEvenB];
+          sums[1][lane] += upper[ofA] * right[ofEvenB + TileColumns];
+          sums[2][lane] += lower[ofA] * right[ofEvenB];
+          sums[3][lane] += lower[ofA] * right[ofEvenB + TileColumns];
+        }
+      }
+    }
+  }
+  for (unsigned index = 0; index < 4; ++index)
+    std::memcpy(&warp.row(d[index]), &sums[index], sizeof(Row));
+}
+
+template <unsigned Count>
+Handler loadHandler(bool transposes) {
+  return transposes ? vectorized<loadMatrices<Count, true>>()
+                    : vectorized<loadMatrices<Count, false>>();
+}
+
+template <typename Elements>
+Handler multiplyHandler(unsigned tiles) {
+  return tiles == 1 ? vectorized<multiplyMatrices<Elements, 1>>()
+                    : vectorized<multiplyMatrices<Elements, 2>>();
+}
+
+void setResults(Decoder &decoder, const std::vector<Value> &values) {
+  auto results = decoder.elements(0, values.size());
+  for (size_t index = 0; index < values.size(); ++index)
+    decoder.setResult(results[index], B32, values[index]);
+}
+
+} // namespace
+
+void decodeLoadMatrix(Decoder &decoder) {
+  decoder.requireArchitecture(75);
+  Space space = decoder.takeSpace();
+  std::string_view number = decoder.takeOneOf({"x1", "x2", "x4"});
+  decoder.require(decoder.take("sync") && decoder.take("aligned") &&
+                  decoder.take("m8n8") && decoder.take("b16") &&
+                  !number.empty() &&
+                  (space == Space::Shared || space == Space::Generic));
+  unsigned count = number[1] - '0';
+  bool transposes = decoder.take("trans");
+
+  Decoder::Address address = decoder.address(1, space, TileRowBytes);
+  std::vector<Value> values = decoder.temporaries(count);
+  Handler handler = count == 1   ? loadHandler<1>(transposes)
+                    : count == 2 ? loadHandler<2>(transposes)
+                                 : loadHandler<4>(transposes);
+  Instruction &instruction =
+      decoder.emit(handler, values, {address.base}).instruction;
+  instruction.flow = Flow::Aligned;
+  instruction.space = space;
+  instruction.immediate = address.displacement;
+  setResults(decoder, values);
+}
+
+void decodeMatrixMultiply(Decoder &decoder) {
+  unsigned depth = decoder.take("m16n8k16")  ? 16
+                   : decoder.take("m16n8k8") ? 8
+                   : decoder.take("m16n8k4") ? 4
+                                             : 0;
+  decoder.require(decoder.take("sync") && decoder.take("aligned") &&
+                  decoder.takeOneOf({"row", "col"}) == "row" &&
+                  decoder.take("col") && decoder.takeType() == F32);
+  Type type = decoder.takeType();
+  bool isTf32 = type.kind == Type::Tf32;
+  unsigned tiles = depth / (isTf32 ? 4 : 8);
+  decoder.require(decoder.takeType() == type && decoder.takeType() == F32 &&
+                  (isTf32 || (type.isFloat() && type.bits == 16)) &&
+                  (tiles == 1 || tiles == 2));
+  decoder.requireArchitecture(type.kind == Type::Float && tiles == 1 ? 75 : 80);
+
+  std::vector<Value> inputs;
+  for (const syntax::Operand &element : decoder.elements(1, 2 * tiles))
+    inputs.push_back(decoder.source(element, B32));
+  for (const syntax::Operand &element : decoder.elements(2, tiles))
+    inputs.push_back(decoder.source(element, B32));
+  for (const syntax::Operand &element : decoder.elements(3, 4))
+    inputs.push_back(decoder.source(element, F32));
+
+  Handler handler = isTf32 ? multiplyHandler<Tf32Elements>(tiles)
+                    : type.kind == Type::BFloat
+                        ? multiplyHandler<PairedElements<BFloat>>(tiles)
+                        : multiplyHandler<PairedElements<Half>>(tiles);
+  std::vector<Value> sums = decoder.temporaries(4);
+  Draft &draft = decoder.emit(handler, sums, inputs);
+  draft.instruction.flow = Flow::Aligned;
+  draft.origin.multiplyAdds = 16 * 8 * depth;
+  setResults(decoder, sums);
+}
+
+} // namespace convopt::emulator

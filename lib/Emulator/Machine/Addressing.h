@@ -1,0 +1,58 @@
+// Turns the addresses of a warp-wide access into host memory, checking bounds
+// and alignment, and counting the access if statistics are on.
+
+#ifndef CONVOPT_EMULATOR_MACHINE_ADDRESSING_H
+#define CONVOPT_EMULATOR_MACHINE_ADDRESSING_H
+
+#include "Machine/Block.h"
+
+namespace convopt::emulator {
+
+/// Shared, local and parameter addresses are 32-bit offsets. As generic
+/// addresses they lie in windows far from anything that the host maps.
+constexpr bool isWindowed(Space space) { return space >= Space::Shared; }
+constexpr uint64_t windowBase(Space space) {
+  return isWindowed(space) ? (uint64_t{0x7e00} + unsigned(space)) << 48 : 0;
+}
+constexpr Space spaceOfGeneric(uint64_t address) {
+  for (Space space : {Space::Shared, Space::Local, Space::Param})
+    if (address >> 32 == windowBase(space) >> 32)
+      return space;
+  return Space::Global;
+}
+
+struct Locations {
+  /// Host addresses.
+  Lanes<uint64_t> pointers;
+  /// The lanes whose access is to shared memory, and their offsets in it.
+  Lanes<uint32_t> sharedOffsets;
+  LaneMask sharedLanes;
+};
+
+struct Request {
+  /// Gives the state space and the displacement.
+  const Instruction &instruction;
+  Operand address;
+  LaneMask lanes;
+  unsigned size;
+  Direction direction;
+};
+
+/// Throws a `LaneFault`. It does not check for races.
+extern void (*const locate)(Warp &, const Request &, Locations &);
+
+/// Checks global accesses, each of its own size, that must be aligned to
+/// `alignment`.
+extern void (*const checkGlobal)(Warp &, const Lanes<uint64_t> &addresses,
+                                 const Lanes<uint32_t> &sizes, LaneMask lanes,
+                                 unsigned alignment, Direction direction);
+
+inline SharedAccess sharedPart(const Warp &warp, const Request &request,
+                               const Locations &locations) {
+  return {locations.sharedOffsets, locations.sharedLanes, request.size,
+          warp.index, request.instruction};
+}
+
+} // namespace convopt::emulator
+
+#endif // CONVOPT_EMULATOR_MACHINE_ADDRESSING_H

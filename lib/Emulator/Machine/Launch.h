@@ -1,0 +1,29 @@
+#ifndef CONVOPT_EMULATOR_MACHINE_LAUNCH_H
+#define CONVOPT_EMULATOR_MACHINE_LAUNCH_H
+
+#include "Machine/GlobalMemory.h"
+#include "Machine/Kernel.h"
+
+namespace convopt::emulator {
+
+class Statistics;
+
+/// A launch that is within the chip's limits.
+struct Launch {
+  const Kernel &kernel;
+  const GlobalMemory &memory;
+  Dim3 grid, block;
+  uint32_t dynamicSharedBytes;
+  std::vector<uint8_t> parameters;
+  /// The linear indices of the blocks to run, in rising order; null for all.
+  const std::vector<uint64_t> *selection;
+};
+
+/// Runs the blocks on the host's cores, starting them in order, and adds to
+/// `statistics` unless that is null. Throws the fault of the first faulty
+/// block.
+void runGrid(const Launch &launch, Statistics *statistics);
+
+} // namespace convopt::emulator
+
+#endif // CONVOPT_EMULATOR_MACHINE_LAUNCH_H

@@ -1,0 +1,167 @@
+#include "Machine/Statistics.h"
+
+#include "Error.h"
+#include "Machine/Launch.h"
+
+#include <algorithm>
+
+namespace convopt::emulator {
+
+static constexpr unsigned BankCount = 32, BankBytes = 4, SectorBytes = 32;
+
+/// Shared memory serves 128 bytes a pass. So a warp's access is split into
+/// phases of as many lanes as could fit one, and a phase takes as many passes
+/// as the most different words that it wants from one bank.
+void Statistics::countShared(const SharedAccess &access) {
+  unsigned unit = std::max(access.size, BankBytes);
+  unsigned phaseLanes = BankCount * BankBytes / unit;
+  SharedCounts &counts = instructions[&access.instruction - code].shared;
+  ++counts.accesses;
+  for (unsigned first = 0; first < WarpSize; first += phaseLanes) {
+    LaneMask phase = access.lanes & firstLanes(phaseLanes) << first;
+    if (!phase)
+      continue;
+    // Accesses are aligned, so two of them share all their banks or none.
+    uint32_t wanted[BankCount][WarpSize];
+    unsigned depth[BankCount] = {}, passes = 0;
+    for (unsigned lane : EachLane{phase}) {
+      uint32_t index = access.offsets[lane] / unit, bank = index % phaseLanes;
+      uint32_t *end = wanted[bank] + depth[bank];
+      if (std::find(wanted[bank], end, index) == end) {
+        *end = index;
+        passes = std::max(passes, ++depth[bank]);
+      }
+    }
+    counts.wavefronts += passes;
+    counts.conflicts += passes - 1;
+  }
+}
+
+void Statistics::countGlobal(const GlobalMemory &memory,
+                             const Lanes<uint64_t> &addresses,
+                             const Lanes<uint32_t> &sizes, LaneMask lanes,
+                             Direction direction) {
+  uint64_t sectors[WarpSize], *end = sectors;
+  const Allocation *allocation = nullptr;
+  Traffic *counts = nullptr;
+  for (unsigned lane : EachLane{lanes}) {
+    if (!allocation || !allocation->holds(addresses[lane], 1)) {
+      allocation = memory.find(addresses[lane]);
+      counts = &traffic[allocation->address];
+    }
+    counts->bytes[int(direction)] += sizes[lane];
+    uint64_t sector = addresses[lane] / SectorBytes;
+    if (std::find(sectors, end, sector) == end) {
+      *end++ = sector;
+      ++counts->sectors[int(direction)];
+    }
+  }
+}
+
+void Statistics::SharedCounts::add(const SharedCounts &other) {
+  accesses += other.accesses;
+  wavefronts += other.wavefronts;
+  conflicts += other.conflicts;
+}
+
+void Statistics::Traffic::add(const Traffic &other) {
+  for (int direction = 0; direction < 2; ++direction) {
+    bytes[direction] += other.bytes[direction];
+    sectors[direction] += other.sectors[direction];
+  }
+}
+
+void Statistics::merge(const Statistics &other) {
+  blocks += other.blocks;
+  for (size_t index = 0; index < instructions.size(); ++index) {
+    instructions[index].executions += other.instructions[index].executions;
+    instructions[index].shared.add(other.instructions[index].shared);
+  }
+  for (const auto &[address, counts] : other.traffic)
+    traffic[address].add(counts);
+}
+
+static void appendItem(std::string &list, const std::string &item) {
+  list += list.empty() ? item : ", " + item;
+}
+
+std::string Statistics::SharedCounts::toJson() const {
+  return concat(R"("accesses": )", accesses, R"(, "wavefronts": )", wavefronts,
+                R"(, "bank_conflicts": )", conflicts);
+}
+
+std::string Statistics::Traffic::toJson() const {
+  return concat(R"("load_bytes": )", bytes[0], R"(, "load_sectors": )",
+                sectors[0], R"(, "store_bytes": )", bytes[1],
+                R"(, "store_sectors": )", sectors[1]);
+}
+
+std::string Statistics::globalJson(const GlobalMemory &memory) const {
+  Traffic total;
+  std::string list;
+  for (const auto &[address, counts] : traffic) {
+    total.add(counts);
+    appendItem(list,
+               concat(R"({"address": )", address, R"(, "size": )",
+                      memory.find(address)->size, ", ", counts.toJson(), "}"));
+  }
+  return concat(R"("global": {)", total.toJson(), R"(}, "allocations": [)",
+                list, "]");
+}
+
+static bool isInLoop(const Kernel &kernel, size_t index) {
+  return std::any_of(kernel.code.begin() + index, kernel.code.end(),
+                     [&](const Instruction &later) {
+                       return later.flow == Flow::Branch &&
+                              size_t(later.immediate) <= index;
+                     });
+}
+
+std::string Statistics::sharedJson(const Kernel &kernel) const {
+  SharedCounts total;
+  std::string list;
+  for (size_t index = 0; index < instructions.size(); ++index) {
+    const SharedCounts &counts = instructions[index].shared;
+    if (counts.accesses == 0)
+      continue;
+    total.add(counts);
+    appendItem(list, concat(R"({"line": )", kernel.code[index].line,
+                            R"(, "opcode": ")", kernel.origins[index].opcode,
+                            R"(", "in_loop": )",
+                            isInLoop(kernel, index) ? "true" : "false", ", ",
+                            counts.toJson(), "}"));
+  }
+  return concat(R"("shared": {)", total.toJson(), R"(}, "shared_lines": [)",
+                list, "]");
+}
+
+std::string Statistics::instructionsJson(const Kernel &kernel) const {
+  uint64_t barriers = 0, multiplyAdds = 0;
+  std::map<std::string, uint64_t> mix;
+  for (size_t index = 0; index < instructions.size(); ++index) {
+    const Origin &origin = kernel.origins[index];
+    uint64_t executions = instructions[index].executions;
+    barriers += origin.isBarrier * executions;
+    multiplyAdds += origin.multiplyAdds * executions;
+    if (origin.isCounted && executions != 0)
+      mix[origin.opcode] += executions;
+  }
+  std::string list;
+  for (const auto &[opcode, executions] : mix)
+    appendItem(list, concat('"', opcode, R"(": )", executions));
+  return concat(R"("barriers": )", barriers, R"(, "mma_multiply_adds": )",
+                multiplyAdds, R"(, "instructions": {)", list, "}");
+}
+
+std::string Statistics::toJson(const Launch &launch) const {
+  auto list = [](Dim3 dim) {
+    return concat("[", dim.x, ", ", dim.y, ", ", dim.z, "]");
+  };
+  return concat(R"({"kernel": ")", launch.kernel.name, R"(", "grid": )",
+                list(launch.grid), R"(, "block": )", list(launch.block),
+                R"(, "blocks_run": )", blocks, ", ", globalJson(launch.memory),
+                ", ", sharedJson(launch.kernel), ", ",
+                instructionsJson(launch.kernel), "}");
+}
+
+} // namespace convopt::emulator
