@@ -1,0 +1,4 @@
+add_subdirectory(Common)
+add_subdirectory(conv-compile)
+add_subdirectory(conv-run)
+add_subdirectory(conv-tune)

@@ -2,4 +2,7 @@ add_convopt_library(ConvOptSupport
   Files.cpp
   Npy.cpp
   Numbers.cpp
+  Version.cpp
   LINK ${CMAKE_DL_LIBS})
+set_source_files_properties(Version.cpp PROPERTIES
+  COMPILE_DEFINITIONS CONVOPT_VERSION="${PROJECT_VERSION}")

@@ -1,0 +1,57 @@
+// One call of a function, with memory of its own.
+
+#ifndef CONVOPT_EXECUTION_INVOCATION_H
+#define CONVOPT_EXECUTION_INVOCATION_H
+
+#include "convopt/Execution/DeviceTensor.h"
+#include "convopt/Execution/Executable.h"
+
+namespace convopt {
+
+/// A function's tensors at particular run-time sizes. They serve every
+/// compilation of that function.
+struct Operands {
+  /// Fails if a call would refuse `sizes`.
+  static Expected<Operands> allocate(const Executable &executable,
+                                     unsigned function,
+                                     ArrayRef<int64_t> sizes);
+
+  Error randomizeArguments(uint64_t seed, int64_t reach = DeviceTensor::kWhole);
+  Error poisonResults(int64_t reach = DeviceTensor::kWhole);
+
+  SmallVector<int64_t> sizes;
+  std::vector<DeviceTensor> arguments, results;
+};
+
+class Invocation {
+public:
+  /// Allocates the workspace. `executable` and `operands` must outlive this.
+  static Expected<Invocation> create(const Executable &executable,
+                                     unsigned function, Operands &operands);
+
+  const Executable &executable() const { return *code; }
+  const Function &function() const { return code->program().functions[index]; }
+  Operands &operands() const { return *tensors; }
+  DeviceAddress workspaceAddress() const { return workspace.address(); }
+
+  /// Launches on the default stream.
+  Error enqueue() const;
+  /// Launches and waits.
+  Error run() const;
+  /// As Device::time.
+  Expected<std::optional<Timing>> time() const;
+
+private:
+  Invocation(const Executable &executable, unsigned function,
+             Operands &operands)
+      : code(&executable), index(function), tensors(&operands) {}
+
+  const Executable *code;
+  unsigned index;
+  Operands *tensors;
+  Buffer workspace;
+};
+
+} // namespace convopt
+
+#endif // CONVOPT_EXECUTION_INVOCATION_H

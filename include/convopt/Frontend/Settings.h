@@ -1,0 +1,48 @@
+// What a user asks of a compilation, whether by flags or through the C API.
+
+#ifndef CONVOPT_FRONTEND_SETTINGS_H
+#define CONVOPT_FRONTEND_SETTINGS_H
+
+#include "convopt/Execution/Device.h"
+#include "convopt/Frontend/Source.h"
+#include "convopt/Tuning/Cache.h"
+
+namespace convopt {
+
+class Settings {
+public:
+  /// "sm_80", "h100".
+  Error setTarget(StringRef name);
+  /// "tile_m=128,im2win=off".
+  Error addPins(StringRef text);
+  /// "h=64:2048,n=8".
+  Error addDims(StringRef text);
+  Error setCache(StringRef path);
+
+  /// Unless a target was named, takes `device`'s. With no device or with the
+  /// emulator, a GPU that is present comes first.
+  Error defaultTarget(const Device *device);
+
+  Target target() const { return chosen.value_or(Target::fallback()); }
+  Hardware hardware() const { return Hardware::of(target(), productName); }
+  const std::string &cachePath() const { return cache; }
+
+  /// Options that look problems up in the cache. A broken cache gives one
+  /// warning, and then counts as empty.
+  CompileOptions compileOptions(const WarningHandler &warn) const;
+
+private:
+  std::optional<Target> chosen;
+  /// Of the GPU whose target is the default.
+  std::string productName;
+  Config pins;
+  std::map<std::string, Range> dims;
+  std::string cache = Cache::defaultPath();
+};
+
+/// Fails unless every kernel that has a configuration has a measured one.
+Error requireTuned(const Program &program);
+
+} // namespace convopt
+
+#endif // CONVOPT_FRONTEND_SETTINGS_H

@@ -1,0 +1,16 @@
+add_convopt_library(ConvOptCAPI IR
+  Device.cpp
+  Module.cpp
+  Program.cpp
+  Status.cpp
+  LINK ConvOptFrontend)
+
+add_library(convopt SHARED $<TARGET_OBJECTS:ConvOptCAPI>)
+target_link_libraries(convopt PRIVATE ConvOptFrontend)
+target_include_directories(convopt INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_link_options(convopt PRIVATE
+  LINKER:--no-undefined LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/Exports.map)
+set_target_properties(convopt PROPERTIES
+  LINKER_LANGUAGE CXX
+  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/Exports.map
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)

@@ -1,0 +1,52 @@
+// What the C API's handles hold, and how its functions fail.
+
+#ifndef CONVOPT_LIB_CAPI_HANDLES_H
+#define CONVOPT_LIB_CAPI_HANDLES_H
+
+#include "convopt-c/ConvOpt.h"
+#include "convopt/Execution/Executable.h"
+#include "convopt/Target/Ptxas.h"
+
+#include <mutex>
+
+struct ConvOptDevice {
+  /// Shared with its modules, so that they may outlive the handle.
+  std::shared_ptr<convopt::Device> device;
+  std::string name;
+};
+
+struct ConvOptProgram {
+  ConvOptProgram(convopt::Program compiled, std::string warnings);
+
+  const convopt::Program program;
+  const convopt::Plan plan;
+  const std::string warnings, description;
+
+  /// Guards the first writing of the two below, which then never change.
+  mutable std::mutex assembling;
+  std::optional<convopt::Cubin> cubin;
+  std::string descriptionWithResources;
+};
+
+struct ConvOptModule {
+  std::shared_ptr<convopt::Device> device;
+  std::unique_ptr<convopt::Executable> executable;
+};
+
+namespace convopt::capi {
+
+/// Gives `status` if `error` is one, and keeps its text for convoptLastError.
+ConvOptStatus report(ConvOptStatus status, Error error);
+
+/// Fails, naming the parameter, if one of `pointers` is null.
+ConvOptStatus requireNonNull(
+    std::initializer_list<std::pair<const char *, const void *>> pointers);
+
+/// Checks `function` and `sizes`, and gives the workspace that they need.
+Expected<uint64_t> checkSizes(const Program &program, const Plan &plan,
+                              uint32_t function, const int64_t *sizes,
+                              size_t sizeCount);
+
+} // namespace convopt::capi
+
+#endif // CONVOPT_LIB_CAPI_HANDLES_H

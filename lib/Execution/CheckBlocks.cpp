@@ -1,0 +1,127 @@
+// Checks a few blocks of a problem that is too large to emulate whole.
+//
+// Which inputs a block reads, and which blocks of earlier kernels it depends
+// on, is known only to the compiler that is being checked. But first blocks
+// need the starts of things and last blocks their ends. So only the ends of the
+// tensors are filled, and only the ends of the earlier kernels' grids run. If
+// the values come out wrong, the ends grow, until nothing is left out; only
+// then is the kernel to blame.
+
+#include "convopt/Execution/Check.h"
+
+#include "llvm/ADT/ScopeExit.h"
+
+#include <map>
+
+using namespace convopt;
+
+constexpr int64_t kFirstElementReach = 1 << 23, kFirstBlockReach = 64;
+constexpr int64_t kGrowth = 4;
+
+/// Whether the launch writes a result that no later launch reads.
+static bool isFinal(const Launch &launch, ArrayRef<Launch> later) {
+  auto takes = [](const Launch &other, unsigned result) {
+    return llvm::any_of(other.buffers, [&](const BufferRef &buffer) {
+      return buffer.kind == BufferRef::Kind::Result && buffer.index == result;
+    });
+  };
+  return llvm::any_of(launch.buffers, [&](const BufferRef &buffer) {
+    return buffer.kind == BufferRef::Kind::Result &&
+           llvm::none_of(later, [&](const Launch &other) {
+             return takes(other, buffer.index);
+           });
+  });
+}
+
+namespace {
+/// The blocks to run, by kernel.
+struct Selection {
+  std::map<std::string, std::vector<uint64_t>> blocks;
+  bool anyFinalBlock = false;
+  /// Whether all that the chosen blocks could depend on runs.
+  bool complete = true;
+};
+} // namespace
+
+static Selection select(const Invocation &invocation, ArrayRef<int64_t> chosen,
+                        int64_t reach) {
+  Selection selection;
+  ArrayRef<Launch> launches = invocation.function().launches;
+  for (auto [position, launch] : llvm::enumerate(launches)) {
+    int64_t grid = launch.blocks.evaluate(invocation.operands().sizes);
+    const Program &program = invocation.executable().program();
+    auto &blocks = selection.blocks[program.kernels[launch.kernel].name];
+    if (isFinal(launch, launches.drop_front(position + 1))) {
+      for (int64_t block : chosen) {
+        if (block >= -grid && block < grid) {
+          blocks.push_back(block < 0 ? grid + block : block);
+          selection.anyFinalBlock = true;
+        }
+      }
+      continue;
+    }
+    SmallVector<Interval, 2> ends = endsOf(grid, reach);
+    selection.complete &= ends.size() == 1;
+    for (auto [first, count] : ends)
+      for (int64_t block = first; block < first + count; ++block)
+        blocks.push_back(block);
+  }
+  return selection;
+}
+
+static Error run(const Invocation &invocation, Selection &selection) {
+  const Emulator &emulator = *invocation.executable().device().emulator();
+  llvm::scope_exit restore(emulator.selectAllBlocks);
+  for (auto &[kernel, blocks] : selection.blocks) {
+    llvm::sort(blocks);
+    blocks.erase(llvm::unique(blocks), blocks.end());
+    emulator.selectBlocks(kernel.c_str(), blocks.data(), blocks.size());
+  }
+  emulator.resetStatistics();
+  return invocation.run();
+}
+
+static bool isWithinReach(const Operands &operands, int64_t reach) {
+  return llvm::all_of(
+      llvm::concat<const DeviceTensor>(operands.arguments, operands.results),
+      [&](const DeviceTensor &tensor) {
+        return endsOf(tensor.placement().span(), reach).size() == 1;
+      });
+}
+
+Expected<Verdict> convopt::checkBlocks(const Invocation &invocation,
+                                       mlir::Operation *function,
+                                       ArrayRef<int64_t> blocks,
+                                       uint64_t seed) {
+  Operands &operands = invocation.operands();
+  // Within no reach, this only settles what the inputs are.
+  if (Error error = operands.randomizeArguments(seed, 0))
+    return error;
+  auto checker = Checker::create(function, operands, Coverage::Sample);
+  if (!checker)
+    return checker.takeError();
+
+  for (int64_t scale = 1;; scale *= kGrowth) {
+    Selection selection = select(invocation, blocks, kFirstBlockReach * scale);
+    // One block of an earlier kernel covers far fewer elements than the first
+    // reach, so the blocks grow alone at first.
+    int64_t reach = kFirstElementReach * std::max<int64_t>(scale / 64, 1);
+    if (Error error = operands.randomizeArguments(seed, reach))
+      return error;
+    if (Error error = operands.poisonResults(reach))
+      return error;
+    if (Error error = run(invocation, selection))
+      return error;
+    Expected<Verdict> verdict = checker->checkWritten(reach);
+    if (!verdict || !verdict->total || (verdict->checked && !verdict->wrong))
+      return verdict;
+    if (!selection.anyFinalBlock)
+      return makeError("none of the chosen blocks lies within the grid; "
+                       "conv-compile --explain shows its size");
+    if (selection.complete && isWithinReach(operands, reach)) {
+      if (!verdict->checked)
+        return makeError("the chosen blocks wrote no element of a result");
+      return verdict;
+    }
+  }
+}

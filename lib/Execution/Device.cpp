@@ -1,0 +1,178 @@
+#include "convopt/Execution/Device.h"
+
+#include "DriverApi.h"
+#include "convopt/Execution/Plan.h"
+
+using namespace convopt;
+
+Device::Device() = default;
+
+Device::~Device() {
+  if (context)
+    api->primaryCtxRelease(handle);
+}
+
+Expected<std::unique_ptr<Device>> Device::open(DeviceKind kind, int ordinal) {
+  if (kind != DeviceKind::Emulator) {
+    std::unique_ptr<Device> device(new Device);
+    Error error = device->initialize(nullptr, ordinal);
+    if (!error)
+      return device;
+    // A GPU that is there but fails is no reason to fall back in silence.
+    if (device->api)
+      return error;
+    if (kind == DeviceKind::Cuda)
+      return makeError("{0}; install NVIDIA's driver, or use --device=emulator",
+                       toString(std::move(error)));
+    llvm::consumeError(std::move(error));
+  }
+
+  // The emulator has the driver's soname. Were it loaded first, whoever asks
+  // for libcuda.so.1 later in this process would get it, and not the GPU.
+  dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL);
+  std::unique_ptr<Device> device(new Device);
+  if (Error error = device->initialize(Emulator::path().c_str(), ordinal))
+    return error;
+  return device;
+}
+
+Error Device::initialize(const char *driverPath, int ordinal) {
+  ConvOptRtFailure failure{};
+  if (ConvOptRtStatus status = convoptRtOpenDriver(&core, driverPath, &failure))
+    return makeError(
+        "{0} ({1}{2})", convoptRtStatusString(status), failure.what,
+        failure.driverResult ? ", error " + std::to_string(failure.driverResult)
+                             : "");
+  Symbols symbols{core.library};
+  api = std::make_unique<Api>(symbols);
+  if (symbols.missing)
+    return makeError("the CUDA driver lacks {0}; install a newer one",
+                     symbols.missing);
+  control = Emulator::find(core.library);
+  if (Error error = query(ordinal))
+    return error;
+  return check("opening " + productName,
+               api->primaryCtxRetain(&context, handle));
+}
+
+Error Device::query(int ordinal) {
+  int count = 0;
+  if (Error error = check("counting GPUs", api->deviceGetCount(&count)))
+    return error;
+  if (ordinal < 0 || ordinal >= count)
+    return makeError("there is no device {0}; the driver has {1}", ordinal,
+                     count);
+
+  char name[256] = "";
+  int major = 0, minor = 0;
+  int result = api->deviceGet(&handle, ordinal);
+  if (!result)
+    result = api->deviceGetName(name, sizeof name, handle);
+  for (auto [value, attribute] : {std::pair(&major, Api::CapabilityMajor),
+                                  {&minor, Api::CapabilityMinor},
+                                  {&l2Bytes, Api::L2CacheSize}})
+    if (!result)
+      result = api->deviceGetAttribute(value, attribute, handle);
+  productName = control ? "emulator" : name;
+  computeCapability = 10 * major + minor;
+  return check("querying the GPU", result);
+}
+
+Expected<Target> Device::target() const {
+  return Target::forDevice(productName, computeCapability);
+}
+
+std::string Device::describe(int result) const {
+  const char *name = nullptr;
+  api->getErrorName(result, &name);
+  return name ? name : "CUDA error " + std::to_string(result);
+}
+
+Error Device::check(const llvm::Twine &what, int result) const {
+  if (!result)
+    return Error::success();
+  return makeError("{0} failed: {1}", what.str(), describe(result));
+}
+
+Error Device::call(const llvm::Twine &what, llvm::function_ref<int()> action) {
+  int result = api->ctxPushCurrent(context);
+  if (!result) {
+    result = action();
+    void *popped = nullptr;
+    api->ctxPopCurrent(&popped);
+  }
+  return check(what, result);
+}
+
+Error Device::withContext(
+    llvm::function_ref<ConvOptRtStatus(ConvOptRtFailure *)> action) {
+  ConvOptRtStatus status = CONVOPT_RT_SUCCESS;
+  ConvOptRtFailure failure{};
+  if (Error error = call("entering the GPU's context", [&] {
+        status = action(&failure);
+        return 0;
+      }))
+    return error;
+  if (!failure.driverResult)
+    return toError(status, failure);
+  return makeError("{0} ({1}: {2})", convoptRtStatusString(status),
+                   failure.what, describe(failure.driverResult));
+}
+
+Expected<DeviceAddress> Device::allocate(uint64_t bytes) {
+  DeviceAddress address = 0;
+  // The driver refuses an empty allocation.
+  if (bytes == 0)
+    return address;
+  if (Error error = call("allocating " + llvm::Twine(bytes) + " bytes",
+                         [&] { return api->memAlloc(&address, bytes); }))
+    return error;
+  return address;
+}
+
+void Device::free(DeviceAddress address) {
+  // This fails only after a fault, which has been reported.
+  if (address)
+    llvm::consumeError(call("", [&] { return api->memFree(address); }));
+}
+
+Error Device::upload(DeviceAddress to, StringRef bytes) {
+  return call("copying to the device", [&] {
+    return bytes.empty() ? 0 : api->memcpyHtoD(to, bytes.data(), bytes.size());
+  });
+}
+
+Error Device::download(llvm::MutableArrayRef<char> bytes, DeviceAddress from) {
+  return call("copying from the device", [&] {
+    return bytes.empty() ? 0
+                         : api->memcpyDtoH(bytes.data(), from, bytes.size());
+  });
+}
+
+Error Device::fill(DeviceAddress address, uint8_t value, uint64_t bytes) {
+  return call("filling device memory",
+              [&] { return bytes ? api->memsetD8(address, value, bytes) : 0; });
+}
+
+Error Device::synchronize() {
+  return call("running the kernels", [&] { return api->ctxSynchronize(); });
+}
+
+Expected<Buffer> Buffer::allocate(Device &device, uint64_t bytes) {
+  Buffer buffer;
+  buffer.device = &device;
+  if (Error error = device.allocate(bytes).moveInto(buffer.start))
+    return error;
+  return buffer;
+}
+
+Buffer &Buffer::operator=(Buffer &&other) noexcept {
+  std::swap(device, other.device);
+  std::swap(start, other.start);
+  return *this;
+}
+
+Buffer::~Buffer() {
+  if (device)
+    device->free(start);
+}

@@ -1,0 +1,74 @@
+#include "convopt/Execution/Executable.h"
+
+#include "convopt/Target/Ptxas.h"
+
+#include <mutex>
+
+using namespace convopt;
+
+/// Gives the cubin of `program` for `gpu`, or nothing if there is no ptxas.
+static Expected<std::string> cubinFor(const Device &gpu,
+                                      const Program &program) {
+  Expected<Target> native = gpu.target();
+  if (!native)
+    return native.takeError();
+  const Architecture &wanted = *program.target.architecture;
+  // PTX runs on later chips too, unless it uses one chip's own features.
+  if (wanted.capability > gpu.capability() ||
+      (wanted.name.ends_with("a") && wanted.capability != gpu.capability()))
+    return makeError("{0} cannot run code for {1}; use --target={2} or "
+                     "--device=emulator",
+                     gpu.name(), wanted.name, native->name());
+  if (llvm::errorToBool(findPtxas().takeError()))
+    return "";
+  Expected<Cubin> cubin = assemble(program.ptx, *native->architecture);
+  if (!cubin)
+    return cubin.takeError();
+  return std::move(cubin->bytes);
+}
+
+Expected<std::unique_ptr<Executable>>
+Executable::load(Device &device, const Program &program, StringRef cubin) {
+  std::string assembled;
+  // The chip that the emulator plays is one setting for the whole process.
+  static std::mutex emulatedTarget;
+  std::unique_lock lock(emulatedTarget, std::defer_lock);
+  if (const Emulator *emulator = device.emulator()) {
+    lock.lock();
+    emulator->setTarget(program.target.architecture->name.str().c_str());
+    cubin = {};
+  } else if (cubin.empty() && !program.kernels.empty()) {
+    if (Error error = cubinFor(device, program).moveInto(assembled))
+      return error;
+    cubin = assembled;
+  }
+
+  std::unique_ptr<Executable> result(new Executable(device, program, cubin));
+  if (Error error = device.withContext([&](ConvOptRtFailure *failure) {
+        return convoptRtLoad(&result->module, &device.driver(),
+                             &result->launchPlan.data(), result->kernels.data(),
+                             failure);
+      }))
+    return error;
+  return result;
+}
+
+Executable::~Executable() {
+  llvm::consumeError(owner.withContext([&](ConvOptRtFailure *) {
+    convoptRtUnload(&module);
+    return CONVOPT_RT_SUCCESS;
+  }));
+}
+
+Expected<unsigned> Executable::enqueue(unsigned function,
+                                       ArrayRef<int64_t> sizes,
+                                       ArrayRef<const void *> tensors,
+                                       void *workspace, void *stream) const {
+  ConvOptRtCall call{function, sizes.data(), tensors.data(), workspace, stream};
+  uint32_t launched = 0;
+  if (Error error = owner.withContext([&](ConvOptRtFailure *failure) {
+        return convoptRtCall(&module, &call, &launched, failure);
+      }))
+    return error;
+  return launched;
+}

@@ -1,0 +1,194 @@
+#include "convopt/Reference/Interpreter.h"
+
+#include "Rules.h"
+#include "mlir/IR/BuiltinAttributes.h"
+#include "mlir/IR/BuiltinTypes.h"
+#include "llvm/ADT/StringSwitch.h"
+
+using namespace convopt;
+using namespace convopt::reference;
+
+bool Interpretation::isAffordable() const {
+  double work = 0, elements = 0;
+  for (const TensorRef &tensor : tensors) {
+    work += tensor->work();
+    elements += tensor->size();
+  }
+  return work <= 0x1p31 && elements <= 0x1p26;
+}
+
+void Interpretation::materialize() {
+  for (const TensorRef &tensor : tensors)
+    tensor->materialize();
+}
+
+namespace {
+/// Walks a function's body. Indices are computed at once, and tensors lazily.
+class Interpreter {
+public:
+  Expected<Interpretation> run(mlir::Block &body,
+                               ArrayRef<TensorRef> arguments);
+
+private:
+  std::optional<int64_t> computeIndex(mlir::Operation *op) const;
+  TensorRef computeTensor(mlir::Operation *op) const;
+  /// The list attribute `name`, with each `?` taken from `operands`.
+  Shape mixedList(mlir::Operation *op, StringRef name,
+                  mlir::ValueRange &operands) const;
+  TensorRef extractSlice(mlir::Operation *op) const;
+  TensorRef reshape(mlir::Operation *op) const;
+
+  llvm::DenseMap<mlir::Value, TensorRef> tensors;
+  llvm::DenseMap<mlir::Value, int64_t> indices;
+};
+} // namespace
+
+static mlir::ShapedType resultType(mlir::Operation *op) {
+  return llvm::cast<mlir::ShapedType>(op->getResult(0).getType());
+}
+
+static TensorRef constant(mlir::Operation *op) {
+  auto elements = op->getAttrOfType<mlir::DenseFPElementsAttr>("value");
+  if (!elements)
+    return nullptr;
+  std::vector<double> values;
+  for (const llvm::APFloat &value : elements) {
+    values.push_back(value.convertToDouble());
+    if (elements.isSplat())
+      break;
+  }
+  return std::make_shared<Tensor>(Shape(resultType(op).getShape()), 0,
+                                  [values = std::move(values)](int64_t index) {
+                                    return Estimate{
+                                        values[index % values.size()]};
+                                  });
+}
+
+Shape Interpreter::mixedList(mlir::Operation *op, StringRef name,
+                             mlir::ValueRange &operands) const {
+  Shape values = integers(op, name, {});
+  for (int64_t &value : values) {
+    if (mlir::ShapedType::isDynamic(value)) {
+      value = indices.at(operands.front());
+      operands = operands.drop_front();
+    }
+  }
+  return values;
+}
+
+TensorRef Interpreter::extractSlice(mlir::Operation *op) const {
+  TensorRef source = tensors.at(op->getOperand(0));
+  mlir::ValueRange operands = op->getOperands().drop_front();
+  Shape offsets = mixedList(op, "static_offsets", operands);
+  Shape sizes = mixedList(op, "static_sizes", operands);
+  Shape strides = mixedList(op, "static_strides", operands);
+
+  // The result's type may leave out axes of one element.
+  Shape shape;
+  ArrayRef<int64_t> kept = resultType(op).getShape();
+  for (auto [size, declared] :
+       llvm::zip_equal(sizes, integers(op, "static_sizes", {})))
+    if (shape.size() < kept.size() && kept[shape.size()] == declared)
+      shape.push_back(size);
+
+  Shape steps = stepsOf(source->shape());
+  return std::make_shared<Tensor>(shape, 0, [=](int64_t index) {
+    int64_t position = 0;
+    for (auto [at, offset, stride, step] :
+         llvm::zip_equal(coordinatesOf(index, sizes), offsets, strides, steps))
+      position += (offset + at * stride) * step;
+    return (*source)[position];
+  });
+}
+
+TensorRef Interpreter::reshape(mlir::Operation *op) const {
+  TensorRef source = tensors.at(op->getOperand(0));
+  mlir::ValueRange operands = op->getOperands().drop_front();
+  Shape shape = mixedList(op, "static_output_shape", operands);
+  if (op->getName().getStringRef() == "tensor.collapse_shape") {
+    ArrayRef<int64_t> rest = source->shape();
+    for (auto group : op->getAttrOfType<mlir::ArrayAttr>("reassociation")
+                          .getAsRange<mlir::ArrayAttr>()) {
+      shape.push_back(llvm::product_of(rest.take_front(group.size())));
+      rest = rest.drop_front(group.size());
+    }
+  }
+  return std::make_shared<Tensor>(
+      shape, 0, [source](int64_t index) { return (*source)[index]; });
+}
+
+std::optional<int64_t> Interpreter::computeIndex(mlir::Operation *op) const {
+  StringRef name = op->getName().getStringRef();
+  if (name == "arith.constant")
+    return integer(op, "value", 0);
+  if (op->getNumOperands() != 2)
+    return std::nullopt;
+  int64_t right = indices.lookup(op->getOperand(1));
+  if (name == "tensor.dim")
+    return tensors.at(op->getOperand(0))->shape()[right];
+  int64_t left = indices.lookup(op->getOperand(0));
+  if (name == "arith.addi")
+    return left + right;
+  if (name == "arith.subi")
+    return left - right;
+  if (name == "arith.muli")
+    return left * right;
+  if ((name == "arith.divsi" || name == "arith.divui") && right > 0)
+    return left / right;
+  return std::nullopt;
+}
+
+TensorRef Interpreter::computeTensor(mlir::Operation *op) const {
+  StringRef name = op->getName().getStringRef();
+  if (name == "arith.constant")
+    return constant(op);
+  if (name == "tensor.extract_slice")
+    return extractSlice(op);
+  if (name == "tensor.expand_shape" || name == "tensor.collapse_shape")
+    return reshape(op);
+  if (name == "tensor.cast")
+    return tensors.at(op->getOperand(0));
+
+  using Rule = TensorRef (*)(mlir::Operation *, ArrayRef<TensorRef>);
+  Rule rule = llvm::StringSwitch<Rule>(name)
+                  .Case("convopt.attention", attention)
+                  .Case("convopt.conv", conv)
+                  .Case("convopt.im2win", im2win)
+                  .Case("convopt.matmul", matmul)
+                  .Default(nullptr);
+  if (!rule)
+    return nullptr;
+  return rule(op, llvm::map_to_vector(op->getOperands(), [&](mlir::Value v) {
+                return tensors.at(v);
+              }));
+}
+
+Expected<Interpretation> Interpreter::run(mlir::Block &body,
+                                          ArrayRef<TensorRef> arguments) {
+  Interpretation interpretation{arguments.vec(), {}};
+  for (auto [value, tensor] : llvm::zip_equal(body.getArguments(), arguments))
+    tensors[value] = tensor;
+  for (mlir::Operation &op : llvm::drop_end(body)) {
+    mlir::Value result = op.getNumResults() == 1 ? op.getResult(0) : nullptr;
+    if (result && result.getType().isIndex()) {
+      if (std::optional<int64_t> index = computeIndex(&op)) {
+        indices[result] = *index;
+        continue;
+      }
+    } else if (TensorRef tensor = computeTensor(&op)) {
+      tensors[result] = interpretation.tensors.emplace_back(tensor);
+      continue;
+    }
+    return makeError("the reference cannot compute this '{0}'; run without "
+                     "--check",
+                     op.getName().getStringRef());
+  }
+  for (mlir::Value value : body.back().getOperands())
+    interpretation.results.push_back(tensors.at(value));
+  return interpretation;
+}
+
+Expected<Interpretation> reference::interpret(mlir::Operation *function,
+                                              ArrayRef<TensorRef> arguments) {
+  return Interpreter().run(function->getRegion(0).front(), arguments);
+}

@@ -1,0 +1,63 @@
+// The definition of each convopt op, and the error that it allows.
+
+#ifndef CONVOPT_LIB_REFERENCE_RULES_H
+#define CONVOPT_LIB_REFERENCE_RULES_H
+
+#include "convopt/Reference/Tensor.h"
+#include "convopt/Support/Numbers.h"
+#include "mlir/IR/Operation.h"
+
+#include <cmath>
+
+namespace convopt::reference {
+
+TensorRef conv(mlir::Operation *op, ArrayRef<TensorRef> operands);
+TensorRef im2win(mlir::Operation *op, ArrayRef<TensorRef> operands);
+TensorRef matmul(mlir::Operation *op, ArrayRef<TensorRef> operands);
+TensorRef attention(mlir::Operation *op, ArrayRef<TensorRef> operands);
+
+/// The attribute `name`, or the default.
+Shape integers(mlir::Operation *op, StringRef name, Shape otherwise);
+int64_t integer(mlir::Operation *op, StringRef name, int64_t otherwise);
+std::string word(mlir::Operation *op, StringRef name, StringRef otherwise);
+
+FloatFormat formatOf(mlir::Value tensor);
+
+/// What an op may lose beyond accumulating in f32.
+struct Precision {
+  explicit Precision(mlir::Operation *op);
+
+  /// Allows for rounding to the result's type.
+  Estimate round(Estimate exact) const;
+
+  FloatFormat result;
+  bool tf32;
+};
+
+/// A sum of products, as a kernel takes it in f32.
+class Sum {
+public:
+  void add(Estimate a, Estimate b) {
+    double product = a.value * b.value;
+    value += product;
+    magnitude += std::abs(product);
+    ++terms;
+    if (a.error + b.error != 0) {
+      double error = std::abs(a.value) * b.error + std::abs(b.value) * a.error;
+      inherited += error;
+      inheritedSquares += error * error;
+    }
+  }
+  void add(Estimate bias) { add(bias, {1, 0}); }
+
+  /// The sum, before it is rounded to the result's type.
+  Estimate estimate(const Precision &precision) const;
+
+private:
+  double value = 0, magnitude = 0, inherited = 0, inheritedSquares = 0;
+  int64_t terms = 0;
+};
+
+} // namespace convopt::reference
+
+#endif // CONVOPT_LIB_REFERENCE_RULES_H

@@ -1,0 +1,3 @@
+#include "convopt/Support/Version.h"
+
+const char *convopt::version() { return CONVOPT_VERSION; }

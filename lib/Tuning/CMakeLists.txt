@@ -1,0 +1,11 @@
+find_package(SQLite3 REQUIRED)
+add_convopt_library(ConvOptCache
+  Cache.cpp
+  Database.cpp
+  JsonLines.cpp
+  LINK ConvOptAlgebra ConvOptTarget SQLite::SQLite3)
+
+add_convopt_library(ConvOptTuner IR
+  Strategy.cpp
+  Tuner.cpp
+  LINK ConvOptFrontend ConvOptModel)

@@ -1,0 +1,84 @@
+#include "Database.h"
+
+#include "llvm/ADT/ScopeExit.h"
+
+#include <sqlite3.h>
+
+using namespace convopt;
+
+constexpr int kLockTimeoutMilliseconds = 30'000;
+
+std::string Database::Row::text(int column) const {
+  const unsigned char *bytes = sqlite3_column_text(statement, column);
+  return std::string(bytes, bytes + sqlite3_column_bytes(statement, column));
+}
+
+int Database::Row::integer(int column) const {
+  return sqlite3_column_int(statement, column);
+}
+
+double Database::Row::real(int column) const {
+  return sqlite3_column_double(statement, column);
+}
+
+Expected<std::unique_ptr<Database>> Database::open(StringRef path,
+                                                   bool writable) {
+  std::unique_ptr<Database> database(new Database(path));
+  // SQLite gives meanings of its own to ":memory:" and "file:...".
+  std::string file = (path.starts_with("/") ? path : "./" + path).str();
+  int flags = writable ? SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE
+                       : SQLITE_OPEN_READONLY;
+  if (sqlite3_open_v2(file.c_str(), &database->connection, flags, nullptr))
+    return database->failure(sqlite3_errmsg(database->connection));
+  sqlite3_busy_timeout(database->connection, kLockTimeoutMilliseconds);
+  return database;
+}
+
+Database::~Database() { sqlite3_close(connection); }
+
+Error Database::failure(const llvm::Twine &reason) const {
+  return makeError("cannot use the tuning cache '{0}': {1}; move it aside, or "
+                   "name another with --cache",
+                   path, reason.str());
+}
+
+static int bindValue(sqlite3_stmt *statement, int index,
+                     Database::Value value) {
+  if (const auto *text = std::get_if<StringRef>(&value))
+    return sqlite3_bind_text(statement, index,
+                             text->empty() ? "" : text->data(), text->size(),
+                             SQLITE_STATIC);
+  if (const auto *integer = std::get_if<int>(&value))
+    return sqlite3_bind_int(statement, index, *integer);
+  return sqlite3_bind_double(statement, index, std::get<double>(value));
+}
+
+Error Database::run(StringRef sql, ArrayRef<Value> parameters,
+                    llvm::function_ref<void(Row)> onRow) {
+  sqlite3_stmt *statement = nullptr;
+  llvm::scope_exit finalize([&] { sqlite3_finalize(statement); });
+  int status = sqlite3_prepare_v2(connection, sql.data(), sql.size(),
+                                  &statement, nullptr);
+  for (auto [index, value] : llvm::enumerate(parameters))
+    if (status == SQLITE_OK)
+      status = bindValue(statement, index + 1, value);
+  if (status == SQLITE_OK)
+    while ((status = sqlite3_step(statement)) == SQLITE_ROW)
+      if (onRow)
+        onRow({statement});
+  return status == SQLITE_DONE ? Error::success()
+                               : failure(sqlite3_errmsg(connection));
+}
+
+int Database::changes() const { return sqlite3_changes(connection); }
+
+Error Database::transaction(llvm::function_ref<Error()> body) {
+  if (Error error = run("BEGIN IMMEDIATE"))
+    return error;
+  Error error = body();
+  if (!error)
+    error = run("COMMIT");
+  if (error)
+    llvm::consumeError(run("ROLLBACK"));
+  return error;
+}

@@ -1,0 +1,53 @@
+// A SQLite connection whose failures are llvm::Errors.
+
+#ifndef CONVOPT_LIB_TUNING_DATABASE_H
+#define CONVOPT_LIB_TUNING_DATABASE_H
+
+#include "convopt/Support/LLVM.h"
+#include "llvm/ADT/STLFunctionalExtras.h"
+
+#include <variant>
+
+struct sqlite3;
+struct sqlite3_stmt;
+
+namespace convopt {
+
+class Database {
+public:
+  using Value = std::variant<StringRef, int, double>;
+
+  struct Row {
+    std::string text(int column) const;
+    int integer(int column) const;
+    double real(int column) const;
+
+    sqlite3_stmt *statement;
+  };
+
+  static Expected<std::unique_ptr<Database>> open(StringRef path,
+                                                  bool writable);
+  ~Database();
+
+  /// Runs one statement. Values reach it only as its parameters ?1, ?2, ...
+  Error run(StringRef sql, ArrayRef<Value> parameters = {},
+            llvm::function_ref<void(Row)> onRow = nullptr);
+  /// The number of rows that the last statement changed.
+  int changes() const;
+
+  /// Keeps what `body` writes only if it succeeds. Other writers wait.
+  Error transaction(llvm::function_ref<Error()> body);
+
+  /// An error that names the file.
+  Error failure(const llvm::Twine &reason) const;
+
+private:
+  explicit Database(StringRef path) : path(path) {}
+
+  std::string path;
+  sqlite3 *connection = nullptr;
+};
+
+} // namespace convopt
+
+#endif // CONVOPT_LIB_TUNING_DATABASE_H

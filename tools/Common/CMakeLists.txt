@@ -1,0 +1,1 @@
+add_convopt_library(ConvOptCommandLine IR CommandLine.cpp LINK ConvOptFrontend)

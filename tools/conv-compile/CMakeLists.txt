@@ -1,0 +1,1 @@
+add_convopt_tool(conv-compile convoptCompileMain IR ConvCompile.cpp LINK ConvOptCommandLine)

@@ -1,0 +1,1 @@
+add_convopt_tool(conv-tune convoptTuneMain IR ConvTune.cpp LINK ConvOptCommandLine ConvOptTuner)
