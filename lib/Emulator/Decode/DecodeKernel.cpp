@@ -21,9 +21,10 @@ static DecodeFunction findDecodeFunction(std::string_view opcode) {
           (type.isFloat() ? decodeFloatArithmetic
                           : decodeIntegerArithmetic)(decoder, type);
         },
-        {"add",   "sub", "mul", "mad",   "fma",   "div",      "rem", "abs",
-         "neg",   "min", "max", "mul24", "mad24", "copysign", "rcp", "sqrt",
-         "rsqrt", "ex2", "lg2", "sin",   "cos",   "tanh"});
+        {"add",   "sub",   "mul",      "mad", "addc", "subc",  "madc",
+         "fma",   "div",   "rem",      "abs", "neg",  "min",   "max",
+         "mul24", "mad24", "copysign", "rcp", "sqrt", "rsqrt", "ex2",
+         "lg2",   "sin",   "cos",      "tanh"});
     add(decodeLogic, {"and", "or", "xor", "not", "cnot", "shl", "shr"});
     add(decodeBitField, {"lop3", "prmt", "shf", "bfe", "bfi", "popc", "clz",
                          "bfind", "brev", "bmsk", "szext"});
@@ -46,6 +47,7 @@ static DecodeFunction findDecodeFunction(std::string_view opcode) {
     add(decodeWarpReduce, {"redux"});
     add(decodeBranch, {"bra"});
     add(decodeExit, {"ret", "exit"});
+    add(decodeCall, {"call"});
     add(decodeTrap, {"trap"});
     add(decodeSleep, {"nanosleep"});
     add(decodeBarrier, {"bar", "barrier"});

@@ -65,6 +65,7 @@ public:
   Value constant(uint64_t bits, bool isWide = false) {
     return symbols.constant(bits, isWide);
   }
+  Value carryFlag() { return symbols.carryFlag(); }
   std::vector<Value> temporaries(unsigned count, bool isWide = false);
 
   struct Address {

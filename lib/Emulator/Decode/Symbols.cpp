@@ -118,6 +118,8 @@ Symbols::Address Symbols::place(const syntax::Variable &variable) {
                     "static shared memory");
   else if (variable.space == Space::Local)
     offset = append(variable, kernel.localBytes, MaxLocalBytes, "local memory");
+  else if (variable.space == Space::Param)
+    offset = 0; // A call's argument or result, and no call is ever made.
   else if (auto found = globals.find(variable.name); found != globals.end())
     offset = found->second;
   else
@@ -147,6 +149,12 @@ std::optional<unsigned> Symbols::findLabel(std::string_view name,
       return found->second;
   }
   return std::nullopt;
+}
+
+Value Symbols::carryFlag() {
+  if (!carry)
+    carry = {Value::Register, false, registerCount++};
+  return *carry;
 }
 
 Value Symbols::temporary(bool isWide) {

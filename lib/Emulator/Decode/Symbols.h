@@ -36,6 +36,8 @@ public:
   std::optional<unsigned> findLabel(std::string_view name,
                                     unsigned scope) const;
 
+  /// The implicit register of `add.cc` and `addc`.
+  Value carryFlag();
   Value temporary(bool isWide);
   Value constant(uint64_t bits, bool isWide);
   Value addressConstant(const Address &address, uint64_t offset, bool isWide);
@@ -61,6 +63,7 @@ private:
   Kernel &kernel;
 
   uint32_t registerCount = 0;
+  std::optional<Value> carry;
   /// By the scope that declares them, and their name.
   std::map<std::pair<unsigned, std::string_view>, uint32_t> registerNumbers;
   std::map<std::pair<uint64_t, bool>, Value> constants;

@@ -13,6 +13,12 @@ void trap(Warp &, const Instruction &, LaneMask lanes) {
   faultLane(Status::LaunchFailed, lowestLane(lanes), "the kernel trapped");
 }
 
+void call(Warp &, const Instruction &, LaneMask lanes) {
+  faultLane(Status::IllegalInstruction, lowestLane(lanes),
+            "unknown instruction 'call'; unless this is a failed assertion, "
+            "inline the function");
+}
+
 /// A kernel sleeps while it polls for another block's work.
 void sleep(Warp &, const Instruction &, LaneMask) { std::this_thread::yield(); }
 
@@ -71,6 +77,13 @@ void decodeBranch(Decoder &decoder) {
 void decodeExit(Decoder &decoder) {
   decoder.take("uni");
   decoder.emit(nullptr, {}, {}).instruction.flow = Flow::Exit;
+}
+
+/// Every kernel with an assertion holds a call, so only making one is an error.
+void decodeCall(Decoder &decoder) {
+  decoder.take("uni");
+  decoder.operand(decoder.operandCount() - 1);
+  decoder.emit(call, {}, {});
 }
 
 void decodeTrap(Decoder &decoder) { decoder.emit(trap, {}, {}); }

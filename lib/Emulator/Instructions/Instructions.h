@@ -43,6 +43,7 @@ void decodeWarpReduce(Decoder &decoder);
 // ControlFlow.cpp
 void decodeBranch(Decoder &decoder);
 void decodeExit(Decoder &decoder);
+void decodeCall(Decoder &decoder);
 void decodeTrap(Decoder &decoder);
 void decodeSleep(Decoder &decoder);
 void decodeBarrier(Decoder &decoder);

@@ -19,8 +19,8 @@ LANE_INLINE T subtract(T a, T b) {
 }
 
 template <typename T>
-LANE_INLINE T multiplyAdd(T a, T b, T c) {
-  return a * b + c;
+LANE_INLINE T multiply(T a, T b) {
+  return a * b;
 }
 
 int32_t saturate(int64_t value) {
@@ -82,6 +82,39 @@ T absolute(T a) {
   return a < T{0} ? T(0 - Slot<T>(a)) : a;
 }
 
+/// Operands: the result, the carry out, a, b and the carry in. A subtraction's
+/// carry is its borrow.
+template <typename T, bool Subtracts>
+void addWithCarry(Warp &warp, const Instruction &instruction, LaneMask lanes) {
+  const Operand *operands = instruction.operands;
+  for (unsigned lane : EachLane{lanes}) {
+    Doubled<T> a = warp.row<T>(operands[2])[lane],
+               b = warp.row<T>(operands[3])[lane];
+    b += warp.row(operands[4])[lane] & 1;
+    Doubled<T> total = Subtracts ? a - b : a + b;
+    warp.row<T>(operands[0])[lane] = T(total);
+    warp.row(operands[1])[lane] = total >> sizeof(T) * 8 & 1;
+  }
+}
+
+/// The last step of add, sub or mad, if it reads or writes the carry flag.
+std::optional<Value> decodeCarry(Decoder &decoder, Value a, Value b) {
+  bool reads = decoder.opcode().ends_with('c'), writes = decoder.take("cc");
+  if (!reads && !writes)
+    return std::nullopt;
+  Handler handler = decoder.opcode().starts_with("sub")
+                        ? (a.isWide ? addWithCarry<uint64_t, true>
+                                    : addWithCarry<uint32_t, true>)
+                        : (a.isWide ? addWithCarry<uint64_t, false>
+                                    : addWithCarry<uint32_t, false>);
+  Value result = decoder.temporaries(1, a.isWide)[0];
+  decoder.emit(
+      handler,
+      {result, writes ? decoder.carryFlag() : decoder.temporaries(1)[0]},
+      {a, b, reads ? decoder.carryFlag() : decoder.constant(0)});
+  return result;
+}
+
 Value emitAdd(Decoder &decoder, Value a, Value b) {
   return a.isWide ? decoder.apply<add<uint64_t>>(a, b)
                   : decoder.apply<add<uint32_t>>(a, b);
@@ -93,6 +126,8 @@ Value emitSubtract(Decoder &decoder, Value a, Value b) {
 }
 
 Value decodeAddOrSubtract(Decoder &decoder, Type type, Value a, Value b) {
+  if (std::optional<Value> result = decodeCarry(decoder, a, b))
+    return *result;
   auto emit = decoder.opcode() == "add" ? emitAdd : emitSubtract;
   if (type != Type{Type::Signed, 32} || !decoder.take("sat"))
     return emit(decoder, a, b);
@@ -100,7 +135,7 @@ Value decodeAddOrSubtract(Decoder &decoder, Type type, Value a, Value b) {
       decoder, decoder.extend(a, type, true), decoder.extend(b, type, true)));
 }
 
-/// mul, mad, mul24 and mad24. `.wide` doubles `type`.
+/// mul, mad, madc, mul24 and mad24. `.wide` doubles `type`.
 Value decodeMultiply(Decoder &decoder, Type &type, Value a, Value b) {
   const Type factor = type;
   bool is24 = decoder.opcode().ends_with("24");
@@ -109,23 +144,24 @@ Value decodeMultiply(Decoder &decoder, Type &type, Value a, Value b) {
                   !(is24 && (part == "wide" || type.bits != 32)));
   if (part == "wide")
     type.bits *= 2;
-  bool hasAddend = decoder.opcode().starts_with("mad");
-  Value c = hasAddend ? decoder.source(3, type) : decoder.constant(0, a.isWide);
-  if (part == "lo" && !is24)
-    return a.isWide ? decoder.apply<multiplyAdd<uint64_t>>(a, b, c)
-                    : decoder.apply<multiplyAdd<uint32_t>>(a, b, c);
 
   Value product = visitInteger(decoder, factor, [&]<typename T>(T) {
     if constexpr (sizeof(T) == 4)
       if (is24)
         return decoder.applyScalar<multiply24<T>>(
             a, b, decoder.constant(part == "hi" ? 16 : 0));
+    if (part == "lo")
+      return decoder.apply<multiply<Slot<T>>>(a, b);
     if constexpr (sizeof(T) < 8)
       if (part == "wide")
         return decoder.apply<multiplyWide<T>>(a, b);
     return decoder.apply<multiplyHigh<T>>(a, b);
   });
-  return hasAddend ? emitAdd(decoder, product, c) : product;
+  if (decoder.opcode().starts_with("mul"))
+    return product;
+  Value addend = decoder.source(3, type);
+  std::optional<Value> sum = decodeCarry(decoder, product, addend);
+  return sum ? *sum : emitAdd(decoder, product, addend);
 }
 
 Value decodeOperation(Decoder &decoder, Type &type) {
@@ -139,7 +175,7 @@ Value decodeOperation(Decoder &decoder, Type &type) {
     });
 
   Value b = decoder.source(2, type);
-  if (opcode == "add" || opcode == "sub")
+  if (opcode.starts_with("add") || opcode.starts_with("sub"))
     return decodeAddOrSubtract(decoder, type, a, b);
   if (opcode.starts_with("mul") || opcode.starts_with("mad"))
     return decodeMultiply(decoder, type, a, b);

@@ -224,11 +224,14 @@ void decodeLoad(Decoder &decoder) {
 
 void decodeStore(Decoder &decoder) {
   const AccessForm form(decoder);
-  decoder.require(form.space != Space::Param && form.space != Space::Const);
+  decoder.require(form.space != Space::Const);
   Decoder::Address address = decoder.address(0, form.space, form.size());
   std::vector<Value> inputs = {address.base};
   for (const syntax::Operand &element : decoder.elements(1, form.count))
     inputs.push_back(decoder.source(element, form.type, Fit::OrWider));
+  // Only a call's arguments are stored to, and no call is ever made.
+  if (form.space == Space::Param)
+    return;
   form.describe(
       decoder.emit(handlerFor<Store>(form.type, form.count), {}, inputs),
       address);

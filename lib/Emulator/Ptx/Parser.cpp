@@ -331,9 +331,7 @@ private:
     }
 
     statement.opcode = word.substr(0, word.find('.'));
-    if (statement.opcode == "call")
-      refusePtx(statement.line,
-                "unknown instruction 'call'; inline the function");
+
     while (word.find('.') != word.npos) {
       word.remove_prefix(word.find('.') + 1);
       statement.modifiers.push_back(word.substr(0, word.find('.')));
@@ -382,6 +380,8 @@ private:
   Operand parseList(Operand::Kind kind, std::string_view closer) {
     Operand list;
     list.kind = kind;
+    if (kind == Operand::Arguments && accept(closer))
+      return list;
     do {
       bool isNested = kind == Operand::Address && accept("{");
       list.elements.push_back(isNested ? parseList(Operand::Vector, "}")
@@ -396,6 +396,8 @@ private:
       return parseList(Operand::Address, "]");
     if (accept("{"))
       return parseList(Operand::Vector, "}");
+    if (accept("("))
+      return parseList(Operand::Arguments, ")");
     Operand first = parseScalar();
     if (!accept("|"))
       return first;

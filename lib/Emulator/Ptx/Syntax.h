@@ -39,13 +39,14 @@ namespace syntax {
 
 struct Operand {
   enum Kind : uint8_t {
-    Name,    ///< `name`, `!name` or `name+value`
-    Integer, ///< `value`
-    Single,  ///< `0f3F800000`; `value` holds the bits
-    Double,  ///< `0d…` or a decimal fraction; `value` holds the bits
-    Address, ///< `[element]`
-    Vector,  ///< `{elements…}`
-    Pair,    ///< `element|element`
+    Name,      ///< `name`, `!name` or `name+value`
+    Integer,   ///< `value`
+    Single,    ///< `0f3F800000`; `value` holds the bits
+    Double,    ///< `0d…` or a decimal fraction; `value` holds the bits
+    Address,   ///< `[element]`
+    Vector,    ///< `{elements…}`
+    Pair,      ///< `element|element`
+    Arguments, ///< `(elements…)`
   };
   Kind kind = Name;
   bool isNegated = false;

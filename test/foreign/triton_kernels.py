@@ -1,0 +1,86 @@
+"""A matmul, a convolution and attention in Triton. Sizes are compile-time constants."""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def matmul(
+    a,
+    b,
+    c,
+    M: tl.constexpr,
+    N: tl.constexpr,
+    K: tl.constexpr,
+    TILE: tl.constexpr,
+    PRECISION: tl.constexpr,
+):
+    rows = tl.program_id(0) * TILE + tl.arange(0, TILE)[:, None]
+    columns = tl.program_id(1) * TILE + tl.arange(0, TILE)[None, :]
+    total = tl.zeros((TILE, TILE), tl.float32)
+    for start in range(0, K, 32):
+        k = start + tl.arange(0, 32)
+        left = tl.load(a + rows * K + k[None, :], (rows < M) & (k[None, :] < K), 0.0)
+        right = tl.load(b + k[:, None] * N + columns, (k[:, None] < K) & (columns < N), 0.0)
+        total = tl.dot(left, right, total, input_precision=PRECISION)
+    tl.store(c + rows * N + columns, total, (rows < M) & (columns < N))
+
+
+@triton.jit
+def convolution(
+    x,
+    w,
+    y,
+    PIXELS: tl.constexpr,
+    SIZE: tl.constexpr,
+    C: tl.constexpr,
+    K: tl.constexpr,
+    TAPS: tl.constexpr,
+    STRIDE: tl.constexpr,
+    PAD: tl.constexpr,
+):
+    """An implicit GEMM over square NHWC images and an OHWI filter."""
+    out_size: tl.constexpr = (SIZE + 2 * PAD - TAPS) // STRIDE + 1
+    depth: tl.constexpr = TAPS * TAPS * C
+    pixels = tl.program_id(0) * 64 + tl.arange(0, 64)[:, None]
+    channels = tl.program_id(1) * 64 + tl.arange(0, 64)[None, :]
+    image = pixels // (out_size * out_size)
+    top = pixels // out_size % out_size * STRIDE - PAD
+    left = pixels % out_size * STRIDE - PAD
+    total = tl.zeros((64, 64), tl.float32)
+    for start in range(0, depth, 32):
+        k = start + tl.arange(0, 32)
+        row = top + k[None, :] // (TAPS * C)
+        column = left + k[None, :] // C % TAPS
+        inside = (pixels < PIXELS) & (row >= 0) & (row < SIZE) & (column >= 0) & (column < SIZE)
+        offsets = ((image * SIZE + row) * SIZE + column) * C + k[None, :] % C
+        window = tl.load(x + offsets, inside & (k[None, :] < depth), 0.0)
+        taps = tl.load(
+            w + channels * depth + k[:, None], (channels < K) & (k[:, None] < depth), 0.0
+        )
+        total = tl.dot(window, taps, total)
+    tl.store(y + pixels * K + channels, total.to(tl.float16), (pixels < PIXELS) & (channels < K))
+
+
+@triton.jit
+def causal_attention(q, k, v, out, LENGTH: tl.constexpr, WIDTH: tl.constexpr):
+    head = tl.program_id(1) * LENGTH * WIDTH
+    rows = tl.program_id(0) * 64 + tl.arange(0, 64)[:, None]
+    features = tl.arange(0, WIDTH)[None, :]
+    queries = tl.load(q + head + rows * WIDTH + features, rows < LENGTH, 0.0)
+    highest = tl.full((64,), float("-inf"), tl.float32)
+    mass = tl.zeros((64,), tl.float32)
+    total = tl.zeros((64, WIDTH), tl.float32)
+    for start in range(0, (tl.program_id(0) + 1) * 64, 32):
+        keys = start + tl.arange(0, 32)
+        offsets = head + keys[:, None] * WIDTH + features
+        scores = tl.dot(queries, tl.load(k + offsets, keys[:, None] < LENGTH, 0.0).T) * WIDTH**-0.5
+        scores = tl.where(keys[None, :] <= rows, scores, float("-inf"))
+        raised = tl.maximum(highest, tl.max(scores, 1))
+        weights = tl.exp(scores - raised[:, None])
+        decay = tl.exp(highest - raised)
+        values = tl.load(v + offsets, keys[:, None] < LENGTH, 0.0)
+        total = tl.dot(weights.to(tl.float16), values, total * decay[:, None])
+        mass = mass * decay + tl.sum(weights, 1)
+        highest = raised
+    tl.store(out + head + rows * WIDTH + features, total / mass[:, None], rows < LENGTH)
