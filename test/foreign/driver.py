@@ -71,7 +71,7 @@ class Driver:
             for i, argument in enumerate(arguments)
         ]
         pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-        extents = (*grid, 1, 1)[:3] + (kernel.threads, 1, 1)
+        extents = *(*grid, 1, 1)[:3], kernel.threads, 1, 1
         try:
             self._call(
                 "cuLaunchKernel", function, *extents, kernel.shared_bytes, None, pointers, None

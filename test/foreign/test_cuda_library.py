@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+
 from driver import Driver, DriverError, Kernel
 from nvcc import compile_cuda
 

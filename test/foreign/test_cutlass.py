@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 import reference
 from driver import Driver, Kernel
 from nvcc import compile_cuda

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 import pytest
-import reference
 import triton
+from triton.backends.compiler import GPUTarget
+
+import reference
 import triton_kernels
 from driver import Driver, DriverError, Kernel
-from triton.backends.compiler import GPUTarget
 
 POINTERS = {"f16": "*fp16", "bf16": "*bf16", "f32": "*fp32", "tf32": "*fp32"}
 

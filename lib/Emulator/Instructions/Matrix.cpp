@@ -19,7 +19,7 @@
 namespace convopt::emulator {
 namespace {
 
-constexpr unsigned TileRows = 8, TileColumns = 4, TileRowBytes = 16;
+constexpr unsigned TileRows = 8, TileRowBytes = 16;
 
 LANE_INLINE void requireWholeWarp(LaneMask lanes) {
   if (lanes != AllLanes)
@@ -81,6 +81,46 @@ struct Tf32Elements {
   }
 };
 
+/// A float in each lane. Compilers do not find the shuffles below in a loop.
+using Floats = float __attribute__((vector_size(sizeof(Row))));
+
+template <typename Elements>
+struct DecodedTile {
+  Floats elements[Elements::PerRegister];
+
+  LANE_INLINE explicit DecodedTile(const Row &row) {
+    for (unsigned index = 0; index < Elements::PerRegister; ++index) {
+      Lanes<float> values;
+      for (unsigned lane = 0; lane < WarpSize; ++lane)
+        values[lane] = Elements::decode(row[lane], index);
+      std::memcpy(&elements[index], &values, sizeof(Floats));
+    }
+  }
+};
+
+/// Adds the products for the steps of K that lie in one column of the tiles. A
+/// lane takes A from its own row, and B from the rows that match its two
+/// columns of C.
+template <unsigned Column, typename Elements, size_t... Lane>
+LANE_INLINE void
+accumulate(Floats (&sums)[4], const DecodedTile<Elements> (&a)[2],
+           const DecodedTile<Elements> &b, std::index_sequence<Lane...>) {
+  for (unsigned index = 0; index < Elements::PerRegister; ++index) {
+    const Floats &right = b.elements[index];
+    Floats even =
+        __builtin_shufflevector(right, right, (Lane % 4 * 8 + Column)...);
+    Floats odd =
+        __builtin_shufflevector(right, right, (Lane % 4 * 8 + 4 + Column)...);
+    for (unsigned half = 0; half < 2; ++half) {
+      const Floats &left = a[half].elements[index];
+      Floats factor =
+          __builtin_shufflevector(left, left, (Lane / 4 * 4 + Column)...);
+      sums[2 * half] += factor * even;
+      sums[2 * half + 1] += factor * odd;
+    }
+  }
+}
+
 /// Operands: D, A, B and C. `Tiles` is the number of tiles along K. Products
 /// are exact, and are added to C in the order of K, rounding each sum to
 /// nearest.
@@ -90,32 +130,20 @@ LANE_INLINE void multiplyMatrices(Warp &warp, const Instruction &instruction,
   requireWholeWarp(lanes);
   const Operand *d = instruction.operands, *a = d + 4, *b = a + 2 * Tiles,
                 *c = b + Tiles;
-  Lanes<float> sums[4];
+  Floats sums[4];
   for (unsigned index = 0; index < 4; ++index)
     std::memcpy(&sums[index], &warp.row(c[index]), sizeof(Row));
 
   for (unsigned tile = 0; tile < Tiles; ++tile) {
-    // The upper rows of A, its lower rows, and B.
-    const Operand sources[] = {a[2 * tile], a[2 * tile + 1], b[tile]};
-    Lanes<float> values[Elements::PerRegister][3];
-    for (unsigned element = 0; element < Elements::PerRegister; ++element)
-      for (unsigned source = 0; source < 3; ++source)
-        for (unsigned lane = 0; lane < WarpSize; ++lane)
-          values[element][source][lane] =
-              Elements::decode(warp.row(sources[source])[lane], element);
-
-    for (unsigned column = 0; column < TileColumns; ++column) {
-      for (const auto &[upper, lower, right] : values) {
-        for (unsigned lane = 0; lane < WarpSize; ++lane) {
-          unsigned ofA = lane / TileColumns * TileColumns + column;
-          unsigned ofEvenB = 2 * (lane % TileColumns) * TileColumns + column;
-          sums[0][lane] += upper[ofA] * right[ofEvenB];
-          sums[1][lane] += upper[ofA] * right[ofEvenB + TileColumns];
-          sums[2][lane] += lower[ofA] * right[ofEvenB];
-          sums[3][lane] += lower[ofA] * right[ofEvenB + TileColumns];
-        }
-      }
-    }
+    using Tile = DecodedTile<Elements>;
+    const Tile left[] = {Tile(warp.row(a[2 * tile])),
+                         Tile(warp.row(a[2 * tile + 1]))};
+    const Tile right(warp.row(b[tile]));
+    constexpr auto EveryLane = std::make_index_sequence<WarpSize>();
+    accumulate<0>(sums, left, right, EveryLane);
+    accumulate<1>(sums, left, right, EveryLane);
+    accumulate<2>(sums, left, right, EveryLane);
+    accumulate<3>(sums, left, right, EveryLane);
   }
   for (unsigned index = 0; index < 4; ++index)
     std::memcpy(&warp.row(d[index]), &sums[index], sizeof(Row));
