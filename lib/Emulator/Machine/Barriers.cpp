@@ -61,8 +61,8 @@ void Barriers::completeIfDue(Barrier &barrier) {
   if (!barrier.threads && barrier.instruction->flow == Flow::Aligned)
     checkExits(*barrier.instruction);
 
-  bool isWholeBlock =
-      unsigned(std::popcount(barrier.waitingWarps)) == liveWarps;
+  bool isWholeBlock = unsigned(std::popcount(barrier.waitingWarps)) ==
+                      (barrier.threads ? block.warps.size() : liveWarps);
   if (isWholeBlock) {
     block.shared.synchronizeBlock();
     exits.clear();

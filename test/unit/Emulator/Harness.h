@@ -1,0 +1,109 @@
+// Runs a few lines of PTX through the driver API, as a program would.
+
+#ifndef CONVOPT_TEST_UNIT_EMULATOR_HARNESS_H
+#define CONVOPT_TEST_UNIT_EMULATOR_HARNESS_H
+
+#include "convopt/Emulator/Control.h"
+
+#include <gmock/gmock.h>
+
+#include <string>
+#include <vector>
+
+// The driver's interface, declared apart from the emulator's own idea of it.
+extern "C" {
+using Handle = void *;
+int cuInit(unsigned flags);
+int cuGetErrorName(int status, const char **name);
+int cuGetProcAddress_v2(const char *name, void **function, int version,
+                        uint64_t flags, int *outcome);
+int cuDeviceGet(int *device, int ordinal);
+int cuDeviceGetAttribute(int *value, int attribute, int device);
+int cuDevicePrimaryCtxRetain(Handle *context, int device);
+int cuDevicePrimaryCtxRelease_v2(int device);
+int cuCtxCreate_v2(Handle *context, unsigned flags, int device);
+int cuCtxCreate_v4(Handle *context, void *parameters, unsigned flags,
+                   int device);
+int cuCtxDestroy_v2(Handle context);
+int cuCtxGetCurrent(Handle *context);
+int cuCtxPushCurrent_v2(Handle context);
+int cuCtxPopCurrent_v2(Handle *context);
+int cuCtxSynchronize();
+int cuStreamCreate(Handle *stream, unsigned flags);
+int cuStreamSynchronize(Handle stream);
+int cuStreamDestroy_v2(Handle stream);
+int cuEventCreate(Handle *event, unsigned flags);
+int cuEventRecord(Handle event, Handle stream);
+int cuEventElapsedTime(float *milliseconds, Handle start, Handle end);
+int cuMemAlloc_v2(uint64_t *address, size_t size);
+int cuMemFree_v2(uint64_t address);
+int cuMemcpyHtoD_v2(uint64_t to, const void *from, size_t size);
+int cuMemcpyDtoH_v2(void *to, uint64_t from, size_t size);
+int cuMemsetD16Async(uint64_t address, uint16_t value, size_t count,
+                     Handle stream);
+int cuModuleLoadData(Handle *module, const void *image);
+int cuModuleLoadDataEx(Handle *module, const void *image, unsigned count,
+                       int *options, void **values);
+int cuModuleGetFunction(Handle *function, Handle module, const char *name);
+int cuFuncGetAttribute(int *value, int attribute, Handle function);
+int cuFuncSetAttribute(Handle function, int attribute, int value);
+int cuLaunchKernel(Handle function, unsigned gridX, unsigned gridY,
+                   unsigned gridZ, unsigned blockX, unsigned blockY,
+                   unsigned blockZ, unsigned sharedBytes, Handle stream,
+                   void **parameters, void **extra);
+}
+
+enum Result {
+  Success = 0,
+  InvalidValue = 1,
+  OutOfMemory = 2,
+  InvalidDevice = 101,
+  InvalidImage = 200,
+  InvalidContext = 201,
+  InvalidPtx = 218,
+  UnsupportedPtxVersion = 222,
+  InvalidHandle = 400,
+  IllegalAddress = 700,
+  LaunchTimeout = 702,
+  IllegalInstruction = 715,
+  MisalignedAddress = 716,
+  LaunchFailed = 719,
+};
+
+using Words = std::vector<uint32_t>;
+
+/// Gives each test a context of its own on sm_80.
+class EmulatorTest : public testing::Test {
+protected:
+  EmulatorTest();
+  ~EmulatorTest() override;
+
+  /// Wraps `body` in a kernel named `test`, whose one parameter points to
+  /// `data`. The wrapper takes line 1, and declares:
+  ///
+  ///   %p0.., %h0.., %r0.., %rd0..   registers of 1, 16, 32 and 64 bits
+  ///   %t                            the thread's index
+  ///   %data, %mine                  the addresses of data[0] and data[%t]
+  ///   tile, %slot                   4096 shared bytes; the address of word %t
+  std::string wrap(const std::string &body) const;
+
+  /// Loads a module and returns its kernel `test`.
+  static Handle load(const std::string &ptx);
+
+  /// Runs `body` on `data`, and returns the first status that is an error.
+  int run(const std::string &body);
+
+  /// Checks that `body` runs, and that each data[i] is then `expected(i)`.
+  void expectWords(const std::string &body, uint32_t (*expected)(uint32_t));
+
+  /// Checks that `body` is refused or faults, with a report that holds `text`.
+  void expectReport(const std::string &body, Result status,
+                    const std::string &text);
+
+  Handle context = nullptr;
+  std::string target = "sm_80";
+  unsigned blocks = 1, threads = 64;
+  Words data = Words(1024);
+};
+
+#endif // CONVOPT_TEST_UNIT_EMULATOR_HARNESS_H
