@@ -22,6 +22,8 @@ include(AddMLIR)
 include(AddConvOpt)
 
 add_compile_options(-Wall -Wextra -Wno-unused-parameter -Wno-missing-field-initializers)
+# std::stable_sort in libstdc++ 12 calls a deprecated function of its own.
+add_compile_options(-Wno-deprecated-declarations)
 
 add_subdirectory(include/convopt)
 add_subdirectory(lib)

@@ -1,4 +1,8 @@
 add_subdirectory(Common)
 add_subdirectory(conv-compile)
+add_subdirectory(conv-opt)
 add_subdirectory(conv-run)
 add_subdirectory(conv-tune)
+
+# Last, since it gathers all of the above.
+add_subdirectory(Bundle EXCLUDE_FROM_ALL)

@@ -1,3 +1,7 @@
 add_convopt_library(ConvOptAlgebra
+  Atom.cpp
   Config.cpp
-  Size.cpp)
+  Layout.cpp
+  SharedLayout.cpp
+  Size.cpp
+  View.cpp)

@@ -10,11 +10,11 @@ static int64_t saturate(__int128 value) {
   return std::clamp<__int128>(value, -INT64_MAX, INT64_MAX);
 }
 
-Range convopt::operator+(Range a, Range b) {
+Interval convopt::operator+(Interval a, Interval b) {
   return {saturate(__int128(a.min) + b.min), saturate(__int128(a.max) + b.max)};
 }
 
-Range convopt::operator*(Range a, Range b) {
+Interval convopt::operator*(Interval a, Interval b) {
   auto [min, max] =
       std::minmax({__int128(a.min) * b.min, __int128(a.min) * b.max,
                    __int128(a.max) * b.min, __int128(a.max) * b.max});
@@ -187,24 +187,24 @@ Size Size::substitute(ArrayRef<Size> values) const {
 }
 
 int64_t Size::evaluate(ArrayRef<int64_t> symbols) const {
-  SmallVector<Range> points;
+  SmallVector<Interval> points;
   for (int64_t value : symbols)
     points.push_back({value, value});
   return range(points).max;
 }
 
-Range Size::range(ArrayRef<Range> symbols) const {
-  auto rangeOf = [&](const Factor &factor) -> Range {
+Interval Size::range(ArrayRef<Interval> symbols) const {
+  auto rangeOf = [&](const Factor &factor) -> Interval {
     if (!factor.dividend)
       return factor.symbol < symbols.size() ? symbols[factor.symbol]
-                                            : Range{0, kMaxExtent};
+                                            : Interval{0, kMaxExtent};
     auto [min, max] = factor.dividend->range(symbols);
     return {llvm::divideFloorSigned(min, factor.divisor),
             llvm::divideFloorSigned(max, factor.divisor)};
   };
-  Range result;
+  Interval result;
   for (const Term &term : sum) {
-    Range value{term.coefficient, term.coefficient};
+    Interval value{term.coefficient, term.coefficient};
     for (const Factor &factor : term.factors)
       value = value * rangeOf(factor);
     result = result + value;

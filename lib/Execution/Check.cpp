@@ -69,10 +69,10 @@ void Checker::compare(unsigned result, int64_t index, const Elements &elements,
 
   bool overflowed = std::isinf(actual) && actual * wanted.value > 0 &&
                     std::abs(wanted.value) + wanted.error > elements.largest();
-  bool unwritten = DeviceTensor::isPoison(elements, position);
-  if (!unwritten && (overflowed || wanted.admits(actual)))
+  if (overflowed || wanted.admits(actual))
     return;
   if (verdict.wrong++ == 0) {
+    bool unwritten = DeviceTensor::isPoison(elements, position);
     reference::Shape at = reference::coordinatesOf(index, tensor.shape());
     verdict.firstWrong = llvm::formatv(
         "result {0} at [{1}] is {2}, but should be {3:e6} within {4:e1}",
@@ -83,11 +83,11 @@ void Checker::compare(unsigned result, int64_t index, const Elements &elements,
 }
 
 /// Both ends of `count` elements, and runs between them, the same every time.
-static std::vector<Interval> sampleOf(int64_t count) {
+static std::vector<Stretch> sampleOf(int64_t count) {
   if (count <= kSampleRuns * kRunLength)
     return {{0, count}};
-  std::vector<Interval> runs = {{0, kRunLength},
-                                {count - kRunLength, kRunLength}};
+  std::vector<Stretch> runs = {{0, kRunLength},
+                               {count - kRunLength, kRunLength}};
   std::mt19937_64 random(count);
   int64_t spacing = (count - 2 * kRunLength) / (kSampleRuns - 2);
   for (int64_t run = 0; run < kSampleRuns - 2; ++run)
@@ -102,8 +102,8 @@ Expected<Verdict> Checker::check() const {
   for (auto [result, tensor] : llvm::enumerate(operands->results)) {
     int64_t count = tensor.placement().count();
     verdict.total += count;
-    for (Interval run :
-         checksAll ? std::vector<Interval>{{0, count}} : sampleOf(count)) {
+    for (Stretch run :
+         checksAll ? std::vector<Stretch>{{0, count}} : sampleOf(count)) {
       Expected<Elements> elements = tensor.read(run);
       if (!elements)
         return elements.takeError();
@@ -134,7 +134,7 @@ Expected<Verdict> Checker::checkWritten(int64_t reach) const {
   Verdict verdict;
   for (auto [result, tensor] : llvm::enumerate(operands->results)) {
     verdict.total += tensor.placement().count();
-    for (Interval end : endsOf(tensor.placement().count(), reach)) {
+    for (Stretch end : endsOf(tensor.placement().count(), reach)) {
       Expected<Elements> elements = tensor.read(end);
       if (!elements)
         return elements.takeError();

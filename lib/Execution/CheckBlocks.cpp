@@ -5,7 +5,7 @@
 // need the starts of things and last blocks their ends. So only the ends of the
 // tensors are filled, and only the ends of the earlier kernels' grids run. If
 // the values come out wrong, the ends grow, until nothing is left out; only
-// then is the kernel to blame.
+// then is the kernel to blame. They stop growing short of the host's memory.
 
 #include "convopt/Execution/Check.h"
 
@@ -16,7 +16,7 @@
 using namespace convopt;
 
 constexpr int64_t kFirstElementReach = 1 << 23, kFirstBlockReach = 64;
-constexpr int64_t kGrowth = 4;
+constexpr int64_t kGrowth = 4, kMaxScale = 1024;
 
 /// Whether the launch writes a result that no later launch reads.
 static bool isFinal(const Launch &launch, ArrayRef<Launch> later) {
@@ -60,7 +60,7 @@ static Selection select(const Invocation &invocation, ArrayRef<int64_t> chosen,
       }
       continue;
     }
-    SmallVector<Interval, 2> ends = endsOf(grid, reach);
+    SmallVector<Stretch, 2> ends = endsOf(grid, reach);
     selection.complete &= ends.size() == 1;
     for (auto [first, count] : ends)
       for (int64_t block = first; block < first + count; ++block)
@@ -123,5 +123,12 @@ Expected<Verdict> convopt::checkBlocks(const Invocation &invocation,
         return makeError("the chosen blocks wrote no element of a result");
       return verdict;
     }
+    if (scale == kMaxScale)
+      return makeError("the chosen blocks are wrong, or reach further than {0} "
+                       "elements from the ends of the tensors ({1}); choose "
+                       "blocks nearer the ends of the grid",
+                       reach,
+                       verdict->checked ? verdict->firstWrong
+                                        : "they wrote nothing there");
   }
 }

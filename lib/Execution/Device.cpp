@@ -12,10 +12,19 @@ Device::~Device() {
     api->primaryCtxRelease(handle);
 }
 
+/// The emulator has the driver's soname, so once it is loaded, asking for
+/// libcuda.so.1 may give it. Hence this is settled before the emulator loads.
+static bool hasSystemDriver() {
+  static const bool found = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL);
+  return found;
+}
+
 Expected<std::unique_ptr<Device>> Device::open(DeviceKind kind, int ordinal) {
+  bool hasDriver = hasSystemDriver();
   if (kind != DeviceKind::Emulator) {
     std::unique_ptr<Device> device(new Device);
-    Error error = device->initialize(nullptr, ordinal);
+    Error error = hasDriver ? device->initialize(nullptr, ordinal)
+                            : makeError("libcuda.so.1 cannot be loaded");
     if (!error)
       return device;
     // A GPU that is there but fails is no reason to fall back in silence.
@@ -27,9 +36,6 @@ Expected<std::unique_ptr<Device>> Device::open(DeviceKind kind, int ordinal) {
     llvm::consumeError(std::move(error));
   }
 
-  // The emulator has the driver's soname. Were it loaded first, whoever asks
-  // for libcuda.so.1 later in this process would get it, and not the GPU.
-  dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL);
   std::unique_ptr<Device> device(new Device);
   if (Error error = device->initialize(Emulator::path().c_str(), ordinal))
     return error;

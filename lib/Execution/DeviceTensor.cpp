@@ -27,7 +27,7 @@ int64_t Placement::offsetOf(int64_t index) const {
   return offset;
 }
 
-SmallVector<Interval, 2> convopt::endsOf(int64_t total, int64_t reach) {
+SmallVector<Stretch, 2> convopt::endsOf(int64_t total, int64_t reach) {
   if (reach >= total - reach)
     return {{0, total}};
   return {{0, reach}, {total - reach, reach}};
@@ -121,7 +121,7 @@ bool DeviceTensor::isPoison(const Elements &elements, int64_t index) {
   return elements.bits(index) == llvm::maxUIntN(8 * bytesOf(elements.type));
 }
 
-Expected<Elements> DeviceTensor::read(Interval indices) const {
+Expected<Elements> DeviceTensor::read(Stretch indices) const {
   Elements elements(type, indices.count);
   auto download = [&](Elements &into, int64_t offset) {
     return device->download({into.bytes.data(), into.bytes.size()},

@@ -27,15 +27,33 @@ static Expected<std::string> cubinFor(const Device &gpu,
   return std::move(cubin->bytes);
 }
 
+namespace {
+/// Has the emulator play another chip for a while. That is one setting for the
+/// whole process, and a module keeps the chip that it was loaded for.
+class PlayedChip {
+public:
+  PlayedChip(const Device &device, const Target &target) : device(device) {
+    play(target);
+  }
+  ~PlayedChip() { play(llvm::cantFail(device.target())); }
+
+private:
+  void play(const Target &target) const {
+    device.emulator()->setTarget(target.architecture->name.str().c_str());
+  }
+
+  static inline std::mutex mutex;
+  std::lock_guard<std::mutex> lock{mutex};
+  const Device &device;
+};
+} // namespace
+
 Expected<std::unique_ptr<Executable>>
 Executable::load(Device &device, const Program &program, StringRef cubin) {
   std::string assembled;
-  // The chip that the emulator plays is one setting for the whole process.
-  static std::mutex emulatedTarget;
-  std::unique_lock lock(emulatedTarget, std::defer_lock);
-  if (const Emulator *emulator = device.emulator()) {
-    lock.lock();
-    emulator->setTarget(program.target.architecture->name.str().c_str());
+  std::optional<PlayedChip> chip;
+  if (device.emulator()) {
+    chip.emplace(device, program.target);
     cubin = {};
   } else if (cubin.empty() && !program.kernels.empty()) {
     if (Error error = cubinFor(device, program).moveInto(assembled))

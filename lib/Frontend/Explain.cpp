@@ -98,8 +98,8 @@ std::string convopt::explain(const Program &program, const Cubin *cubin) {
 namespace {
 /// Writes the parts of one function, whose sizes have `names`.
 struct FunctionWriter {
-  template <typename Range>
-  json::Array list(const Range &items) const {
+  template <typename Items>
+  json::Array list(const Items &items) const {
     json::Array array;
     for (const auto &item : items)
       array.push_back(write(item));

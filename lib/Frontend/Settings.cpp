@@ -26,7 +26,7 @@ Error Settings::addDims(StringRef text) {
     auto [name, limits] = bound.split('=');
     auto [min, max] =
         limits.contains(':') ? limits.split(':') : std::pair(limits, limits);
-    Range range;
+    Interval range;
     if (name.trim().empty() || min.trim().getAsInteger(10, range.min) ||
         max.trim().getAsInteger(10, range.max))
       return makeError("expected a bound like h=64:2048, got '{0}'", bound);

@@ -64,8 +64,7 @@ static SmallVector<Slide> slidesOf(mlir::Operation *op, const Lettered &image,
 }
 
 // y[n, o, p] = bias[o] + sum over taps r and the channels i of o's group of
-//              x[n, group * I + i, p * stride + r * dilation - pad] * w[o, i,
-//              r]
+//     x[n, group * I + i, p * stride + r * dilation - pad] * w[o, i, r]
 TensorRef reference::conv(mlir::Operation *op, ArrayRef<TensorRef> operands) {
   Lettered x = imageOf(op, operands[0]);
   std::string letters = spatialLetters(*x.data);

@@ -1,1 +1,1 @@
-add_convopt_library(ConvOptTarget Ptxas.cpp Target.cpp LINK ConvOptSupport)
+add_convopt_library(ConvOptTarget Ptx.cpp Ptxas.cpp Target.cpp LINK ConvOptSupport)

@@ -9,3 +9,9 @@ add_convopt_library(ConvOptTuner IR
   Strategy.cpp
   Tuner.cpp
   LINK ConvOptFrontend ConvOptModel)
+
+add_convopt_library(ConvOptModel IR
+  CostModel.cpp
+  Problem.cpp
+  Space.cpp
+  LINK ConvOptDialect)

@@ -26,7 +26,7 @@ def run(
 
 
 def neighbours(values: np.ndarray) -> np.ndarray:
-    return values[np.arange(COUNT) ^ 1]
+    return values.reshape(-1, 2)[:, ::-1].ravel()
 
 
 def check_mathematics(driver: Driver, random: np.random.Generator, image: bytes) -> None:

@@ -1,8 +1,5 @@
 """A matmul, a convolution and attention in Triton. Sizes are compile-time constants."""
 
-# Triton gives meaning to annotations, so only the constants have one.
-# ruff: noqa: ANN001, ANN201
-
 import triton
 import triton.language as tl
 

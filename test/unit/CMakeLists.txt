@@ -1,0 +1,7 @@
+add_subdirectory(Algebra)
+add_subdirectory(CAPI)
+add_subdirectory(Emulator)
+add_subdirectory(Execution)
+add_subdirectory(Reference)
+add_subdirectory(Support)
+add_subdirectory(Tuning)

@@ -30,6 +30,10 @@ enum class Key : uint8_t {
   VectorBytes,
 };
 constexpr unsigned kKeyCount = unsigned(Key::VectorBytes) + 1;
+inline auto allKeys() {
+  return llvm::enum_seq_inclusive(Key(0), Key(kKeyCount - 1),
+                                  llvm::force_iteration_on_noniterable_enum);
+}
 
 enum class Im2win : uint8_t { Off, Global, Shared };
 enum class Atom : uint8_t { Fma, Mma, Wgmma };

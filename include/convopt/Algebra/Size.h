@@ -15,16 +15,16 @@ namespace convopt {
 
 /// The integers from `min` to `max`. Arithmetic saturates at the ends of
 /// int64_t.
-struct Range {
+struct Interval {
   int64_t min = 0, max = 0;
 
-  bool within(Range other) const {
+  bool within(Interval other) const {
     return min >= other.min && max <= other.max;
   }
-  bool operator==(const Range &) const = default;
+  bool operator==(const Interval &) const = default;
 };
-Range operator+(Range a, Range b);
-Range operator*(Range a, Range b);
+Interval operator+(Interval a, Interval b);
+Interval operator*(Interval a, Interval b);
 
 /// The most that one extent, or the rows or columns of one kernel, may be. It
 /// leaves a 32-bit index room to run past the end of a ragged tile.
@@ -71,7 +71,7 @@ public:
   Size substitute(ArrayRef<Size> values) const;
   int64_t evaluate(ArrayRef<int64_t> symbols) const;
   /// Bounds the value. A symbol that has no entry lies in [0, kMaxExtent].
-  Range range(ArrayRef<Range> symbols) const;
+  Interval range(ArrayRef<Interval> symbols) const;
 
   Size floorDiv(int64_t divisor) const;
   Size ceilDiv(int64_t divisor) const;

@@ -24,7 +24,7 @@ struct CompileOptions {
   /// Values that every op's configuration must have.
   Config pins;
   /// Bounds on `?` extents, by their names in `convopt.dims`.
-  std::map<std::string, Range> dims;
+  std::map<std::string, Interval> dims;
   /// Finds the entry for a Problem's key. Where there is none, or it breaks a
   /// pin or is not legal, the cost model chooses.
   std::function<std::optional<Tuned>(StringRef key)> lookup;

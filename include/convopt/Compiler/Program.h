@@ -24,13 +24,13 @@ struct TensorSpec {
 /// the extent of at least one argument's axis.
 struct RuntimeSize {
   std::string name;
-  Range range;
+  Interval range;
 };
 
 /// A condition on the run-time sizes, to check before any launch.
 struct Requirement {
   Size value;
-  Range range;
+  Interval range;
   /// A noun phrase for `value`: "the padded input height".
   std::string what;
 };

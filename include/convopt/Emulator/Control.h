@@ -58,11 +58,11 @@ void convoptEmulatorEnableStatistics(int enable);
  *   sectors of each warp-wide access, summed; so bytes / (32 * sectors) is the
  *   sector efficiency. cp.async counts as a load and atomics as stores.
  *   "allocations" lists those that the launch touched, by rising address.
- * - A shared access is one warp-wide instruction. Wavefronts are the passes
- * over the 32 banks that it needs, and bank conflicts those that it would not
- * need if no two words met in a bank.
+ * - A shared access is one warp-wide instruction. Wavefronts are the
+ *   passes over the 32 banks that it needs, and bank conflicts those that it
+ *   would not need if no two words met in a bank.
  * - "line" counts from 1 in the module's PTX. It is "in_loop" if it lies
- * between a backward branch and that branch's target.
+ *   between a backward branch and that branch's target.
  * - "barriers" and "instructions" count once per warp. An instruction's key is
  *   its opcode without modifiers, but ld and st keep their state space, and
  *   cp.async.commit_group and cp.async.wait_group are apart from cp.async. */

@@ -30,12 +30,12 @@ private:
 };
 
 /// `count` things, from the `first` on.
-struct Interval {
+struct Stretch {
   int64_t first, count;
 };
 
-/// The first and the last `reach` of `total` things: one interval if they meet.
-SmallVector<Interval, 2> endsOf(int64_t total, int64_t reach);
+/// The first and the last `reach` of `total` things: one stretch if they meet.
+SmallVector<Stretch, 2> endsOf(int64_t total, int64_t reach);
 
 class DeviceTensor {
 public:
@@ -57,7 +57,7 @@ public:
   Error poison(int64_t reach = kWhole);
   static bool isPoison(const Elements &elements, int64_t index);
 
-  Expected<Elements> read(Interval indices) const;
+  Expected<Elements> read(Stretch indices) const;
   /// The value at an index as `write` or `randomize` meant it, whether or not
   /// it was within reach. It does not touch the device.
   const std::function<double(int64_t)> &contents() const { return meant; }

@@ -36,7 +36,7 @@ private:
   /// Of the GPU whose target is the default.
   std::string productName;
   Config pins;
-  std::map<std::string, Range> dims;
+  std::map<std::string, Interval> dims;
   std::string cache = Cache::defaultPath();
 };
 

@@ -21,6 +21,14 @@ struct Candidate {
 Expected<std::vector<Candidate>>
 rankConfigs(const Problem &problem, const Target &target, const Config &pins);
 
+/// Why the complete `config` is not legal for `problem`.
+Error checkConfig(const Problem &problem, const Target &target,
+                  const Config &config);
+
+/// Whether `key` means anything to `op`. One that does not is left out of its
+/// configurations, and so cannot be pinned.
+bool applies(Key key, mlir::Operation *op);
+
 } // namespace convopt
 
 #endif // CONVOPT_TUNING_SPACE_H

@@ -72,6 +72,7 @@ constexpr Revision Revisions[] = {
     {"cuCtxGetDevice", 13000, "_v2"},   {"cuCtxGetDevice", 0, ""},
     {"cuCtxSynchronize", 13000, "_v2"}, {"cuCtxSynchronize", 0, ""},
     {"cuGetProcAddress", 12000, "_v2"}, {"cuGetProcAddress", 0, ""},
+    {"cuStreamGetCtx", 12050, "_v2"},   {"cuStreamGetCtx", 0, ""},
 };
 
 /// Looks in this library alone, whatever other driver the process has loaded.

@@ -62,11 +62,22 @@ DRIVER_API cuStreamGetFlags(Stream *stream, unsigned *flags) {
     output(flags) = isDefaultStream(stream) ? 0 : stream->flags;
   });
 }
+DRIVER_ALIAS(cuStreamGetFlags_ptsz, cuStreamGetFlags);
+
+DRIVER_API cuStreamGetCtx_v2(Stream *stream, Context **context,
+                             void **greenContext) {
+  return withInitializedDriver([&](Driver &driver) {
+    output(context) = &ownerOf(driver, stream);
+    if (greenContext)
+      *greenContext = nullptr;
+  });
+}
+DRIVER_ALIAS(cuStreamGetCtx_v2_ptsz, cuStreamGetCtx_v2);
 
 DRIVER_API cuStreamGetCtx(Stream *stream, Context **context) {
-  return withInitializedDriver(
-      [&](Driver &driver) { output(context) = &ownerOf(driver, stream); });
+  return cuStreamGetCtx_v2(stream, context, nullptr);
 }
+DRIVER_ALIAS(cuStreamGetCtx_ptsz, cuStreamGetCtx);
 
 DRIVER_API cuStreamSynchronize(Stream *stream) {
   return withInitializedDriver(

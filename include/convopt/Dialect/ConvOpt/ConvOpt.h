@@ -1,0 +1,44 @@
+// The convopt dialect: what to compute.
+
+#ifndef CONVOPT_DIALECT_CONVOPT_CONVOPT_H
+#define CONVOPT_DIALECT_CONVOPT_CONVOPT_H
+
+#include "convopt/Dialect/ConvOpt/Window.h"
+#include "convopt/Dialect/Tile/Kernel.h"
+#include "convopt/Dialect/Tile/Legality.h"
+
+namespace convopt {
+
+/// What ops need of run-time extents. The nouns go into errors.
+struct Constraints {
+  struct Tie {
+    Size a, b;
+    std::string nounA, nounB;
+  };
+  struct Bound {
+    Size value;
+    Interval range;
+    std::string noun;
+  };
+  std::vector<Tie> ties;
+  std::vector<Bound> bounds;
+};
+
+} // namespace convopt
+
+#include "convopt/Dialect/ConvOpt/ConvOptDialect.h.inc"
+#include "convopt/Dialect/ConvOpt/ConvOptInterfaces.h.inc"
+#define GET_OP_CLASSES
+#include "convopt/Dialect/ConvOpt/ConvOptOps.h.inc"
+
+namespace convopt {
+
+/// What the kernel of a tunable op or of a contraction multiplies.
+tile::KernelKind kernelKindOf(Operation *op);
+
+/// The tensor type of these extents, with `?` for those that are not constant.
+RankedTensorType tensorType(ArrayRef<Size> sizes, Type element);
+
+} // namespace convopt
+
+#endif // CONVOPT_DIALECT_CONVOPT_CONVOPT_H

@@ -1,0 +1,236 @@
+#ifndef CONVOPT_CONVOPT_OPS
+#define CONVOPT_CONVOPT_OPS
+
+include "convopt/Dialect/Tile/TileAttributes.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def ConvOpt_Dialect : Dialect {
+  let name = "convopt";
+  let cppNamespace = "::convopt";
+  let summary = "What to compute";
+  let description = [{
+    Programs are written with the named ops, on builtin tensors of `f32`, `f16`
+    or `bf16`. With 16-bit operands, the result and the bias may be `f32`. Sums
+    are taken in f32 and rounded once. Every attribute is optional unless its op
+    says otherwise.
+
+    The compiler turns the named ops into `convopt.contract` and `convopt.map`,
+    which see their operands through views and so know nothing of layouts,
+    strides or padding.
+
+    Left out on purpose: an initial value for results, since no result overlaps
+    anything; and memrefs, since the compiler plans all memory itself.
+  }];
+  let dependentDialects = ["::convopt::tile::TileDialect", "::mlir::arith::ArithDialect",
+                           "::mlir::math::MathDialect"];
+  let hasRegionArgAttrVerify = 1;
+  let hasRegionResultAttrVerify = 1;
+}
+
+def ConvOpt_SizedOp : OpInterface<"SizedOp"> {
+  let cppNamespace = "::convopt";
+  let description = "An op whose result's extents follow from its operands'.";
+  let methods = [
+    InterfaceMethod<"The result's extents.",
+                    "::llvm::SmallVector<::convopt::Size>", "inferSizes">,
+    InterfaceMethod<"Adds what the op needs of its operands' run-time extents.",
+                    "void", "constrainSizes", (ins "::convopt::Constraints &":$constraints),
+                    "", "return;">,
+  ];
+}
+
+def ConvOpt_TunableOp : OpInterface<"TunableOp"> {
+  let cppNamespace = "::convopt";
+  let description = "A named op whose kernels have a configuration.";
+  let methods = [
+    InterfaceMethod<"", "::std::optional<::convopt::Config>", "getConfig">,
+    InterfaceMethod<"", "void", "setConfigAttr", (ins "::convopt::tile::ConfigAttr":$config)>,
+    InterfaceMethod<"Spells out every attribute that has a default.", "void", "normalize">,
+  ];
+}
+
+class ConvOpt_Op<string mnemonic, list<Trait> traits = []>
+    : Op<ConvOpt_Dialect, mnemonic, traits # [Pure]>;
+
+class ConvOpt_NamedOp<string mnemonic, list<Trait> traits = []>
+    : ConvOpt_Op<mnemonic, traits # [
+        DeclareOpInterfaceMethods<ConvOpt_SizedOp, ["constrainSizes"]>]> {
+  let results = (outs AnyRankedTensor:$result);
+  let hasVerifier = 1;
+}
+
+defvar windowAttributes = (ins OptionalAttr<StrAttr>:$layout,
+                               OptionalAttr<StrAttr>:$result_layout,
+                               OptionalAttr<I64ArrayAttr>:$strides,
+                               OptionalAttr<I64ArrayAttr>:$pads,
+                               OptionalAttr<I64ArrayAttr>:$dilations);
+
+defvar tunableAttributes = (ins OptionalAttr<StrAttr>:$precision,
+                                OptionalAttr<Tile_ConfigAttr>:$config);
+
+//===----------------------------------------------------------------------===//
+// Named ops
+//===----------------------------------------------------------------------===//
+
+def ConvOpt_ConvOp : ConvOpt_NamedOp<"conv", [ConvOpt_TunableOp]> {
+  let summary = "Convolution over one to three spatial axes";
+  let description = [{
+    `y[n, o, p] = bias[o] + sum over i, r of x[n, i, u p + d r - pad] * w[o, i, r]`,
+    with stride `u` and dilation `d`. Padding reads as zero.
+
+    - `layout`: channels first (`ncw`, `nchw`, `ncdhw`; the default) or last
+      (`nwc`, `nhwc`, `ndhwc`). `result_layout` defaults to it.
+    - `filter_layout`: any order of `o`, `i` and the spatial letters; by default
+      `oi...`. `i` counts the channels of one of the `groups`.
+    - `pads`: every axis's start, then every axis's end. A negative pad crops.
+    - `precision = "tf32"` lets f32 operands be rounded for the tensor cores.
+    - A NaN or infinity in the input reaches only the outputs whose window holds
+      it. The unit attribute `finite_inputs` waives that.
+    - `config` pins part or all of the configuration.
+
+    The batch and the spatial extents may be `?`. A zero batch launches nothing.
+
+    ```mlir
+    %y = convopt.conv %x, %w bias(%b : tensor<64xf16>)
+        {layout = "nhwc", filter_layout = "ohwi", strides = [2, 2], pads = [3, 3, 3, 3]}
+        : (tensor<8x224x224x3xf16>, tensor<64x7x7x3xf16>) -> tensor<8x112x112x64xf16>
+    ```
+  }];
+  let arguments = !con(
+      (ins AnyRankedTensor:$input, AnyRankedTensor:$filter, Optional<AnyRankedTensor>:$bias),
+      windowAttributes,
+      (ins OptionalAttr<StrAttr>:$filter_layout, OptionalAttr<I64Attr>:$groups,
+           UnitAttr:$finite_inputs),
+      tunableAttributes);
+  let assemblyFormat = [{
+    $input `,` $filter (`bias` `(` $bias^ `:` type($bias) `)`)? attr-dict
+    `:` `(` type($input) `,` type($filter) `)` `->` type($result)
+  }];
+  let extraClassDeclaration = [{
+    AxisOrder getInputOrder();
+    AxisOrder getFilterOrder();
+    AxisOrder getResultOrder();
+    SmallVector<Window> getWindows();
+    int64_t getGroupCount() { return getGroups().value_or(1); }
+    void normalize();
+  }];
+}
+
+def ConvOpt_MatmulOp : ConvOpt_NamedOp<"matmul", [ConvOpt_TunableOp]> {
+  let summary = "Batched matrix product";
+  let description = [{
+    Multiplies `[..., M, K]` by `[..., K, N]`, and adds a `bias` of `[N]`. Batch
+    axes are matched from the last, and those of extent one broadcast.
+    `transpose_a` and `transpose_b` swap an operand's last two axes. `precision`
+    and `config` are as for `convopt.conv`. M and the batch axes may be `?`; a
+    `?` never broadcasts.
+
+    ```mlir
+    %c = convopt.matmul %a, %b {transpose_b}
+        : (tensor<8x197x768xf16>, tensor<3072x768xf16>) -> tensor<8x197x3072xf16>
+    ```
+  }];
+  let arguments = !con(
+      (ins AnyRankedTensor:$a, AnyRankedTensor:$b, Optional<AnyRankedTensor>:$bias,
+           UnitAttr:$transpose_a, UnitAttr:$transpose_b),
+      tunableAttributes);
+  let assemblyFormat = [{
+    $a `,` $b (`bias` `(` $bias^ `:` type($bias) `)`)? attr-dict
+    `:` `(` type($a) `,` type($b) `)` `->` type($result)
+  }];
+  let extraClassDeclaration = [{
+    /// The positions of M and K in `a`, and of N and K in `b`.
+    std::pair<unsigned, unsigned> getAAxes();
+    std::pair<unsigned, unsigned> getBAxes();
+    void normalize();
+  }];
+}
+
+def ConvOpt_Im2winOp : ConvOpt_NamedOp<"im2win"> {
+  let summary = "The window-order transform";
+  let description = [{
+    For each output row, stores the `R` input rows that it needs, column by
+    column, once:
+
+    ```
+    channels first   win[n, c, p, w R + r] = x[n, c, u p + d r - pad, w - pad]
+    channels last    win[n, p, w R + r, c] = x[n, u p + d r - pad, w - pad, c]
+    ```
+
+    `w` runs over the padded width. Each window is then one run of memory, and
+    neighbouring windows overlap instead of repeating. With three spatial axes,
+    `p` and `r` are pairs; with one, the op only pads.
+
+    `kernel` is required. The other attributes are `convopt.conv`'s, except that
+    `layout` may be any order of the axes. With `column = m` the result is
+    `[N, P, W, m]`: a channels-last image whose channels are a column's `R C`
+    values, and then zeros.
+
+    ```mlir
+    %win = convopt.im2win %x {kernel = [2, 2]} : (tensor<1x3x3x3xf32>) -> tensor<1x3x2x6xf32>
+    ```
+  }];
+  let arguments = !con((ins AnyRankedTensor:$input, I64ArrayAttr:$kernel), windowAttributes,
+                       (ins OptionalAttr<I64Attr>:$column));
+  let assemblyFormat = "$input attr-dict `:` functional-type($input, $result)";
+  let extraClassDeclaration = [{
+    AxisOrder getInputOrder();
+    AxisOrder getResultOrder();
+    SmallVector<Window> getWindows();
+  }];
+}
+
+//===----------------------------------------------------------------------===//
+// Ops over views
+//===----------------------------------------------------------------------===//
+
+class ConvOpt_ViewOp<string mnemonic>
+    : ConvOpt_Op<mnemonic, [ConvOpt_SizedOp, IsolatedFromAbove, SingleBlock]> {
+  dag views = (ins StrAttr:$label, Variadic<AnyRankedTensor>:$inputs,
+                   TypedArrayAttrBase<Tile_ViewAttr, "views">:$views,
+                   Tile_ViewAttr:$result_view, Tile_SizesAttr:$sizes);
+  let results = (outs AnyRankedTensor:$result);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    $label `(` $inputs `)` `as` $views `into` qualified($result_view) `sizes` $sizes
+    $region attr-dict `:` functional-type($inputs, $result)
+  }];
+  let hasRegionVerifier = 1;
+  let extraClassDeclaration = [{
+    const View &getView(unsigned input) {
+      return cast<tile::ViewAttr>(getViews()[input]).getValue();
+    }
+    SmallVector<Size> inferSizes() { return llvm::to_vector(getSizes()); }
+  }];
+}
+
+def ConvOpt_ContractOp : ConvOpt_ViewOp<"contract"> {
+  let summary = "A batched matrix product over views, and its epilogue";
+  let description = [{
+    `result[z, m, n] = region(sum over k of a[z, m, k] * b[z, n, k], rest[z, m, n]...)`
+
+    `a` and `b` are the first two inputs. The region takes the f32 sum and an
+    element of each further input. With `split_k = s` in the configuration, the
+    result has `s` times the batches, each summed over its own part of `k`.
+    The label names the kernel.
+  }];
+  let arguments = !con(views, tunableAttributes);
+}
+
+def ConvOpt_MapOp : ConvOpt_ViewOp<"map"> {
+  let summary = "An elementwise function over views";
+  let description = [{
+    `result[z, m, n] = region(inputs[z, m, n]...)`
+
+    Since the views may differ, this also transposes, pads and gathers.
+  }];
+  let arguments = views;
+}
+
+def ConvOpt_YieldOp : ConvOpt_Op<"yield", [Terminator, ParentOneOf<["ContractOp", "MapOp"]>]> {
+  let summary = "Gives a region's value";
+  let arguments = (ins AnyType:$value);
+  let assemblyFormat = "$value attr-dict `:` type($value)";
+}
+
+#endif // CONVOPT_CONVOPT_OPS

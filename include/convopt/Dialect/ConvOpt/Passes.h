@@ -1,0 +1,50 @@
+// The passes over host functions. Each does nothing to a function that has been
+// through it, so a later one can call for an earlier one that it depends on.
+
+#ifndef CONVOPT_DIALECT_CONVOPT_PASSES_H
+#define CONVOPT_DIALECT_CONVOPT_PASSES_H
+
+#include "convopt/Dialect/ConvOpt/Storage.h"
+#include "mlir/Pass/Pass.h"
+
+#include <map>
+
+namespace convopt {
+
+#define GEN_PASS_DECL
+#define GEN_PASS_REGISTRATION
+#include "convopt/Dialect/ConvOpt/Passes.h.inc"
+
+inline SmallVector<func::FuncOp> hostFunctionsOf(ModuleOp module) {
+  return llvm::filter_to_vector(
+      module.getOps<func::FuncOp>(), [](func::FuncOp function) {
+        return !tile::isKernel(function) && !function.isExternal();
+      });
+}
+
+/// Fails at the first type or op in `function` that convopt cannot compile.
+LogicalResult checkSupported(func::FuncOp function);
+
+/// Bounds on `?` extents, by name.
+using DimBounds = std::map<std::string, Interval>;
+
+/// Checks `function`, and gives its `?` extents their symbols. Takes the bounds
+/// that it uses out of `unused`, if given.
+LogicalResult bindSizes(func::FuncOp function, const DimBounds &bounds = {},
+                        DimBounds *unused = nullptr);
+
+void insertCopies(func::FuncOp function);
+LogicalResult applyIm2win(func::FuncOp function);
+LogicalResult packOperands(func::FuncOp function);
+LogicalResult formContractions(func::FuncOp function);
+
+/// Why `config`'s way of arranging the operands does not suit `conv`.
+Error checkArrangement(ConvOp conv, const Config &config);
+
+/// The channels of the image that the arrangement in `config` makes of `conv`'s
+/// input, padding included.
+int64_t arrangedChannels(ConvOp conv, const Config &config);
+
+} // namespace convopt
+
+#endif // CONVOPT_DIALECT_CONVOPT_PASSES_H

@@ -1,0 +1,30 @@
+#ifndef CONVOPT_CONVOPT_PASSES
+#define CONVOPT_CONVOPT_PASSES
+
+include "mlir/Pass/PassBase.td"
+
+class ConvOpt_Pass<string name> : Pass<name, "::mlir::ModuleOp"> {
+  let dependentDialects = ["::convopt::ConvOptDialect"];
+}
+
+def BindSizesPass : ConvOpt_Pass<"convopt-bind-sizes"> {
+  let summary = "Check that functions can be compiled, and name their `?` extents";
+}
+
+def InsertCopiesPass : ConvOpt_Pass<"convopt-insert-copies"> {
+  let summary = "Copy the tensors that no view or kernel puts where they must be";
+}
+
+def Im2winPass : ConvOpt_Pass<"convopt-im2win"> {
+  let summary = "Put convolutions' operands into window order";
+}
+
+def PackOperandsPass : ConvOpt_Pass<"convopt-pack-operands"> {
+  let summary = "Transpose convolutions' operands to channels-last";
+}
+
+def FormContractionsPass : ConvOpt_Pass<"convopt-form-contractions"> {
+  let summary = "Turn named ops into contractions and maps over views";
+}
+
+#endif // CONVOPT_CONVOPT_PASSES

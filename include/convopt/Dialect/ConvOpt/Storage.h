@@ -1,0 +1,61 @@
+// The extents of tensors, and where their elements lie.
+
+#ifndef CONVOPT_DIALECT_CONVOPT_STORAGE_H
+#define CONVOPT_DIALECT_CONVOPT_STORAGE_H
+
+#include "convopt/Dialect/ConvOpt/ConvOpt.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+namespace convopt {
+
+/// What a user may say of a function's arguments and results.
+constexpr llvm::StringLiteral kStridesAttr = "convopt.strides";
+constexpr llvm::StringLiteral kAlignAttr = "convopt.align";
+constexpr llvm::StringLiteral kDimsAttr = "convopt.dims";
+constexpr llvm::StringLiteral kWeightAttr = "convopt.weight";
+
+/// What binding sizes leaves: on an argument, its extents; on a function, the
+/// names of its symbols and what they must satisfy.
+constexpr llvm::StringLiteral kSizesAttr = "convopt.sizes";
+constexpr llvm::StringLiteral kSymbolsAttr = "convopt.symbols";
+constexpr llvm::StringLiteral kRequiresAttr = "convopt.requires";
+
+constexpr int64_t kDefaultAlignment = 16;
+
+/// A tensor as elements of memory that an argument or a kernel's result owns.
+struct Storage {
+  Value base;
+  SmallVector<Size> sizes;
+  SmallVector<Size> strides;
+  Size offset;
+
+  /// The elements from the first to the last.
+  Size span() const;
+};
+
+/// Whether `op` only looks at its first operand another way, as a slice, a
+/// reshape, a transpose or a broadcast does.
+bool isViewOp(Operation *op);
+/// Whether `op` only serves view ops, with an extent or a result's shape.
+bool isShapeOp(Operation *op);
+
+/// Fails at a view op that has no Storage, because an index of its own is only
+/// known at run time or lies out of bounds.
+LogicalResult checkViewOp(Operation *op, Constraints &constraints);
+/// Whether `op` is a reshape that its source's strides cannot express.
+bool needsDenseSource(Operation *op);
+
+/// The enclosing function's sizes must be bound, or `tensor` static.
+SmallVector<Size> sizesOf(Value tensor);
+Storage storageOf(Value tensor);
+/// Of a Storage's base, in bytes.
+int64_t alignmentOf(Value base);
+
+/// Requires `bound` of the function around `op`: an error if it cannot hold,
+/// nothing if it must, and otherwise a check at run time.
+LogicalResult require(Operation *op, const Constraints::Bound &bound);
+std::vector<Constraints::Bound> requirementsOf(func::FuncOp function);
+
+} // namespace convopt
+
+#endif // CONVOPT_DIALECT_CONVOPT_STORAGE_H

@@ -1,0 +1,38 @@
+// What modules, host functions and kernels say about themselves in attributes.
+
+#ifndef CONVOPT_DIALECT_TILE_KERNEL_H
+#define CONVOPT_DIALECT_TILE_KERNEL_H
+
+#include "convopt/Dialect/Tile/Tile.h"
+#include "convopt/Target/Target.h"
+
+namespace convopt::tile {
+
+/// On a module: the name of its target.
+constexpr llvm::StringLiteral kTargetAttr = "tile.target";
+/// On a kernel: its configuration. This is what makes a function a kernel.
+constexpr llvm::StringLiteral kConfigAttr = "tile.config";
+/// On a kernel or an op: where its configuration came from.
+constexpr llvm::StringLiteral kOriginAttr = "tile.origin";
+/// On a kernel: the shared memory that it needs, once allocated.
+constexpr llvm::StringLiteral kSharedBytesAttr = "tile.shared_bytes";
+/// On a function: the least and the greatest value of each symbol, in turn.
+constexpr llvm::StringLiteral kRangesAttr = "tile.ranges";
+
+/// The target of the module around `op`.
+Target targetOf(Operation *op);
+
+bool isKernel(Operation *op);
+/// The configuration of the kernel that is or holds `op`.
+Config configOf(Operation *op);
+
+/// The ranges of the symbols of the function that is or holds `op`.
+SmallVector<Interval> symbolRanges(Operation *op);
+void setSymbolRanges(Operation *function, ArrayRef<Interval> ranges);
+
+/// `value` as an i32: a constant, or a `tile.size`.
+Value buildSize(OpBuilder &builder, Location loc, const Size &value);
+
+} // namespace convopt::tile
+
+#endif // CONVOPT_DIALECT_TILE_KERNEL_H

@@ -1,0 +1,51 @@
+// Which configurations make a kernel. The tuner and the passes both ask here.
+
+#ifndef CONVOPT_DIALECT_TILE_LEGALITY_H
+#define CONVOPT_DIALECT_TILE_LEGALITY_H
+
+#include "convopt/Algebra/Config.h"
+#include "convopt/Target/Target.h"
+
+namespace convopt::tile {
+
+/// What a kernel multiplies. TF32 is f32 that may be rounded on the way in.
+enum class Operands : uint8_t { F32, TF32, F16, BF16 };
+
+inline int bytesOf(Operands operands) {
+  return operands == Operands::F16 || operands == Operands::BF16 ? 2 : 4;
+}
+
+/// What the rules need to know of a kernel, besides its configuration.
+struct KernelKind {
+  Operands operands;
+};
+
+/// A broken rule. A configuration that breaks a later rule, or the same one by
+/// less, is nearer to legal.
+struct Violation {
+  int rule;
+  int64_t excess;
+  std::string message;
+};
+
+/// The first rule that `config` breaks, if any.
+std::optional<Violation> checkLegal(const Config &config,
+                                    const KernelKind &kind,
+                                    const Architecture &architecture);
+
+/// The shared memory that the operands take.
+int operandSharedBytes(const Config &config, const KernelKind &kind);
+
+/// The accumulators that each thread holds.
+int accumulatorRegisters(const Config &config, const KernelKind &kind);
+
+/// The most registers that each thread of a block of `warps` can have.
+int registerBudget(int warps);
+
+/// The most shared memory that a result tile may take on its way to wide
+/// stores.
+int stagingBudget(int elementBytes, const Architecture &architecture);
+
+} // namespace convopt::tile
+
+#endif // CONVOPT_DIALECT_TILE_LEGALITY_H

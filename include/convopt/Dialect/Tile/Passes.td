@@ -1,0 +1,30 @@
+#ifndef CONVOPT_TILE_PASSES
+#define CONVOPT_TILE_PASSES
+
+include "mlir/Pass/PassBase.td"
+
+class Tile_Pass<string name> : Pass<name, "::mlir::ModuleOp"> {
+  let dependentDialects = ["::convopt::tile::TileDialect", "::mlir::arith::ArithDialect"];
+}
+
+def SelectAtomsPass : Tile_Pass<"convopt-select-atoms"> {
+  let summary = "Give each dot its instruction, and every tile a layout";
+}
+
+def PromoteSharedPass : Tile_Pass<"convopt-promote-shared"> {
+  let summary = "Send the operands of dots through swizzled shared memory";
+}
+
+def DoubleBufferPass : Tile_Pass<"convopt-double-buffer"> {
+  let summary = "Turn shared buffers into rings, and prefetch fragments";
+}
+
+def UnrollPass : Tile_Pass<"convopt-unroll"> {
+  let summary = "Unroll reduction loops by the configured factor";
+}
+
+def AllocateSharedPass : Tile_Pass<"convopt-allocate-shared"> {
+  let summary = "Place shared buffers, and put barriers between their uses";
+}
+
+#endif // CONVOPT_TILE_PASSES

@@ -1,0 +1,58 @@
+// The tile dialect: one thread block's program.
+
+#ifndef CONVOPT_DIALECT_TILE_TILE_H
+#define CONVOPT_DIALECT_TILE_TILE_H
+
+#include "convopt/Algebra/Config.h"
+#include "convopt/Algebra/SharedLayout.h"
+#include "convopt/Support/MLIR.h"
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/OpImplementation.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+
+#include "convopt/Dialect/Tile/TileDialect.h.inc"
+
+#define GET_ATTRDEF_CLASSES
+#include "convopt/Dialect/Tile/TileAttributes.h.inc"
+#define GET_TYPEDEF_CLASSES
+#include "convopt/Dialect/Tile/TileTypes.h.inc"
+
+namespace convopt::tile {
+
+/// The most run-time sizes that one function may have.
+constexpr unsigned kMaxSymbols = 64;
+
+/// The bytes that an element takes in memory.
+inline int bytesOf(Type element) {
+  return llvm::divideCeil(element.getIntOrFloatBitWidth(), 8);
+}
+
+bool isTile(Type type);
+RankedTensorType tileType(Coord shape, Type element, Attribute layout = {});
+Coord shapeOf(Value tile);
+bool hasLayout(Value tile);
+/// The tile's layout, without the bases that lie outside it.
+Layout layoutOf(Value tile);
+
+} // namespace convopt::tile
+
+#include "convopt/Dialect/Tile/TileInterfaces.h.inc"
+#define GET_OP_CLASSES
+#include "convopt/Dialect/Tile/TileOps.h.inc"
+
+namespace convopt::tile {
+
+inline Coord toCoord(ArrayRef<int32_t> place) {
+  return {place[Rows], place[Cols]};
+}
+
+/// How many elements along `dim` one instruction can move for `access`.
+int vectorWidth(GlobalAccess access, Dim dim);
+
+/// The layout in which a block best moves a `shape` tile of `access`'s view.
+Layout coalescedLayout(GlobalAccess access, Coord shape);
+
+} // namespace convopt::tile
+
+#endif // CONVOPT_DIALECT_TILE_TILE_H

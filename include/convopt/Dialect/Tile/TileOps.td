@@ -1,0 +1,257 @@
+#ifndef CONVOPT_TILE_OPS
+#define CONVOPT_TILE_OPS
+
+include "convopt/Dialect/Tile/TileAttributes.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+class Tile_Op<string mnemonic, list<Trait> traits = []>
+    : Op<Tile_Dialect, mnemonic, traits>;
+
+def Tile_Tile : Type<CPred<"::convopt::tile::isTile($_self)">,
+                     "tile: a static tensor of rank 2 that its layout fits",
+                     "::mlir::RankedTensorType">;
+
+def Tile_DimAttr : ConfinedAttr<I32Attr, [IntMinValue<0>, IntMaxValue<1>]>;
+def Tile_PlaceAttr : ConfinedAttr<DenseI32ArrayAttr, [DenseArrayCount<2>]>;
+
+//===----------------------------------------------------------------------===//
+// The grid
+//===----------------------------------------------------------------------===//
+
+def Tile_LaunchOp : Tile_Op<"launch", [Pure]> {
+  let summary = "Runs a kernel on tensors";
+  let description = [{
+    The one op of this dialect that belongs to the host. The kernel takes a
+    pointer for each operand and then for the result, which it fills. Lowering
+    lists in `parameters` the run-time sizes that it takes after those.
+
+    ```mlir
+    %y = tile.launch @conv(%x, %w) blocks <784> sizes <8, 28, 28, 128>
+        : (tensor<8x28x28x64xf16>, tensor<128x3x3x64xf16>) -> tensor<8x28x28x128xf16>
+    ```
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$kernel, Variadic<AnyRankedTensor>:$inputs,
+                       Tile_SizeAttr:$blocks, Tile_SizesAttr:$sizes,
+                       OptionalAttr<Tile_SizesAttr>:$parameters);
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat = [{
+    $kernel `(` $inputs `)` `blocks` $blocks `sizes` $sizes
+    (`parameters` $parameters^)? attr-dict `:` functional-type($inputs, $result)
+  }];
+}
+
+def Tile_BlockIdOp : Tile_Op<"block_id", [Pure]> {
+  let summary = "This block's number in the one-dimensional grid";
+  let results = (outs I32:$result);
+  let assemblyFormat = "attr-dict";
+  let builders = [OpBuilder<(ins), [{ build($_builder, $_state, $_builder.getI32Type()); }]>];
+}
+
+def Tile_SizeOp : Tile_Op<"size", [Pure]> {
+  let summary = "A value that depends on run-time sizes";
+  let description = [{ The host evaluates it, and passes it to the kernel. }];
+  let arguments = (ins Tile_SizeAttr:$value);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$value attr-dict";
+}
+
+//===----------------------------------------------------------------------===//
+// Global memory
+//===----------------------------------------------------------------------===//
+
+def Tile_GlobalAccess : OpInterface<"GlobalAccess"> {
+  let cppNamespace = "::convopt::tile";
+  let description = "An op that moves one tile of a view.";
+  let methods = [
+    InterfaceMethod<"", "::mlir::TypedValue<GlobalType>", "getTensor">,
+    InterfaceMethod<"", "const ::convopt::View &", "getView">,
+    InterfaceMethod<"", "::mlir::Value", "getBatch">,
+    InterfaceMethod<"", "::mlir::Value", "getRow">,
+    InterfaceMethod<"", "::mlir::Value", "getCol">,
+    InterfaceMethod<"", "::mlir::Value", "getEnable">,
+    InterfaceMethod<"", "::std::optional<uint32_t>", "getStep">,
+  ];
+}
+
+class Tile_GlobalOp<string mnemonic, list<Trait> traits = []>
+    : Tile_Op<mnemonic, traits # [Tile_GlobalAccess]> {
+  dag place = (ins Tile_GlobalType:$tensor, I32:$batch, I32:$row, I32:$col,
+                   Optional<I1>:$enable, Tile_ViewAttr:$view,
+                   OptionalAttr<Tile_DimAttr>:$step);
+  string placeFormat = [{
+    qualified($view) `of` $tensor `[` $batch `,` $row `,` $col `]` (`if` $enable^)?
+    (`step` $step^)?
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_LoadOp : Tile_GlobalOp<"load", [MemoryEffects<[MemRead]>]> {
+  let summary = "Reads a tile of a view into registers";
+  let description = [{
+    The row and column count tiles, not elements, and the tile must start within
+    the view. With an `if` that is false, the indices may be anything and the
+    tile is all zeros.
+
+    `step` names the dimension, 0 for rows and 1 for columns, along which a loop
+    advances. It changes no value: addresses are arranged so that all else is
+    computed once, before the loop.
+
+    ```mlir
+    %a = tile.load #view of %x[%b, %m, %k] step 1
+        : !tile.global<f16, align 16> -> tensor<128x64xf16>
+    ```
+  }];
+  let arguments = place;
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = placeFormat # "attr-dict `:` qualified(type($tensor)) `->` type($result)";
+}
+
+def Tile_StoreOp : Tile_GlobalOp<"store", [MemoryEffects<[MemWrite]>]> {
+  let summary = "Writes a tile of a view from registers";
+  let description = [{ The place is as for `tile.load`. }];
+  let arguments = !con((ins Tile_Tile:$value), place);
+  let assemblyFormat = "$value `,`" # placeFormat #
+                       "attr-dict `:` type($value) `->` qualified(type($tensor))";
+}
+
+//===----------------------------------------------------------------------===//
+// Registers
+//===----------------------------------------------------------------------===//
+
+def Tile_SplatOp : Tile_Op<"splat", [Pure,
+    TypesMatchWith<"the value is an element", "result", "value",
+                   "::llvm::cast<::mlir::ShapedType>($_self).getElementType()">]> {
+  let summary = "A tile that holds one value throughout";
+  let arguments = (ins AnyType:$value);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = "$value attr-dict `:` type($result)";
+}
+
+def Tile_DotOp : Tile_Op<"dot", [Pure, AllTypesMatch<["c", "result"]>]> {
+  let summary = "Multiplies two tiles, and accumulates in f32";
+  let description = [{
+    `result[m, n] = c[m, n] + sum over k of a[m, k] * b[n, k]`
+
+    The layouts decide the instruction: mma.sync if they are its own, and FMA
+    if each thread holds all that its results need. mma.sync rounds f32 operands
+    to TF32.
+  }];
+  let arguments = (ins Tile_Tile:$a, Tile_Tile:$b, Tile_Tile:$c);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = "$a `,` $b `,` $c attr-dict `:` type($a) `,` type($b) `->` type($c)";
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    /// What the layouts call for, if there are any and they suit an atom.
+    std::optional<Atom> getAtom();
+  }];
+}
+
+def Tile_ConvertOp : Tile_Op<"convert", [Pure, SameOperandsAndResultShape,
+                                         SameOperandsAndResultElementType]> {
+  let summary = "The same tile in another layout";
+  let description = [{
+    Promotion sends it through shared memory, unless each element stays in its
+    thread.
+  }];
+  let arguments = (ins Tile_Tile:$source);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = "$source attr-dict `:` type($source) `->` type($result)";
+}
+
+def Tile_SliceOp : Tile_Op<"slice", [Pure, SameOperandsAndResultElementType]> {
+  let summary = "A part of a tile, in the same layout";
+  let description = [{ Each element stays in its register, so it costs nothing. }];
+  let arguments = (ins Tile_Tile:$source, Tile_PlaceAttr:$origin);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = "$source `at` $origin attr-dict `:` type($source) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+//===----------------------------------------------------------------------===//
+// Shared memory
+//===----------------------------------------------------------------------===//
+
+def Tile_AllocOp : Tile_Op<"alloc"> {
+  let summary = "A buffer in shared memory";
+  let description = [{
+    It lives from its first use to its last. Allocation gives it a byte `offset`.
+  }];
+  let arguments = (ins OptionalAttr<ConfinedAttr<I32Attr, [IntNonNegative]>>:$offset);
+  let results = (outs Res<Tile_SharedType, "", [MemAlloc]>:$result);
+  let assemblyFormat = "(`at` $offset^)? attr-dict `:` qualified(type($result))";
+}
+
+def Tile_CopyOp : Tile_GlobalOp<"copy", [MemoryEffects<[MemRead, MemWrite]>]> {
+  let summary = "Starts to copy a tile of a view into a slot";
+  let description = [{
+    The place is as for `tile.load`, and the layout says which thread copies
+    what. The slot may be read only after a `tile.commit` and a `tile.wait` that
+    covers it.
+
+    ```mlir
+    tile.copy #view of %x[%b, %m, %k] by #layout into %ring[%slot]
+        : !tile.global<f16, align 16> -> !tile.shared<3x128x64xf16, cols>
+    ```
+  }];
+  let arguments = !con(place, (ins Tile_SharedType:$buffer, I32:$slot,
+                                   Tile_LayoutAttr:$layout));
+  let assemblyFormat = placeFormat # [{
+    `by` qualified($layout) `into` $buffer `[` $slot `]` attr-dict
+    `:` qualified(type($tensor)) `->` qualified(type($buffer))
+  }];
+}
+
+def Tile_CommitOp : Tile_Op<"commit"> {
+  let summary = "Makes one group of the copies since the last commit";
+  let assemblyFormat = "attr-dict";
+}
+
+def Tile_WaitOp : Tile_Op<"wait"> {
+  let summary = "Publishes what was put into buffers";
+  let description = [{
+    Waits until at most `pending` groups of copies are in flight, and then for
+    the whole block. So it also releases every slot that was read before it.
+    Without `pending` there are no copies to wait for, only writes.
+  }];
+  let arguments = (ins Variadic<Tile_SharedType>:$buffers,
+                       OptionalAttr<ConfinedAttr<I32Attr, [IntNonNegative]>>:$pending);
+  let assemblyFormat = [{
+    $buffers (`pending` $pending^)? attr-dict `:` qualified(type($buffers))
+  }];
+}
+
+def Tile_BarrierOp : Tile_Op<"barrier"> {
+  let summary = "Waits for the whole block";
+  let assemblyFormat = "attr-dict";
+}
+
+def Tile_ReadOp : Tile_Op<"read"> {
+  let summary = "Reads a part of a slot into registers";
+  let description = [{
+    ```mlir
+    %a = tile.read %ring[%slot] at [0, 16]
+        : !tile.shared<3x128x64xf16, cols> -> tensor<128x16xf16, #layout>
+    ```
+  }];
+  let arguments = (ins Arg<Tile_SharedType, "", [MemRead]>:$buffer, I32:$slot,
+                       Tile_PlaceAttr:$origin);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = [{
+    $buffer `[` $slot `]` `at` $origin attr-dict
+    `:` qualified(type($buffer)) `->` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_WriteOp : Tile_Op<"write"> {
+  let summary = "Fills a slot from registers";
+  let arguments = (ins Tile_Tile:$value, Arg<Tile_SharedType, "", [MemWrite]>:$buffer,
+                       I32:$slot);
+  let assemblyFormat = [{
+    $value `,` $buffer `[` $slot `]` attr-dict
+    `:` type($value) `->` qualified(type($buffer))
+  }];
+  let hasVerifier = 1;
+}
+
+#endif // CONVOPT_TILE_OPS

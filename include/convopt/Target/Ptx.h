@@ -1,0 +1,20 @@
+// From LLVM IR to PTX.
+
+#ifndef CONVOPT_TARGET_PTX_H
+#define CONVOPT_TARGET_PTX_H
+
+#include "convopt/Target/Target.h"
+
+namespace llvm {
+class Module;
+} // namespace llvm
+
+namespace convopt {
+
+/// Optimises `module`, and returns its PTX in the lowest version that serves.
+Expected<std::string> emitPtx(llvm::Module &module,
+                              const Architecture &architecture);
+
+} // namespace convopt
+
+#endif // CONVOPT_TARGET_PTX_H

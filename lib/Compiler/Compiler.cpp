@@ -1,0 +1,78 @@
+#include "Pipeline.h"
+
+#include "convopt/Dialect/ConvOpt/Passes.h"
+#include "convopt/Target/Ptx.h"
+
+#include "mlir/Target/LLVMIR/Export.h"
+#include "llvm/ADT/StringSet.h"
+#include "llvm/IR/LLVMContext.h"
+#include "llvm/IR/Module.h"
+
+using namespace convopt;
+
+/// A copy of `module` with only what its callers can reach.
+static FailureOr<OwningOpRef<ModuleOp>> publicPart(ModuleOp module) {
+  OwningOpRef<ModuleOp> copy = module.clone();
+  for (func::FuncOp function :
+       llvm::make_early_inc_range(copy->getOps<func::FuncOp>()))
+    if (!function.isPublic() && function.symbolKnownUseEmpty(*copy))
+      function.erase();
+  if (copy->getBody()->empty())
+    return errorAt(module, "there is no public func.func to compile");
+  return copy;
+}
+
+/// Takes the host functions out of `module`.
+static FailureOr<std::string> emitKernels(ModuleOp module) {
+  for (func::FuncOp host :
+       llvm::make_early_inc_range(module.getOps<func::FuncOp>()))
+    host.erase();
+  llvm::LLVMContext context;
+  context.setDiscardValueNames(true);
+  std::unique_ptr<llvm::Module> translated = translateModuleToLLVMIR(
+      module, context, "convopt", /*disableVerification=*/true);
+  if (!translated)
+    return failure();
+  Expected<std::string> ptx =
+      emitPtx(*translated, *tile::targetOf(module).architecture);
+  if (!ptx)
+    return report(module, ptx.takeError());
+  return std::move(*ptx);
+}
+
+FailureOr<Program> convopt::compile(ModuleOp module,
+                                    const CompileOptions &options) {
+  FailureOr<OwningOpRef<ModuleOp>> copy = publicPart(module);
+  if (failed(copy))
+    return failure();
+  PassManager passes(module.getContext());
+  passes.enableVerifier(options.verifyEach);
+  buildPipeline(passes, options);
+  if (failed(passes.run(**copy)))
+    return failure();
+
+  Program program = planProgram(**copy);
+  FailureOr<std::string> ptx = emitKernels(**copy);
+  if (failed(ptx))
+    return failure();
+  program.ptx = std::move(*ptx);
+  return program;
+}
+
+FailureOr<std::vector<Problem>>
+convopt::findProblems(ModuleOp module, const CompileOptions &options) {
+  module.getContext()->loadDialect<ConvOptDialect>();
+  FailureOr<OwningOpRef<ModuleOp>> copy = publicPart(module);
+  if (failed(copy) || failed(bindModule(**copy, options)))
+    return failure();
+  std::vector<Problem> problems;
+  llvm::StringSet<> keys;
+  for (func::FuncOp function : hostFunctionsOf(**copy)) {
+    insertCopies(function);
+    for (TunableOp op : function.getOps<TunableOp>())
+      if (Problem problem = Problem::isolate(op);
+          keys.insert(problem.key).second)
+        problems.push_back(std::move(problem));
+  }
+  return problems;
+}

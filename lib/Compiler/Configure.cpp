@@ -1,0 +1,172 @@
+// Gives every tunable op a complete configuration. This is the only place that
+// chooses one.
+//
+// The user's pins and the op's own `config` always hold. Within them, a stored
+// configuration comes first, and otherwise the cost model's best. Nothing is
+// compiled or timed here.
+
+#include "Pipeline.h"
+
+#include "convopt/Dialect/ConvOpt/Passes.h"
+#include "convopt/Tuning/Space.h"
+
+using namespace convopt;
+
+StringRef convopt::spellingOf(Origin origin) {
+  static constexpr StringRef kSpellings[] = {"fixed", "given", "model",
+                                             "predicted", "measured"};
+  return kSpellings[unsigned(origin)];
+}
+
+Expected<CompileOptions> convopt::parseOptions(StringRef target,
+                                               StringRef config) {
+  CompileOptions options;
+  if (Error error = Target::parse(target).moveInto(options.target))
+    return error;
+  if (Error error = Config::parse(config).moveInto(options.pins))
+    return error;
+  return options;
+}
+
+LogicalResult convopt::bindModule(ModuleOp module,
+                                  const CompileOptions &options) {
+  for (Operation &op : *module.getBody())
+    if (!isa<func::FuncOp>(op))
+      return errorAt(
+          &op, "cannot compile '{0}' here; a module may hold only func.func",
+          op.getName());
+  DimBounds unused = options.dims;
+  for (func::FuncOp function : hostFunctionsOf(module))
+    if (failed(bindSizes(function, options.dims, &unused)))
+      return failure();
+  if (!unused.empty())
+    return errorAt(module, "no '?' extent is named '{0}'; name one with {1}",
+                   unused.begin()->first, kDimsAttr);
+  return success();
+}
+
+namespace {
+struct Choice {
+  Config config;
+  Origin origin;
+};
+
+class Configure : public PassWrapper<Configure, OperationPass<ModuleOp>> {
+public:
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(Configure)
+
+  explicit Configure(CompileOptions given = {}) : options(std::move(given)) {
+    targetName = options.target.name().str();
+    pins = options.pins.str();
+  }
+  Configure(const Configure &other)
+      : PassWrapper(other), options(other.options) {}
+
+  StringRef getArgument() const override { return "convopt-configure"; }
+  StringRef getDescription() const override {
+    return "Choose each op's configuration";
+  }
+  void getDependentDialects(DialectRegistry &registry) const override {
+    registry.insert<ConvOptDialect>();
+  }
+  void runOnOperation() override {
+    if (failed(run(getOperation())))
+      signalPassFailure();
+  }
+
+private:
+  LogicalResult run(ModuleOp module);
+  FailureOr<Config> pinsOf(TunableOp op) const;
+  Expected<Choice> choose(const Problem &problem, const Config &pinned) const;
+
+  Option<std::string> targetName{*this, "target",
+                                 llvm::cl::desc("An architecture or a GPU")};
+  Option<std::string> pins{*this, "config",
+                           llvm::cl::desc("Pins, as key=value,...")};
+  CompileOptions options;
+};
+} // namespace
+
+FailureOr<Config> Configure::pinsOf(TunableOp op) const {
+  Config pinned = op.getConfig().value_or(Config());
+  for (Key key : allKeys()) {
+    if (!applies(key, op) && pinned.has(key))
+      return errorAt(op, "{0} has no {1}; take it out of the config",
+                     op->getName(), nameOf(key));
+    if (!applies(key, op) || !options.pins.has(key))
+      continue;
+    if (pinned.has(key) && pinned[key] != options.pins[key])
+      return errorAt(
+          op, "the op's config and the pins disagree on {0}; drop one of them",
+          nameOf(key));
+    pinned.set(key, options.pins[key]);
+  }
+  return pinned;
+}
+
+Expected<Choice> Configure::choose(const Problem &problem,
+                                   const Config &pinned) const {
+  if (std::optional<Tuned> stored =
+          options.lookup ? options.lookup(problem.key) : std::nullopt)
+    if (stored->config.satisfies(pinned) &&
+        !llvm::errorToBool(
+            checkConfig(problem, options.target, stored->config)))
+      return Choice{stored->config,
+                    stored->measured ? Origin::Measured : Origin::Predicted};
+
+  Expected<std::vector<Candidate>> ranked =
+      rankConfigs(problem, options.target, pinned);
+  if (!ranked)
+    return ranked.takeError();
+  Config best = ranked->front().config;
+  return Choice{best, best == pinned ? Origin::Given : Origin::Model};
+}
+
+LogicalResult Configure::run(ModuleOp module) {
+  Expected<CompileOptions> parsed = parseOptions(targetName, pins);
+  if (!parsed)
+    return report(module, parsed.takeError());
+  options.target = parsed->target;
+  options.pins = parsed->pins;
+  if (failed(bindModule(module, options)))
+    return failure();
+  Builder builder(module);
+  module->setAttr(tile::kTargetAttr,
+                  builder.getStringAttr(options.target.name()));
+
+  SmallVector<TunableOp> ops;
+  for (func::FuncOp function : hostFunctionsOf(module)) {
+    // A copy changes what its neighbours read and write, and so their problems.
+    insertCopies(function);
+    llvm::append_range(ops, function.getOps<TunableOp>());
+  }
+  for (Key key : allKeys())
+    if (options.pins.has(key) && !ops.empty() &&
+        llvm::none_of(ops, [&](TunableOp op) { return applies(key, op); }))
+      mlir::emitWarning(ops.front().getLoc())
+          << "the pin on " << nameOf(key)
+          << " has no effect: no op here has that key";
+
+  llvm::StringMap<Choice> chosen;
+  for (TunableOp op : ops) {
+    FailureOr<Config> pinned = pinsOf(op);
+    if (failed(pinned))
+      return failure();
+    Problem problem = Problem::isolate(op);
+    auto [entry, isNew] = chosen.try_emplace(problem.key + pinned->str());
+    if (isNew &&
+        failed(report(op, choose(problem, *pinned).moveInto(entry->second))))
+      return failure();
+    op.setConfigAttr(builder.getAttr<tile::ConfigAttr>(entry->second.config));
+    op->setAttr(tile::kOriginAttr,
+                builder.getStringAttr(spellingOf(entry->second.origin)));
+  }
+  return success();
+}
+
+std::unique_ptr<Pass>
+convopt::createConfigurePass(const CompileOptions &options) {
+  return std::make_unique<Configure>(options);
+}
+
+void convopt::registerConfigurePass() { PassRegistration<Configure>(); }

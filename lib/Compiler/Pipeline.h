@@ -1,0 +1,34 @@
+// The steps of compiling, which Compiler.cpp puts in order.
+
+#ifndef CONVOPT_LIB_COMPILER_PIPELINE_H
+#define CONVOPT_LIB_COMPILER_PIPELINE_H
+
+#include "convopt/Compiler/Compiler.h"
+#include "convopt/Support/MLIR.h"
+#include "mlir/Pass/PassManager.h"
+
+namespace convopt {
+
+/// Binds the sizes of every function, with the user's bounds.
+LogicalResult bindModule(ModuleOp module, const CompileOptions &options);
+
+/// The pass that binds sizes, names the target and configures every tunable op.
+std::unique_ptr<Pass> createConfigurePass(const CompileOptions &options);
+void registerConfigurePass();
+
+/// Reads the `target` and `config` options of a pass or a pipeline.
+Expected<CompileOptions> parseOptions(StringRef target, StringRef config);
+
+/// From named ops to kernels in the LLVM and NVVM dialects.
+void buildPipeline(OpPassManager &passes, const CompileOptions &options);
+
+/// The kernels and the launch plans of a module that has been through the
+/// pipeline. The PTX is left empty.
+Program planProgram(ModuleOp module);
+
+/// How an Origin is written in IR.
+StringRef spellingOf(Origin origin);
+
+} // namespace convopt
+
+#endif // CONVOPT_LIB_COMPILER_PIPELINE_H

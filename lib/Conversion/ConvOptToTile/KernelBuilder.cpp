@@ -1,0 +1,147 @@
+#include "KernelBuilder.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/IR/IRMapping.h"
+#include "mlir/IR/TypeUtilities.h"
+
+using namespace convopt;
+
+static tile::ViewAttr inputView(Operation *op, unsigned input) {
+  return cast<tile::ViewAttr>(op->getAttrOfType<ArrayAttr>("views")[input]);
+}
+
+static tile::ViewAttr resultView(Operation *op) {
+  return op->getAttrOfType<tile::ViewAttr>("result_view");
+}
+
+/// A PTX identifier, whatever the function is called.
+static std::string kernelName(func::FuncOp host, Operation *op) {
+  std::string name =
+      (host.getName() + "_" + op->getAttrOfType<StringAttr>("label").strref())
+          .str();
+  std::ranges::replace_if(name, std::not_fn(llvm::isAlnum), '_');
+  return llvm::isAlpha(name.front()) ? name : "k" + name;
+}
+
+/// An i1 takes a byte, and a kernel sees that byte.
+static tile::GlobalType pointerTo(Value base) {
+  Type element = getElementTypeOrSelf(base);
+  if (element.isInteger(1))
+    element = IntegerType::get(base.getContext(), 8);
+  return tile::GlobalType::get(base.getContext(), element, alignmentOf(base));
+}
+
+KernelBuilder::KernelBuilder(Operation *op, const Config &config,
+                             SymbolTable &symbols)
+    : ImplicitLocOpBuilder(op->getLoc(), op->getContext()), op(op),
+      inputs(op->operand_begin(), op->operand_end()) {
+  SmallVector<Type> pointers;
+  for (Value base :
+       llvm::concat<const Value>(inputs, ArrayRef<Value>(op->getResult(0))))
+    pointers.push_back(pointerTo(base));
+
+  auto host = op->getParentOfType<func::FuncOp>();
+  kernel = func::FuncOp::create(getLoc(), kernelName(host, op),
+                                getFunctionType(pointers, {}));
+  kernel.setPrivate();
+  kernel->setAttr(tile::kConfigAttr, getAttr<tile::ConfigAttr>(config));
+  if (Attribute origin = op->getAttr(tile::kOriginAttr))
+    kernel->setAttr(tile::kOriginAttr, origin);
+  tile::setSymbolRanges(kernel, tile::symbolRanges(host));
+  symbols.insert(kernel);
+  setInsertionPointToStart(kernel.addEntryBlock());
+}
+
+SmallVector<Value> KernelBuilder::splitGrid(ArrayRef<Size> extents) {
+  blocks = product(extents);
+  SmallVector<Value> indices(extents.size(), size(0));
+  Value rest = tile::BlockIdOp::create(*this);
+  for (size_t i : llvm::reverse(llvm::seq(extents.size()))) {
+    if (extents[i] == 1 || blocks == 0)
+      continue;
+    if (product(extents.take_front(i)) == 1) {
+      indices[i] = rest;
+      break;
+    }
+    Value extent = size(extents[i]);
+    indices[i] = arith::RemUIOp::create(*this, rest, extent);
+    rest = arith::DivUIOp::create(*this, rest, extent);
+  }
+  return indices;
+}
+
+Value KernelBuilder::load(unsigned input, TileIndex index, Coord shape,
+                          std::optional<Dim> step) {
+  Value pointer = kernel.getArgument(llvm::find(inputs, op->getOperand(input)) -
+                                     inputs.begin());
+  Type element = cast<tile::GlobalType>(pointer.getType()).getElementType();
+  return tile::LoadOp::create(*this, tile::tileType(shape, element), pointer,
+                              index.batch, index.row, index.col,
+                              /*enable=*/Value(), inputView(op, input),
+                              step ? getI32IntegerAttr(*step) : nullptr);
+}
+
+void KernelBuilder::store(Value value, TileIndex index) {
+  tile::StoreOp::create(*this, value, kernel.getArguments().back(), index.batch,
+                        index.row, index.col, /*enable=*/Value(),
+                        resultView(op), /*step=*/IntegerAttr());
+}
+
+Value KernelBuilder::splat(Value value, Coord shape) {
+  return tile::SplatOp::create(*this, tile::tileType(shape, value.getType()),
+                               value);
+}
+
+Value KernelBuilder::splat(float value, Coord shape) {
+  return splat(arith::ConstantOp::create(*this, getF32FloatAttr(value)), shape);
+}
+
+Value KernelBuilder::apply(Region &region, ValueRange tiles, Coord shape) {
+  IRMapping mapping;
+  mapping.map(region.getArguments(), tiles);
+  for (Operation &scalar : region.front().without_terminator()) {
+    Operation *copy = clone(scalar, mapping);
+    for (auto [original, result] :
+         llvm::zip_equal(scalar.getResults(), copy->getResults())) {
+      if (scalar.hasTrait<OpTrait::ConstantLike>())
+        mapping.map(original, splat(result, shape));
+      else
+        result.setType(tile::tileType(shape, result.getType()));
+    }
+  }
+  return mapping.lookup(region.front().getTerminator()->getOperand(0));
+}
+
+LogicalResult KernelBuilder::finish() {
+  func::ReturnOp::create(*this);
+
+  Value result = op->getResult(0);
+  SmallVector<Size> sizes = sizesOf(result);
+  std::vector<Constraints::Bound> limits = {
+      {product(sizes),
+       {-INT64_MAX, kMaxElements},
+       "the number of elements that a kernel writes"}};
+  SmallVector<tile::ViewAttr> views = {resultView(op)};
+  for (unsigned input : llvm::seq(op->getNumOperands()))
+    views.push_back(inputView(op, input));
+  for (tile::ViewAttr view : views)
+    for (Dim dim : {Rows, Cols})
+      limits.push_back(
+          {view.getValue().extent(dim),
+           {-INT64_MAX, kMaxExtent},
+           "the number of pixels, rows or terms of a sum in one kernel"});
+  limits.push_back(
+      {blocks, {-INT64_MAX, INT32_MAX}, "the number of thread blocks"});
+  for (const Constraints::Bound &limit : limits)
+    if (failed(require(op, limit)))
+      return failure();
+
+  setInsertionPoint(op);
+  result.replaceAllUsesWith(tile::LaunchOp::create(
+      *this, result.getType(), FlatSymbolRefAttr::get(kernel),
+      inputs.getArrayRef(), getAttr<tile::SizeAttr>(blocks),
+      tile::SizesAttr::get(getContext(), sizes),
+      /*parameters=*/nullptr));
+  op->erase();
+  return success();
+}

@@ -1,0 +1,244 @@
+#include "Addresses.h"
+
+using namespace convopt;
+using namespace convopt::tile;
+
+/// Set in every fixed line's word, and in that of a step that does not exist.
+constexpr int kNoStepBit = 31;
+
+//===----------------------------------------------------------------------===//
+// GlobalAddresses
+//===----------------------------------------------------------------------===//
+
+GlobalAddresses::GlobalAddresses(Emitter &emitter, GlobalAccess access,
+                                 Coord shape, const Layout &layout)
+    : emitter(emitter), access(access), view(access.getView()), shape(shape),
+      layout(layout), offsetType(emitter.getIntegerType(
+                          view.fitsInt32(symbolRanges(access)) ? 32 : 64)),
+      stepping(Dim(access.getStep().value_or(view.closestDim()))),
+      fixed(across(stepping)) {
+  batch = decode(Batch, emitter.intOf(access.getBatch()));
+  batch.offset =
+      emitter.add(batch.offset, emitter.size(view.offset, offsetType));
+  for (auto [sum, guard] : llvm::zip_equal(batch.sums, view.guards))
+    sum = emitter.add(sum, emitter.size(guard.offset, emitter.getI32Type()));
+  for (auto [dim, index] :
+       {std::pair{Rows, access.getRow()}, {Cols, access.getCol()}}) {
+    tileOrigin[dim] = emitter.multiply(emitter.intOf(index), shape[dim]);
+    threadOrigin[dim] = emitter.origin(layout, dim);
+  }
+  chooseTapBits();
+}
+
+bool GlobalAddresses::involves(unsigned guard, Dim dim) const {
+  return llvm::any_of(view.dims[dim],
+                      [&](const Axis &axis) { return axis.weight(guard); });
+}
+
+void GlobalAddresses::chooseTapBits() {
+  int used = 0;
+  for (unsigned guard : llvm::seq(view.guards.size())) {
+    if (!involves(guard, Rows) || !involves(guard, Cols))
+      continue;
+    ArrayRef<Axis> axes = view.dims[stepping];
+    auto weighs = [&](const Axis &axis) { return axis.weight(guard) != 0; };
+    const Axis *axis = llvm::find_if(axes, weighs);
+    int64_t taps = axis->extent.constant().value_or(kMaxExtent);
+    if (access.getStep() && llvm::count_if(axes, weighs) == 1 &&
+        used + taps <= kNoStepBit) {
+      tapBits.push_back({guard, unsigned(axis - axes.begin()), used});
+      used += taps;
+    } else {
+      compared.push_back(guard);
+    }
+  }
+}
+
+GlobalAddresses::Position GlobalAddresses::decode(Dim dim, Int index) {
+  ArrayRef<Axis> axes = view.dims[dim];
+  Position position;
+  position.digits.resize(axes.size());
+  position.sums.resize(view.guards.size());
+  for (size_t i : llvm::reverse(llvm::seq(axes.size()))) {
+    Int &digit = position.digits[i] = index;
+    if (i > 0)
+      std::tie(index, digit) = emitter.divide(index, axes[i].extent);
+    position.offset = emitter.add(
+        position.offset, emitter.multiply(digit, axes[i].stride, offsetType));
+    for (auto [guard, sum] : llvm::enumerate(position.sums))
+      sum = emitter.add(sum, emitter.multiply(digit, axes[i].weight(guard)));
+  }
+  return position;
+}
+
+/// The largest that the thread's origin can be is all of its bits.
+Value GlobalAddresses::inRange(Dim dim, int place) {
+  Size extent = view.extent(dim);
+  if (view.dims[dim].empty() || extent.isMultipleOf(shape[dim]))
+    return {};
+  // A source may end whole tiles before the destination that it is padded to.
+  if (std::optional<int64_t> end = extent.constant();
+      end && access.getStep() &&
+      place + layout.threadBits(dim) < *end % shape[dim])
+    return {};
+  Int index =
+      emitter.add(emitter.add(tileOrigin[dim], threadOrigin[dim]), {{}, place});
+  return emitter.below(index, emitter.size(extent, emitter.getI32Type()));
+}
+
+Value GlobalAddresses::holds(unsigned guard, Int sum) {
+  return emitter.below(
+      sum, emitter.size(view.guards[guard].extent, emitter.getI32Type()));
+}
+
+Value GlobalAddresses::wordOf(Dim dim, const Line &line) {
+  auto select = [&](Value condition, Value yes, Value no) -> Value {
+    return condition ? arith::SelectOp::create(emitter, condition, yes, no)
+                     : yes;
+  };
+  Value word = emitter.i32(dim == fixed ? 1u << kNoStepBit : 0);
+  for (auto [guard, index, firstBit] : tapBits) {
+    const Axis &axis = view.dims[stepping][index];
+    if (dim == stepping) {
+      Value bit = arith::ShLIOp::create(emitter, emitter.i32(1 << firstBit),
+                                        emitter.valueOf(line.digits[index]));
+      word = arith::OrIOp::create(emitter, word, bit);
+      continue;
+    }
+    for (int64_t tap : llvm::seq(*axis.extent.constant())) {
+      Value inside = holds(
+          guard, emitter.add(line.sums[guard], {{}, tap * axis.weight(guard)}));
+      word = arith::OrIOp::create(
+          emitter, word,
+          select(inside, emitter.i32(0), emitter.i32(1 << (firstBit + tap))));
+    }
+  }
+  return select(line.exists, word,
+                emitter.i32(dim == fixed ? -1 : 1u << kNoStepBit));
+}
+
+const GlobalAddresses::Line &GlobalAddresses::lineAt(Dim dim, int place) {
+  auto [entry, isNew] = lines[dim].try_emplace(place);
+  Line &line = entry->second;
+  if (!isNew)
+    return line;
+
+  // The index is the tile's origin, plus a multiple of the threads' period,
+  // plus what lies within one period. Parts that cannot carry are decoded
+  // apart, and so stay uniform, constant and loop-invariant.
+  int period = llvm::NextPowerOf2(layout.threadBits(dim));
+  Int high = tileOrigin[dim], middle = {{}, place - place % period};
+  Int low = emitter.add(threadOrigin[dim], {{}, place % period});
+  bool splitsAtTile = view.splitsAt(dim, shape[dim]),
+       splitsAtPeriod = view.splitsAt(dim, period);
+  if (!splitsAtPeriod)
+    low = emitter.add(low, std::exchange(middle, {}));
+  if (!splitsAtTile)
+    high = emitter.add(high, std::exchange(splitsAtPeriod ? middle : low, {}));
+
+  Position parts[] = {decode(dim, high), decode(dim, low), decode(dim, middle)};
+  line.moving = parts[0].offset;
+  line.fixed = emitter.add(parts[1].offset, parts[2].offset);
+  line.digits.resize(view.dims[dim].size());
+  line.sums =
+      dim == fixed ? batch.sums : SmallVector<Int, 3>(view.guards.size());
+  for (const Position &part : parts) {
+    for (auto [digit, addend] : llvm::zip_equal(line.digits, part.digits))
+      digit = emitter.add(digit, addend);
+    for (auto [sum, addend] : llvm::zip_equal(line.sums, part.sums))
+      sum = emitter.add(sum, addend);
+  }
+  if (dim == fixed)
+    line.fixed = emitter.add(
+        emitter.add(std::exchange(line.moving, {}), batch.offset), line.fixed);
+
+  line.exists = inRange(dim, place);
+  if (dim == stepping && access.getEnable())
+    line.exists =
+        emitter.both(line.exists, emitter.scalars.lookup(access.getEnable()));
+  for (unsigned guard : llvm::seq(view.guards.size())) {
+    if (dim == fixed && !involves(guard, stepping))
+      line.exists = emitter.both(line.exists, holds(guard, line.sums[guard]));
+    if (dim == stepping && involves(guard, stepping) && !involves(guard, fixed))
+      line.exists = emitter.both(
+          line.exists,
+          holds(guard, emitter.add(line.sums[guard], batch.sums[guard])));
+  }
+  if (!tapBits.empty())
+    line.word = wordOf(dim, line);
+  return line;
+}
+
+Coord GlobalAddresses::canonical(Coord place) const {
+  for (Dim dim : {Rows, Cols})
+    if (view.dims[dim].empty())
+      place[dim] = 0;
+  return place;
+}
+
+GlobalAddresses::Address GlobalAddresses::at(Coord place) {
+  const Line &line = lineAt(fixed, place[fixed]),
+             &step = lineAt(stepping, place[stepping]);
+  int bytes = bytesOf(access.getTensor().getType().getElementType());
+  Int rest = emitter.add(emitter.add(line.fixed, step.fixed),
+                         {{}, step.moving.constant});
+  Value pointer = emitter.advance(emitter.scalars.lookup(access.getTensor()),
+                                  {step.moving.value}, bytes);
+  pointer = emitter.advance(pointer, rest, bytes);
+
+  Value exists = tapBits.empty()
+                     ? emitter.both(line.exists, step.exists)
+                     : emitter.below({arith::AndIOp::create(emitter, line.word,
+                                                            step.word)},
+                                     {{}, 1});
+  for (unsigned guard : compared)
+    exists = emitter.both(
+        exists, holds(guard, emitter.add(line.sums[guard], step.sums[guard])));
+  return {pointer, exists};
+}
+
+//===----------------------------------------------------------------------===//
+// SharedAddresses
+//===----------------------------------------------------------------------===//
+
+SharedAddresses::SharedAddresses(Emitter &emitter,
+                                 TypedValue<SharedType> buffer, Value slot,
+                                 const Layout &layout)
+    : emitter(emitter), shared(buffer.getType().getLayout()),
+      base(emitter.scalars.lookup(buffer)),
+      slotOffset(emitter.multiply(emitter.intOf(slot), shared.bytes())) {
+  int width = shared.panelWidth();
+  Int along = emitter.origin(layout, shared.contiguous), panel;
+  if (layout.threadBits(shared.contiguous) >= width)
+    std::tie(panel, along) = emitter.divide(along, width);
+  panelOffset = emitter.multiply(panel, shared.panelBytes());
+
+  Int line = emitter.origin(layout, across(shared.contiguous));
+  threadOffset = emitter.multiply(
+      emitter.add(emitter.multiply(line, width), along), shared.elementBytes);
+  if (Swizzle swizzle = shared.swizzle; swizzle.bits && threadOffset.value) {
+    Value source = arith::ShRUIOp::create(
+        emitter, threadOffset.value, emitter.i32(swizzle.from - swizzle.to));
+    source =
+        arith::AndIOp::create(emitter, source, emitter.i32(swizzle.mask()));
+    threadOffset.value =
+        arith::XOrIOp::create(emitter, threadOffset.value, source);
+  }
+  for (Coord basis : layout.threads())
+    threadBits |= shared.offsetInPanel(basis);
+}
+
+Value SharedAddresses::at(Coord place) {
+  int flips = shared.offsetInPanel(place) & threadBits;
+  Value &pointer = flipped[flips];
+  if (!pointer) {
+    Int offset = threadOffset;
+    if (flips)
+      offset.value =
+          arith::XOrIOp::create(emitter, offset.value, emitter.i32(flips));
+    pointer = emitter.advance(base, emitter.add(offset, panelOffset), 1);
+    pointer = emitter.advance(pointer, {slotOffset.value}, 1);
+  }
+  return emitter.advance(
+      pointer, {{}, slotOffset.constant + shared.offsetOf(place) - flips}, 1);
+}

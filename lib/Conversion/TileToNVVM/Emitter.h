@@ -1,0 +1,159 @@
+// One thread's view of a kernel: its integers, and its share of each tile.
+
+#ifndef CONVOPT_LIB_CONVERSION_TILETONVVM_EMITTER_H
+#define CONVOPT_LIB_CONVERSION_TILETONVVM_EMITTER_H
+
+#include "convopt/Dialect/Tile/Kernel.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/IR/IRMapping.h"
+
+namespace convopt::tile {
+
+constexpr unsigned kGlobalSpace = 1, kSharedSpace = 3;
+constexpr llvm::StringLiteral kSharedSymbol = "convopt_shared";
+
+/// `value + constant`, where the value may be missing. Keeping the constant
+/// apart folds it, and lets it end up in an instruction's immediate field.
+struct Int {
+  Value value;
+  int64_t constant = 0;
+};
+
+/// A scalar, or one `lane` of a word that holds several. An element that goes
+/// from one word-wide instruction to another is never taken out of its word.
+struct Element {
+  Value word;
+  int lane = -1;
+};
+
+/// The registers that a thread has for a tile of some shape and layout.
+struct Registers {
+  Layout layout;
+  SmallVector<Coord> places;
+  DenseMap<std::pair<int, int>, unsigned> numbers;
+};
+
+/// One thread's share of a tile.
+struct Fragment {
+  const Registers *registers;
+  Type type; ///< Of an element.
+  SmallVector<Element, 0> elements;
+
+  ArrayRef<Coord> places() const { return registers->places; }
+  const Layout &layout() const { return registers->layout; }
+  Element &operator[](Coord place) { return elements[numberOf(place)]; }
+  Element operator[](Coord place) const { return elements[numberOf(place)]; }
+
+private:
+  unsigned numberOf(Coord place) const {
+    return registers->numbers.at({place[Rows], place[Cols]});
+  }
+};
+
+class Emitter : public ImplicitLocOpBuilder {
+public:
+  /// Emits into `entry`, and adds an argument to it for each launch parameter.
+  Emitter(Location loc, Block *entry);
+
+  /// What the kernel's scalars and pointers have become.
+  IRMapping scalars;
+  /// The sizes that the added arguments stand for.
+  SmallVector<Size> parameters;
+
+  //===--------------------------------------------------------------------===//
+  // Integers
+  //===--------------------------------------------------------------------===//
+
+  Value constant(int64_t value, Type type);
+  Value i32(int64_t value) { return constant(value, getI32Type()); }
+  /// A kernel's i32.
+  Int intOf(Value original);
+  Int size(const Size &size, Type type);
+  Value valueOf(Int number, Type type);
+  Value valueOf(Int number) { return valueOf(number, getI32Type()); }
+
+  Int add(Int a, Int b);
+  /// In `type`, which may be wider than `number`. Its value must not be
+  /// negative.
+  Int multiply(Int number, const Size &factor, Type type);
+  Int multiply(Int number, const Size &factor) {
+    return multiply(number, factor, getI32Type());
+  }
+  /// The unsigned quotient and remainder.
+  std::pair<Int, Int> divide(Int number, const Size &divisor);
+  /// Whether `number` is in [0, end).
+  Value below(Int number, Int end);
+  /// Of conditions that are missing if they always hold.
+  Value both(Value a, Value b);
+
+  /// `pointer`, `bytes` times `count` further on.
+  Value advance(Value pointer, Int count, int bytes);
+
+  /// Inline PTX, for what NVVM has no op. Its results are written "=r" and so
+  /// on.
+  SmallVector<Value> ptx(const Twine &text, const Twine &constraints,
+                         TypeRange results, ValueRange operands);
+
+  //===--------------------------------------------------------------------===//
+  // Threads and fragments
+  //===--------------------------------------------------------------------===//
+
+  /// Coordinate `dim` of this thread's origin in `layout`.
+  Int origin(const Layout &layout, Dim dim);
+  /// Whether this is the first of the threads that hold the same data.
+  Value isOwner(const Layout &layout);
+
+  /// A new fragment for the kernel's `tile`, whose elements are still to be
+  /// set.
+  Fragment &define(Value tile);
+  const Fragment &fragment(Value tile) const {
+    return *fragments.find(tile)->second;
+  }
+
+  Value scalar(Element element, Type type);
+  /// The type of the words that hold `count` adjacent elements, and how many.
+  std::pair<Type, int> wordsFor(Type type, int count);
+  SmallVector<Value> pack(ArrayRef<Element> elements, Type type);
+  SmallVector<Element> unpack(ValueRange words, Type type);
+
+  /// One aligned access to memory, of one word or a vector of them.
+  SmallVector<Value> loadWords(Value pointer, std::pair<Type, int> words,
+                               bool invariant);
+  void storeWords(ValueRange words, Value pointer);
+
+private:
+  Block *entry;
+  Value thread;
+  DenseMap<std::pair<int64_t, Type>, Value> constants;
+  DenseMap<Type, std::unique_ptr<Registers>> registersOfType;
+  DenseMap<Value, std::unique_ptr<Fragment>> fragments;
+};
+
+/// The places in `places` from which an instruction moves `elements`, so that
+/// all are moved once.
+SmallVector<Coord> instructionPlaces(ArrayRef<Coord> places,
+                                     ArrayRef<Coord> elements);
+
+// Atoms.cpp
+LogicalResult lower(Emitter &emitter, DotOp op);
+// GlobalMemory.cpp
+LogicalResult lower(Emitter &emitter, LoadOp op);
+LogicalResult lower(Emitter &emitter, StoreOp op);
+LogicalResult lower(Emitter &emitter, CopyOp op);
+// SharedMemory.cpp
+LogicalResult lower(Emitter &emitter, AllocOp op);
+LogicalResult lower(Emitter &emitter, ReadOp op);
+LogicalResult lower(Emitter &emitter, WriteOp op);
+LogicalResult lower(Emitter &emitter, CommitOp op);
+LogicalResult lower(Emitter &emitter, WaitOp op);
+LogicalResult lower(Emitter &emitter, BarrierOp op);
+// Registers.cpp
+LogicalResult lower(Emitter &emitter, SplatOp op);
+LogicalResult lower(Emitter &emitter, ConvertOp op);
+LogicalResult lower(Emitter &emitter, SliceOp op);
+LogicalResult lowerElementwise(Emitter &emitter, Operation *op);
+
+} // namespace convopt::tile
+
+#endif // CONVOPT_LIB_CONVERSION_TILETONVVM_EMITTER_H

@@ -1,0 +1,148 @@
+// Loads, stores and asynchronous copies. An element that does not exist costs a
+// predicate, never a branch.
+
+#include "Addresses.h"
+
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+
+using namespace convopt;
+using namespace convopt::tile;
+
+/// The places that one instruction covers for a tile in `layout`.
+static SmallVector<Coord> vectorOf(GlobalAccess access, Coord shape,
+                                   const Layout &layout) {
+  Dim dim = access.getView().closestDim();
+  int width = std::min(vectorWidth(access, dim), layout.runLength(shape, dim));
+  return llvm::map_to_vector(llvm::seq(width),
+                             [&](int i) { return Coord::along(dim, i); });
+}
+
+namespace {
+/// How PTX spells a vector of words, whose registers are operands `first` on.
+struct Spelling {
+  Spelling(Type word, int count, int first) {
+    int bits = word.getIntOrFloatBitWidth();
+    suffix = count > 1 ? llvm::formatv(".v{0}.b{1}", count, bits).str()
+                       : llvm::formatv(".b{0}", bits).str();
+    constraint = bits < 32 ? "h" : (word.isF32() ? "f" : "r");
+    for (int i : llvm::seq(first, first + count))
+      registers.push_back("$" + std::to_string(i));
+    list =
+        count > 1 ? "{" + llvm::join(registers, ", ") + "}" : registers.front();
+  }
+
+  std::string suffix, constraint, list;
+  SmallVector<std::string, 4> registers;
+};
+} // namespace
+
+static SmallVector<Value> loadOrZero(Emitter &emitter,
+                                     GlobalAddresses::Address address,
+                                     std::pair<Type, int> words) {
+  if (!address.exists)
+    return emitter.loadWords(address.pointer, words, /*invariant=*/true);
+  auto [word, count] = words;
+  // PTX has no registers of one byte.
+  Type held = bytesOf(word) == 1 ? emitter.getI16Type() : word;
+  Spelling spelling(word, count, 0);
+  std::string text, constraints;
+  for (const std::string &name : spelling.registers) {
+    text += llvm::formatv("mov.b{0} {1}, 0;\n\t", held.getIntOrFloatBitWidth(),
+                          name);
+    constraints += "=" + spelling.constraint + ",";
+  }
+  text += llvm::formatv("@${0} ld.global.nc{1} {2}, [${3}];", count + 1,
+                        spelling.suffix, spelling.list, count);
+  SmallVector<Value> values =
+      emitter.ptx(text, constraints + "l,b", SmallVector<Type>(count, held),
+                  {address.pointer, address.exists});
+  if (held != word)
+    values.front() = arith::TruncIOp::create(emitter, word, values.front());
+  return values;
+}
+
+static void storeIfExists(Emitter &emitter, GlobalAddresses::Address address,
+                          SmallVector<Value> words) {
+  if (!address.exists)
+    return emitter.storeWords(words, address.pointer);
+  Spelling spelling(words.front().getType(), words.size(), 2);
+  if (bytesOf(words.front().getType()) == 1)
+    words.front() =
+        arith::ExtUIOp::create(emitter, emitter.getI16Type(), words.front());
+  std::string constraints = "l,b";
+  for (size_t i = 0; i < words.size(); ++i)
+    constraints += "," + spelling.constraint;
+  words.insert(words.begin(), {address.pointer, address.exists});
+  emitter.ptx("@$1 st.global" + spelling.suffix + " [$0], " + spelling.list +
+                  ";",
+              constraints, {}, words);
+}
+
+LogicalResult tile::lower(Emitter &emitter, LoadOp op) {
+  Fragment &result = emitter.define(op);
+  GlobalAddresses addresses(emitter, op, shapeOf(op), result.layout());
+  SmallVector<Coord> vector = vectorOf(op, shapeOf(op), result.layout());
+  for (Coord place : instructionPlaces(result.places(), vector))
+    if (addresses.canonical(place) == place)
+      for (auto [step, element] : llvm::zip_equal(
+               vector,
+               emitter.unpack(
+                   loadOrZero(emitter, addresses.at(place),
+                              emitter.wordsFor(result.type, vector.size())),
+                   result.type)))
+        result[place + step] = element;
+  for (Coord place : result.places())
+    result[place] = result[addresses.canonical(place)];
+  return success();
+}
+
+LogicalResult tile::lower(Emitter &emitter, StoreOp op) {
+  const Fragment &value = emitter.fragment(op.getValue());
+  Coord shape = shapeOf(op.getValue());
+  GlobalAddresses addresses(emitter, op, shape, value.layout());
+  SmallVector<Coord> vector = vectorOf(op, shape, value.layout());
+  Value owner = emitter.isOwner(value.layout());
+  for (Coord place : instructionPlaces(value.places(), vector)) {
+    GlobalAddresses::Address address = addresses.at(place);
+    address.exists = emitter.both(address.exists, owner);
+    auto elements = llvm::map_to_vector(
+        vector, [&](Coord step) { return value[place + step]; });
+    storeIfExists(emitter, address, emitter.pack(elements, value.type));
+  }
+  return success();
+}
+
+LogicalResult tile::lower(Emitter &emitter, CopyOp op) {
+  if (!targetOf(op).architecture->hasAsyncCopy())
+    return errorAt(op, "{0} has no asynchronous copies",
+                   targetOf(op).architecture->name);
+  SharedLayout shared = op.getBuffer().getType().getLayout();
+  Layout layout = op.getLayout().within(shared.shape);
+  SharedAccess access = shared.vectorAccess(layout, shared.shape,
+                                            vectorWidth(op, shared.contiguous) *
+                                                shared.elementBytes);
+
+  OpBuilder::InsertionGuard guard(emitter);
+  if (Value owner = emitter.isOwner(layout))
+    emitter.setInsertionPointToStart(
+        scf::IfOp::create(emitter, owner, /*withElseRegion=*/false)
+            .thenBlock());
+  GlobalAddresses sources(emitter, op, shared.shape, layout);
+  SharedAddresses destinations(emitter, op.getBuffer(), op.getSlot(), layout);
+  // Only whole 16-byte copies may pass L1 by.
+  auto cache = access.bytes == 16 ? NVVM::LoadCacheModifierKind::CG
+                                  : NVVM::LoadCacheModifierKind::CA;
+  for (Coord place :
+       instructionPlaces(layout.places(shared.shape), access.elements)) {
+    auto [source, exists] = sources.at(place);
+    // What the source's size falls short by is filled with zeros.
+    Value size;
+    if (exists)
+      size = arith::SelectOp::create(emitter, exists, emitter.i32(access.bytes),
+                                     emitter.i32(0));
+    NVVM::CpAsyncOp::create(emitter, destinations.at(place), source,
+                            access.bytes, cache, size);
+  }
+  return success();
+}

@@ -1,0 +1,61 @@
+// The ops that stay within a thread's registers.
+
+#include "Emitter.h"
+
+#include "mlir/IR/TypeUtilities.h"
+
+#include <map>
+
+using namespace convopt;
+using namespace convopt::tile;
+
+LogicalResult tile::lower(Emitter &emitter, SplatOp op) {
+  llvm::fill(emitter.define(op).elements,
+             Element{emitter.scalars.lookup(op.getValue())});
+  return success();
+}
+
+/// Takes each of `result`'s elements from `source`, `origin` further on.
+static LogicalResult rename(Emitter &emitter, Value result, Value source,
+                            Coord origin) {
+  Fragment &renamed = emitter.define(result);
+  for (Coord place : renamed.places())
+    renamed[place] = emitter.fragment(source)[origin + place];
+  return success();
+}
+
+LogicalResult tile::lower(Emitter &emitter, ConvertOp op) {
+  return rename(emitter, op, op.getSource(), {});
+}
+
+LogicalResult tile::lower(Emitter &emitter, SliceOp op) {
+  return rename(emitter, op, op.getSource(), toCoord(op.getOrigin()));
+}
+
+LogicalResult tile::lowerElementwise(Emitter &emitter, Operation *op) {
+  Fragment &result = emitter.define(op->getResult(0));
+  // A broadcast leaves the same operands in many registers.
+  std::map<SmallVector<std::pair<void *, int>, 3>, Value> known;
+  for (auto [number, element] : llvm::enumerate(result.elements)) {
+    SmallVector<Element, 3> operands;
+    SmallVector<std::pair<void *, int>, 3> key;
+    for (Value operand : op->getOperands()) {
+      operands.push_back(isTile(operand.getType())
+                             ? emitter.fragment(operand).elements[number]
+                             : Element{emitter.scalars.lookup(operand)});
+      key.emplace_back(operands.back().word.getAsOpaquePointer(),
+                       operands.back().lane);
+    }
+    Value &value = known[key];
+    if (!value) {
+      IRMapping mapping;
+      for (auto [operand, held] : llvm::zip_equal(op->getOperands(), operands))
+        mapping.map(operand,
+                    emitter.scalar(held, getElementTypeOrSelf(operand)));
+      value = emitter.clone(*op, mapping)->getResult(0);
+      value.setType(result.type);
+    }
+    element = {value};
+  }
+  return success();
+}

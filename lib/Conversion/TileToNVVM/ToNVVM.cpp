@@ -1,0 +1,216 @@
+// Turns each kernel, a block's program over tiles, into one thread's program
+// over scalars: `arith`, `scf`, `llvm` and `nvvm`.
+//
+// A tile becomes the registers that its layout gives the thread, and each op is
+// lowered where it stands. Address arithmetic is written in full at each use;
+// it is arranged so that CSE and LICM leave little of it in a loop. Run-time
+// sizes become parameters, which the kernel's launches then list. Selects atoms
+// and allocates shared memory first, where that has not been done.
+
+#include "Emitter.h"
+#include "convopt/Conversion/Passes.h"
+#include "convopt/Dialect/Tile/Passes.h"
+
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+namespace convopt {
+#define GEN_PASS_DEF_TONVVMPASS
+#include "convopt/Conversion/Passes.h.inc"
+} // namespace convopt
+
+using namespace convopt;
+using namespace convopt::tile;
+
+constexpr int kSharedAlignment = 128;
+
+/// What a thread has of `values`, as the words that control flow carries.
+static SmallVector<Value> flatten(Emitter &emitter, ValueRange values) {
+  SmallVector<Value> words;
+  for (Value value : values) {
+    if (!isTile(value.getType())) {
+      words.push_back(emitter.scalars.lookup(value));
+      continue;
+    }
+    const Fragment &fragment = emitter.fragment(value);
+    words.append(emitter.pack(fragment.elements, fragment.type));
+  }
+  return words;
+}
+
+/// The inverse of `flatten`.
+static void bind(Emitter &emitter, ValueRange values, ValueRange words) {
+  for (Value value : values) {
+    size_t count = 1;
+    if (isTile(value.getType())) {
+      Fragment &fragment = emitter.define(value);
+      count = emitter.wordsFor(fragment.type, fragment.elements.size()).second;
+      fragment.elements =
+          emitter.unpack(words.take_front(count), fragment.type);
+    } else {
+      emitter.scalars.map(value, words.front());
+    }
+    words = words.drop_front(count);
+  }
+}
+
+static LogicalResult lowerOp(Emitter &emitter, Operation *op);
+
+static LogicalResult lowerBlock(Emitter &emitter, Block &from, Block &to) {
+  OpBuilder::InsertionGuard guard(emitter);
+  emitter.setInsertionPointToEnd(&to);
+  return success(llvm::all_of(
+      from, [&](Operation &op) { return succeeded(lowerOp(emitter, &op)); }));
+}
+
+static LogicalResult lowerLoop(Emitter &emitter, scf::ForOp op) {
+  auto scalar = [&](Value value) { return emitter.scalars.lookup(value); };
+  auto loop = scf::ForOp::create(
+      emitter, scalar(op.getLowerBound()), scalar(op.getUpperBound()),
+      scalar(op.getStep()), flatten(emitter, op.getInitArgs()),
+      [](OpBuilder &, Location, Value, ValueRange) {});
+  // Unrolling is the configuration's to decide, not LLVM's or ptxas's.
+  MLIRContext *context = op.getContext();
+  auto never = LLVM::LoopUnrollAttr::get(context, emitter.getBoolAttr(true), {},
+                                         {}, {}, {}, {}, {});
+  loop->setAttr("loop_annotation", LLVM::LoopAnnotationAttr::get(
+                                       context, {}, {}, {}, never, {}, {}, {},
+                                       {}, {}, {}, {}, {}, {}, {}, {}));
+  bind(emitter, op.getBody()->getArguments(), loop.getBody()->getArguments());
+  bind(emitter, op.getResults(), loop.getResults());
+  return lowerBlock(emitter, *op.getBody(), *loop.getBody());
+}
+
+static LogicalResult lowerBranch(Emitter &emitter, scf::IfOp op) {
+  SmallVector<Type> types;
+  for (Value result : op.getResults()) {
+    std::pair<Type, int> words = {result.getType(), 1};
+    if (isTile(result.getType())) {
+      Fragment &fragment = emitter.define(result);
+      words = emitter.wordsFor(fragment.type, fragment.elements.size());
+    }
+    types.append(words.second, words.first);
+  }
+  auto branch = scf::IfOp::create(
+      emitter, types, emitter.scalars.lookup(op.getCondition()),
+      /*addThenBlock=*/true, /*addElseBlock=*/op.elseBlock() != nullptr);
+  bind(emitter, op.getResults(), branch.getResults());
+  return failure(
+      failed(lowerBlock(emitter, *op.thenBlock(), *branch.thenBlock())) ||
+      (op.elseBlock() &&
+       failed(lowerBlock(emitter, *op.elseBlock(), *branch.elseBlock()))));
+}
+
+static LogicalResult lowerOp(Emitter &emitter, Operation *op) {
+  emitter.setLoc(op->getLoc());
+  auto becomes = [&](Value value) {
+    emitter.scalars.map(op->getResult(0), value);
+    return success();
+  };
+  return llvm::TypeSwitch<Operation *, LogicalResult>(op)
+      .Case<LoadOp, StoreOp, CopyOp, AllocOp, ReadOp, WriteOp, CommitOp, WaitOp,
+            BarrierOp, DotOp, SplatOp, ConvertOp, SliceOp>(
+          [&](auto tileOp) { return lower(emitter, tileOp); })
+      .Case([&](BlockIdOp) {
+        return becomes(NVVM::BlockIdXOp::create(emitter, emitter.getI32Type()));
+      })
+      .Case([&](SizeOp size) {
+        return becomes(
+            emitter.valueOf(emitter.size(size.getValue(), size.getType())));
+      })
+      .Case([&](scf::ForOp loop) { return lowerLoop(emitter, loop); })
+      .Case([&](scf::IfOp branch) { return lowerBranch(emitter, branch); })
+      .Case([&](scf::YieldOp) {
+        return success(
+            scf::YieldOp::create(emitter, flatten(emitter, op->getOperands())));
+      })
+      .Case([&](func::ReturnOp) {
+        return success(LLVM::ReturnOp::create(emitter, ValueRange()));
+      })
+      .Default([&](Operation *) -> LogicalResult {
+        auto isScalar = [](Type type) { return type.isIntOrFloat(); };
+        if (op->getNumRegions() == 0 &&
+            llvm::all_of(op->getOperandTypes(), isScalar) &&
+            llvm::all_of(op->getResultTypes(), isScalar))
+          return success(emitter.clone(*op, emitter.scalars));
+        if (op->hasTrait<OpTrait::Elementwise>() && op->getNumResults() == 1 &&
+            isTile(op->getResult(0).getType()))
+          return lowerElementwise(emitter, op);
+        return errorAt(op, "a kernel cannot hold '{0}'", op->getName());
+      });
+}
+
+/// Replaces `kernel`, and returns the run-time sizes that it takes.
+static FailureOr<SmallVector<Size>> lowerKernel(func::FuncOp kernel) {
+  if (!kernel.getBody().hasOneBlock() || kernel.getNumResults() != 0 ||
+      !llvm::all_of(kernel.getArgumentTypes(), llvm::IsaPred<GlobalType>))
+    return errorAt(
+        kernel,
+        "a kernel must be one block that takes pointers and returns nothing");
+  if (failed(selectAtoms(kernel)))
+    return failure();
+  promoteShared(kernel, /*operands=*/false);
+  if (failed(allocateShared(kernel)))
+    return failure();
+
+  Region body;
+  Block &entry = body.emplaceBlock();
+  Emitter emitter(kernel.getLoc(), &entry);
+  for (BlockArgument pointer : kernel.getArguments())
+    emitter.scalars.map(
+        pointer, entry.addArgument(LLVM::LLVMPointerType::get(
+                                       kernel.getContext(), kGlobalSpace),
+                                   pointer.getLoc()));
+  if (failed(lowerBlock(emitter, kernel.front(), entry)))
+    return failure();
+
+  OpBuilder builder(kernel);
+  auto function = LLVM::LLVMFuncOp::create(
+      builder, kernel.getLoc(), kernel.getName(),
+      LLVM::LLVMFunctionType::get(builder.getType<LLVM::LLVMVoidType>(),
+                                  llvm::to_vector(entry.getArgumentTypes())));
+  function.getBody().takeBody(body);
+  function->setDiscardableAttrs(kernel->getDiscardableAttrDictionary());
+  function->setAttr(NVVM::NVVMDialect::getKernelFuncAttrName(),
+                    builder.getUnitAttr());
+  function->setAttr(
+      NVVM::NVVMDialect::getMaxntidAttrName(),
+      builder.getDenseI32ArrayAttr(configOf(kernel).warps() * kWarpSize));
+  // Without this, ptxas may spill to reach an occupancy of its own choosing.
+  function->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
+                    builder.getI32IntegerAttr(1));
+  kernel.erase();
+  return emitter.parameters;
+}
+
+namespace {
+struct ToNVVM : convopt::impl::ToNVVMPassBase<ToNVVM> {
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    if (!kernelsOf(module).empty() && !module.lookupSymbol(kSharedSymbol)) {
+      auto builder = OpBuilder::atBlockBegin(module.getBody());
+      LLVM::GlobalOp::create(builder, module.getLoc(),
+                             LLVM::LLVMArrayType::get(builder.getI8Type(), 0),
+                             /*isConstant=*/false, LLVM::Linkage::External,
+                             kSharedSymbol, Attribute(), kSharedAlignment,
+                             kSharedSpace);
+    }
+
+    DenseMap<StringAttr, SizesAttr> parameters;
+    for (func::FuncOp kernel : kernelsOf(module)) {
+      StringAttr name = kernel.getNameAttr();
+      FailureOr<SmallVector<Size>> sizes = lowerKernel(kernel);
+      if (failed(sizes))
+        return signalPassFailure();
+      if (!sizes->empty())
+        parameters[name] = SizesAttr::get(&getContext(), *sizes);
+    }
+    for (func::FuncOp host : module.getOps<func::FuncOp>())
+      for (LaunchOp launch : host.getOps<LaunchOp>())
+        if (SizesAttr sizes =
+                parameters.lookup(launch.getKernelAttr().getAttr()))
+          launch.setParametersAttr(sizes);
+  }
+};
+} // namespace

@@ -1,0 +1,28 @@
+add_convopt_library(ConvOptTile IR
+  Tile/IR/Kernel.cpp
+  Tile/IR/Legality.cpp
+  Tile/IR/TileAttributes.cpp
+  Tile/IR/TileDialect.cpp
+  Tile/IR/TileOps.cpp
+  Tile/Transforms/AllocateShared.cpp
+  Tile/Transforms/DoubleBuffer.cpp
+  Tile/Transforms/PromoteShared.cpp
+  Tile/Transforms/SelectAtoms.cpp
+  Tile/Transforms/Unroll.cpp
+  LINK ConvOptAlgebra ConvOptTarget)
+convopt_forbid_link(ConvOptTile "^ConvOptDialect$")
+
+add_convopt_library(ConvOptDialect IR
+  ConvOpt/IR/ConvOps.cpp
+  ConvOpt/IR/ConvOptDialect.cpp
+  ConvOpt/IR/MatmulOp.cpp
+  ConvOpt/IR/Storage.cpp
+  ConvOpt/IR/Verification.cpp
+  ConvOpt/IR/Window.cpp
+  ConvOpt/Transforms/BindSizes.cpp
+  ConvOpt/Transforms/CheckSupported.cpp
+  ConvOpt/Transforms/FormContractions.cpp
+  ConvOpt/Transforms/Im2win.cpp
+  ConvOpt/Transforms/InsertCopies.cpp
+  ConvOpt/Transforms/ViewBuilder.cpp
+  LINK ConvOptTile)

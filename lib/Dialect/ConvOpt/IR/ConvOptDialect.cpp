@@ -1,0 +1,162 @@
+// The dialect, its attributes on functions, and the ops over views.
+
+#include "Verification.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/IR/TypeUtilities.h"
+
+using namespace convopt;
+
+#include "convopt/Dialect/ConvOpt/ConvOptDialect.cpp.inc"
+#include "convopt/Dialect/ConvOpt/ConvOptInterfaces.cpp.inc"
+#define GET_OP_CLASSES
+#include "convopt/Dialect/ConvOpt/ConvOptOps.cpp.inc"
+
+void ConvOptDialect::initialize() {
+  addOperations<
+#define GET_OP_LIST
+#include "convopt/Dialect/ConvOpt/ConvOptOps.cpp.inc"
+      >();
+}
+
+tile::KernelKind convopt::kernelKindOf(Operation *op) {
+  using tile::Operands;
+  Type element = getElementTypeOrSelf(op->getOperand(0));
+  if (!element.isF32())
+    return {element.isF16() ? Operands::F16 : Operands::BF16};
+  auto precision = op->getAttrOfType<StringAttr>("precision");
+  return {precision && precision == "tf32" ? Operands::TF32 : Operands::F32};
+}
+
+RankedTensorType convopt::tensorType(ArrayRef<Size> sizes, Type element) {
+  auto extent = [](const Size &size) {
+    return size.constant().value_or(ShapedType::kDynamic);
+  };
+  return RankedTensorType::get(llvm::map_to_vector(sizes, extent), element);
+}
+
+//===----------------------------------------------------------------------===//
+// Attributes on arguments and results
+//===----------------------------------------------------------------------===//
+
+/// Whether `attr` lists one `Entry` that passes `test` for each of `rank` axes.
+template <typename Entry>
+static bool isListOf(Attribute attr, size_t rank,
+                     function_ref<bool(Entry)> test) {
+  auto list = dyn_cast<ArrayAttr>(attr);
+  return list && list.size() == rank &&
+         llvm::all_of(list, [&](Attribute entry) {
+           return isa<Entry>(entry) && test(cast<Entry>(entry));
+         });
+}
+
+static LogicalResult verifyTensorAttribute(Operation *function,
+                                           const std::string &place, Type type,
+                                           NamedAttribute attr) {
+  StringRef name = attr.getName();
+  Attribute value = attr.getValue();
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  if (!tensor || !tensor.getElementType().isIntOrFloat())
+    return errorAt(function,
+                   "{0} has {1}, but is not a ranked tensor of numbers", place,
+                   name);
+  size_t rank = tensor.getRank();
+  auto expect = [&](bool holds, const Twine &what) -> LogicalResult {
+    if (holds)
+      return success();
+    return errorAt(function, "{0} of {1} is {2}, but must be {3}", name, place,
+                   value, what.str());
+  };
+
+  if (name == kStridesAttr)
+    return expect(
+        isListOf<IntegerAttr>(value, rank,
+                              [](IntegerAttr stride) {
+                                return !stride.getValue().isNegative() &&
+                                       stride.getValue().ule(kMaxElements);
+                              }),
+        "a list of " + Twine(rank) + " integers from 0 to 2^40");
+  if (name == kDimsAttr)
+    return expect(
+        isListOf<StringAttr>(value, rank, [](StringAttr) { return true; }),
+        "a list of " + Twine(rank) + " names, with \"\" for none");
+  if (name == kAlignAttr) {
+    auto bytes = dyn_cast<IntegerAttr>(value);
+    int least = tile::bytesOf(tensor.getElementType());
+    return expect(bytes && bytes.getValue().isPowerOf2() &&
+                      bytes.getValue().sge(least),
+                  "a power of two, and at least " + Twine(least));
+  }
+  if (name == kWeightAttr)
+    return expect(isa<UnitAttr>(value), "without a value");
+  if (name == kSizesAttr)
+    return expect(isa<tile::SizesAttr>(value) &&
+                      cast<tile::SizesAttr>(value).getValues().size() == rank,
+                  "a #tile.sizes of " + Twine(rank));
+  return errorAt(function,
+                 "{0} has the unknown attribute {1}; use {2}, {3}, {4} or {5}",
+                 place, name, kStridesAttr, kAlignAttr, kDimsAttr, kWeightAttr);
+}
+
+LogicalResult ConvOptDialect::verifyRegionArgAttribute(Operation *op, unsigned,
+                                                       unsigned index,
+                                                       NamedAttribute attr) {
+  return verifyTensorAttribute(
+      op, "argument " + std::to_string(index),
+      cast<FunctionOpInterface>(op).getArgumentTypes()[index], attr);
+}
+
+LogicalResult ConvOptDialect::verifyRegionResultAttribute(Operation *op,
+                                                          unsigned,
+                                                          unsigned index,
+                                                          NamedAttribute attr) {
+  return verifyTensorAttribute(
+      op, "result " + std::to_string(index),
+      cast<FunctionOpInterface>(op).getResultTypes()[index], attr);
+}
+
+//===----------------------------------------------------------------------===//
+// Ops over views
+//===----------------------------------------------------------------------===//
+
+/// The region takes `leading`, then an element of each of `mapped`.
+template <typename Op>
+static LogicalResult verifyViewsAndRegion(Op op, SmallVector<Type> leading,
+                                          ValueRange mapped) {
+  if (op.getViews().size() != op.getInputs().size())
+    return op.emitOpError("needs one view for each input");
+  if (int64_t(op.getSizes().size()) != op.getType().getRank())
+    return op.emitOpError("needs one size for each axis of the result");
+  for (Value input : mapped)
+    leading.push_back(getElementTypeOrSelf(input));
+  Block &body = *op.getBody();
+  auto yield = dyn_cast<YieldOp>(body.getTerminator());
+  if (!llvm::equal(body.getArgumentTypes(), leading) || !yield ||
+      yield.getValue().getType() != op.getType().getElementType())
+    return op.emitOpError("needs a region from ")
+           << TypeRange(leading) << " to " << op.getType().getElementType();
+  for (Operation &inner : body.without_terminator())
+    if (!inner.hasTrait<OpTrait::Elementwise>() &&
+        !inner.hasTrait<OpTrait::ConstantLike>())
+      return inner.emitOpError("is not elementwise");
+  return success();
+}
+
+LogicalResult ContractOp::verifyRegions() {
+  if (getInputs().size() < 2)
+    return emitOpError("needs two inputs to multiply");
+  if (failed(verifyFloats(*this, getInputs().take_front(2), {})) ||
+      failed(verifyViewsAndRegion(*this, {Float32Type::get(getContext())},
+                                  getInputs().drop_front(2))))
+    return failure();
+  if (getView(0).extent(Rows) != getResultView().extent(Rows) ||
+      getView(1).extent(Rows) != getResultView().extent(Cols) ||
+      getView(0).extent(Cols) != getView(1).extent(Cols))
+    return emitOpError("needs views of shapes MxK, NxK and MxN");
+  return success();
+}
+
+LogicalResult MapOp::verifyRegions() {
+  return verifyViewsAndRegion(*this, {}, getInputs());
+}

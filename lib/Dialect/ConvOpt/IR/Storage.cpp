@@ -1,0 +1,271 @@
+#include "Verification.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace convopt;
+
+Size Storage::span() const {
+  Size last = 0;
+  for (auto [size, stride] : llvm::zip_equal(sizes, strides))
+    last += (size - 1) * stride;
+  return last + 1;
+}
+
+bool convopt::isViewOp(Operation *op) {
+  return isa_and_present<tensor::ExtractSliceOp, tensor::ExpandShapeOp,
+                         tensor::CollapseShapeOp, tensor::CastOp,
+                         linalg::TransposeOp, linalg::BroadcastOp>(op);
+}
+
+bool convopt::isShapeOp(Operation *op) {
+  return isa_and_present<tensor::EmptyOp, tensor::DimOp>(op) ||
+         (isa_and_present<arith::ConstantOp, arith::AddIOp, arith::SubIOp,
+                          arith::MulIOp>(op) &&
+          op->getResult(0).getType().isIndex());
+}
+
+//===----------------------------------------------------------------------===//
+// Extents
+//===----------------------------------------------------------------------===//
+
+/// The value of an index that shape ops compute.
+static Size sizeOf(OpFoldResult index) {
+  if (std::optional<int64_t> constant = getConstantIntValue(index))
+    return *constant;
+  Operation *op = cast<Value>(index).getDefiningOp();
+  if (auto dim = dyn_cast<tensor::DimOp>(op))
+    return sizesOf(dim.getSource())[*dim.getConstantIndex()];
+  Size a = sizeOf(op->getOperand(0)), b = sizeOf(op->getOperand(1));
+  if (isa<arith::MulIOp>(op))
+    return a * b;
+  return isa<arith::AddIOp>(op) ? a + b : a - b;
+}
+
+static SmallVector<Size> sizesOfIndices(ArrayRef<OpFoldResult> indices) {
+  return llvm::to_vector(llvm::map_range(indices, sizeOf));
+}
+
+SmallVector<Size> convopt::sizesOf(Value tensor) {
+  if (cast<RankedTensorType>(tensor.getType()).hasStaticShape())
+    return declaredSizes(tensor);
+  if (auto argument = dyn_cast<BlockArgument>(tensor)) {
+    auto function = cast<func::FuncOp>(argument.getOwner()->getParentOp());
+    return llvm::to_vector(function
+                               .getArgAttrOfType<tile::SizesAttr>(
+                                   argument.getArgNumber(), kSizesAttr)
+                               .getValues());
+  }
+  return llvm::TypeSwitch<Operation *, SmallVector<Size>>(
+             tensor.getDefiningOp())
+      .Case([](SizedOp op) { return op.inferSizes(); })
+      .Case([](tile::LaunchOp op) { return llvm::to_vector(op.getSizes()); })
+      .Case(
+          [](tensor::EmptyOp op) { return sizesOfIndices(op.getMixedSizes()); })
+      .Default([&](Operation *) { return storageOf(tensor).sizes; });
+}
+
+//===----------------------------------------------------------------------===//
+// View ops
+//===----------------------------------------------------------------------===//
+
+static Storage through(tensor::ExtractSliceOp slice, const Storage &source) {
+  Storage result{source.base, {}, {}, source.offset};
+  llvm::SmallBitVector dropped = slice.getDroppedDims();
+  for (auto [axis, stride, start, size, step] :
+       llvm::enumerate(source.strides, slice.getMixedOffsets(),
+                       slice.getMixedSizes(), slice.getMixedStrides())) {
+    result.offset += sizeOf(start) * stride;
+    if (dropped[axis])
+      continue;
+    result.sizes.push_back(sizeOf(size));
+    result.strides.push_back(sizeOf(step) * stride);
+  }
+  return result;
+}
+
+static Storage through(tensor::ExpandShapeOp expand, const Storage &source) {
+  Storage result{source.base,
+                 sizesOfIndices(expand.getMixedOutputShape()),
+                 {},
+                 source.offset};
+  for (auto [group, stride] :
+       llvm::zip_equal(expand.getReassociationIndices(), source.strides))
+    for (const Size &inner : denseStrides(
+             ArrayRef(result.sizes).slice(group.front(), group.size())))
+      result.strides.push_back(inner * stride);
+  result.strides.resize(result.sizes.size());
+  return result;
+}
+
+/// Clears `exact` if a group's axes do not step as one.
+static Storage through(tensor::CollapseShapeOp collapse, const Storage &source,
+                       bool &exact) {
+  Storage result{source.base, {}, {}, source.offset};
+  for (const ReassociationIndices &group : collapse.getReassociationIndices()) {
+    Size size = 1, stride = 1;
+    for (int64_t axis : llvm::reverse(group)) {
+      if (size == 1)
+        stride = source.strides[axis];
+      exact &= source.sizes[axis] == 1 || source.strides[axis] == size * stride;
+      size *= source.sizes[axis];
+    }
+    result.sizes.push_back(size);
+    result.strides.push_back(stride);
+  }
+  return result;
+}
+
+static Storage through(linalg::TransposeOp transpose, Storage source) {
+  applyPermutationToVector(source.sizes, transpose.getPermutation());
+  applyPermutationToVector(source.strides, transpose.getPermutation());
+  return source;
+}
+
+static Storage through(linalg::BroadcastOp broadcast, Storage source) {
+  SmallVector<Size> sizes = sizesOf(broadcast.getInit());
+  for (auto [axis, size] : llvm::enumerate(sizes)) {
+    if (!llvm::is_contained(broadcast.getDimensions(), int64_t(axis)))
+      continue;
+    source.sizes.insert(source.sizes.begin() + axis, size);
+    source.strides.insert(source.strides.begin() + axis, 0);
+  }
+  return source;
+}
+
+bool convopt::needsDenseSource(Operation *op) {
+  bool exact = true;
+  if (auto collapse = dyn_cast<tensor::CollapseShapeOp>(op))
+    through(collapse, storageOf(collapse.getSrc()), exact);
+  return !exact;
+}
+
+LogicalResult convopt::checkViewOp(Operation *op, Constraints &constraints) {
+  if (auto dim = dyn_cast<tensor::DimOp>(op)) {
+    std::optional<int64_t> axis = dim.getConstantIndex();
+    if (!axis || *axis < 0 || *axis >= dim.getSource().getType().getRank())
+      return errorAt(
+          op, "tensor.dim needs a constant axis, below the tensor's rank");
+  }
+  if (!isViewOp(op))
+    return success();
+  SmallVector<Size> source = sizesOf(op->getOperand(0));
+  if (auto slice = dyn_cast<tensor::ExtractSliceOp>(op)) {
+    for (auto [extent, start, size, step] :
+         llvm::zip_equal(source, slice.getMixedOffsets(), slice.getMixedSizes(),
+                         slice.getMixedStrides())) {
+      constraints.bounds.push_back(
+          {sizeOf(start), {0, kMaxExtent}, "a slice's offset"});
+      constraints.bounds.push_back(
+          {sizeOf(size), {0, kMaxExtent}, "a slice's size"});
+      constraints.bounds.push_back(
+          {sizeOf(step), {1, kMaxExtent}, "a slice's stride"});
+      constraints.bounds.push_back(
+          {extent - sizeOf(start) - (sizeOf(size) - 1) * sizeOf(step) - 1,
+           {0, INT64_MAX},
+           "the room left after a slice"});
+    }
+  }
+  SmallVector<Size> result = storageOf(op->getResult(0)).sizes;
+  if (auto expand = dyn_cast<tensor::ExpandShapeOp>(op))
+    for (auto [group, extent] :
+         llvm::zip_equal(expand.getReassociationIndices(), source))
+      constraints.ties.push_back(
+          {extent, product(ArrayRef(result).slice(group.front(), group.size())),
+           "an expanded extent", "the product of its parts"});
+  return success();
+}
+
+//===----------------------------------------------------------------------===//
+// Storage
+//===----------------------------------------------------------------------===//
+
+/// What the function says of the argument that `base` is, or of the first
+/// result.
+static Attribute declared(Value base, StringRef name) {
+  auto function = cast<func::FuncOp>(base.getParentRegion()->getParentOp());
+  if (auto argument = dyn_cast<BlockArgument>(base))
+    return function.getArgAttr(argument.getArgNumber(), name);
+  for (OpOperand &returned : function.front().getTerminator()->getOpOperands())
+    if (returned.get() == base)
+      return function.getResultAttr(returned.getOperandNumber(), name);
+  return {};
+}
+
+int64_t convopt::alignmentOf(Value base) {
+  auto bytes = dyn_cast_if_present<IntegerAttr>(declared(base, kAlignAttr));
+  return bytes ? bytes.getValue().getLimitedValue(kDefaultAlignment)
+               : kDefaultAlignment;
+}
+
+Storage convopt::storageOf(Value tensor) {
+  Operation *op = tensor.getDefiningOp();
+  if (isViewOp(op)) {
+    Storage source = storageOf(op->getOperand(0));
+    bool exact = true;
+    return llvm::TypeSwitch<Operation *, Storage>(op)
+        .Case<tensor::ExtractSliceOp, tensor::ExpandShapeOp,
+              linalg::TransposeOp, linalg::BroadcastOp>(
+            [&](auto view) { return through(view, source); })
+        .Case([&](tensor::CollapseShapeOp view) {
+          return through(view, source, exact);
+        })
+        .Default(source);
+  }
+  Storage storage{tensor, sizesOf(tensor)};
+  storage.strides = denseStrides(storage.sizes);
+  if (auto strides =
+          dyn_cast_if_present<ArrayAttr>(declared(tensor, kStridesAttr)))
+    for (auto [stride, given] : llvm::zip_equal(
+             storage.strides, strides.getAsValueRange<IntegerAttr>()))
+      stride = given.getSExtValue();
+  return storage;
+}
+
+//===----------------------------------------------------------------------===//
+// Requirements
+//===----------------------------------------------------------------------===//
+
+LogicalResult convopt::require(Operation *op, const Constraints::Bound &bound) {
+  auto [least, most] = bound.value.range(tile::symbolRanges(op));
+  if (Interval{least, most}.within(bound.range))
+    return success();
+  if (most < bound.range.min)
+    return errorAt(op, "{0} is {1}{2}, but must be at least {3}", bound.noun,
+                   least < most ? "at most " : "", most, bound.range.min);
+  if (least > bound.range.max)
+    return errorAt(
+        op, "{0} is {1}{2}, which exceeds the limit of {3}; split the problem",
+        bound.noun, least < most ? "at least " : "", least, bound.range.max);
+
+  Operation *function =
+      isa<func::FuncOp>(op) ? op : op->getParentOfType<func::FuncOp>();
+  Builder builder(op);
+  SmallVector<Attribute> all;
+  if (auto earlier = function->getAttrOfType<ArrayAttr>(kRequiresAttr))
+    llvm::append_range(all, earlier);
+  Attribute entry = builder.getArrayAttr(
+      {builder.getStringAttr(bound.noun),
+       builder.getAttr<tile::SizeAttr>(bound.value),
+       builder.getDenseI64ArrayAttr({bound.range.min, bound.range.max})});
+  if (!llvm::is_contained(all, entry))
+    all.push_back(entry);
+  function->setAttr(kRequiresAttr, builder.getArrayAttr(all));
+  return success();
+}
+
+std::vector<Constraints::Bound> convopt::requirementsOf(func::FuncOp function) {
+  std::vector<Constraints::Bound> bounds;
+  if (auto all = function->getAttrOfType<ArrayAttr>(kRequiresAttr)) {
+    for (auto entry : all.getAsRange<ArrayAttr>()) {
+      auto range = cast<DenseI64ArrayAttr>(entry[2]);
+      bounds.push_back({cast<tile::SizeAttr>(entry[1]).getValue(),
+                        {range[0], range[1]},
+                        cast<StringAttr>(entry[0]).str()});
+    }
+  }
+  return bounds;
+}

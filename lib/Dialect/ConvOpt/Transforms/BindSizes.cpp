@@ -1,0 +1,232 @@
+// Gives each independent `?` extent of a function's arguments a symbol. Every
+// other extent then follows from those, as a Size.
+//
+//   (%a: tensor<?x?x8xf32>, %b: tensor<?x8x4xf32>)   matmul ties the batches
+//   => %a {convopt.sizes = <s0, s1, 8>}, %b {convopt.sizes = <s0, 8, 4>}
+//
+// Extents are tied by a shared name in `convopt.dims`, or by an op that forces
+// them equal. What cannot be settled by substitution, such as a window having
+// to fit its image, is left on the function as a requirement to check at run
+// time.
+
+#include "convopt/Dialect/ConvOpt/Passes.h"
+
+namespace convopt {
+#define GEN_PASS_DEF_BINDSIZESPASS
+#include "convopt/Dialect/ConvOpt/Passes.h.inc"
+} // namespace convopt
+
+using namespace convopt;
+
+/// What `op` needs of extents, its result's declared ones included.
+static FailureOr<Constraints> constraintsOf(Operation *op) {
+  Constraints constraints;
+  if (failed(checkViewOp(op, constraints)))
+    return failure();
+  auto sized = dyn_cast<SizedOp>(op);
+  if (!sized && !isViewOp(op))
+    return constraints;
+  if (sized)
+    sized.constrainSizes(constraints);
+  Value result = op->getResult(0);
+  SmallVector<Size> inferred =
+      sized ? sized.inferSizes() : storageOf(result).sizes;
+  for (auto [size, declared] :
+       llvm::zip_equal(inferred, cast<ShapedType>(result.getType()).getShape()))
+    if (ShapedType::isStatic(declared))
+      constraints.ties.push_back(
+          {size, declared, "an extent of the result", "its declared size"});
+  return constraints;
+}
+
+namespace {
+class Binding {
+public:
+  explicit Binding(func::FuncOp function) : function(function) {}
+  LogicalResult run(const DimBounds &bounds, DimBounds *unused);
+
+private:
+  void nameExtents();
+  void publish();
+  void substitute(ArrayRef<Size> values);
+  bool solve(const Size &unknown, const Size &value);
+  LogicalResult applyBounds(const DimBounds &bounds, DimBounds *unused);
+
+  func::FuncOp function;
+  std::vector<SmallVector<Size>> arguments;
+  /// Each name, in order of first appearance, and what it stands for.
+  SmallVector<std::pair<std::string, Size>, 0> names;
+};
+} // namespace
+
+void Binding::nameExtents() {
+  for (BlockArgument argument : function.getArguments()) {
+    auto given = function.getArgAttrOfType<ArrayAttr>(argument.getArgNumber(),
+                                                      kDimsAttr);
+    SmallVector<Size> &sizes = arguments.emplace_back();
+    for (auto [axis, extent] :
+         llvm::enumerate(cast<ShapedType>(argument.getType()).getShape())) {
+      if (ShapedType::isStatic(extent)) {
+        sizes.push_back(extent);
+        continue;
+      }
+      std::string name = given ? cast<StringAttr>(given[axis]).str() : "";
+      if (name.empty())
+        name = llvm::formatv("arg{0}_{1}", argument.getArgNumber(), axis);
+      size_t index =
+          llvm::find_if(names,
+                        [&](auto &known) { return known.first == name; }) -
+          names.begin();
+      if (index == names.size())
+        names.emplace_back(name, Size::symbol(index));
+      sizes.push_back(Size::symbol(index));
+    }
+  }
+  publish();
+}
+
+void Binding::publish() {
+  for (auto [index, sizes] : llvm::enumerate(arguments))
+    if (!cast<ShapedType>(function.getArgumentTypes()[index]).hasStaticShape())
+      function.setArgAttr(index, kSizesAttr,
+                          tile::SizesAttr::get(function.getContext(), sizes));
+}
+
+void Binding::substitute(ArrayRef<Size> values) {
+  for (SmallVector<Size> &sizes : arguments)
+    for (Size &size : sizes)
+      size = size.substitute(values);
+  for (auto &[name, size] : names)
+    size = size.substitute(values);
+  publish();
+}
+
+/// Eliminates `unknown`, if it is a symbol that `value` does not hold.
+bool Binding::solve(const Size &unknown, const Size &value) {
+  std::optional<unsigned> symbol = unknown.asSymbol();
+  if (!symbol || value.asSymbol() > symbol)
+    return false;
+  auto values = llvm::map_to_vector(llvm::seq(*symbol), Size::symbol);
+  values.push_back(0);
+  if (value.substitute(values) != value)
+    return false;
+  values.back() = value;
+  substitute(values);
+  return true;
+}
+
+/// Numbers the symbols that are left from zero, and gives them names and
+/// ranges.
+LogicalResult Binding::applyBounds(const DimBounds &bounds, DimBounds *unused) {
+  SmallVector<Size> numbers;
+  SmallVector<StringRef> symbols;
+  for (auto [index, entry] : llvm::enumerate(names)) {
+    numbers.push_back(Size::symbol(symbols.size()));
+    if (entry.second.asSymbol() == index)
+      symbols.push_back(entry.first);
+  }
+  if (symbols.size() > tile::kMaxSymbols)
+    return errorAt(
+        function,
+        "the function has {0} independent '?' extents, but the limit is "
+        "{1}; tie some with {2}",
+        symbols.size(), tile::kMaxSymbols, kDimsAttr);
+  substitute(numbers);
+  function->setAttr(kSymbolsAttr, Builder(function).getStrArrayAttr(symbols));
+
+  SmallVector<Interval> ranges(symbols.size(), {0, kMaxExtent});
+  std::vector<Constraints::Bound> given;
+  for (const auto &[name, size] : names) {
+    auto bound = bounds.find(name);
+    if (bound == bounds.end())
+      continue;
+    if (unused)
+      unused->erase(name);
+    given.push_back({size, bound->second, "the extent " + name});
+    if (std::optional<unsigned> symbol = size.asSymbol()) {
+      Interval both = {std::max(ranges[*symbol].min, bound->second.min),
+                       std::min(ranges[*symbol].max, bound->second.max)};
+      ranges[*symbol] = both.min <= both.max ? both : ranges[*symbol];
+    }
+  }
+  tile::setSymbolRanges(function, ranges);
+  return success(llvm::all_of(
+      given, [&](auto &bound) { return succeeded(require(function, bound)); }));
+}
+
+LogicalResult Binding::run(const DimBounds &bounds, DimBounds *unused) {
+  nameExtents();
+  for (Operation &op : function.front()) {
+    for (bool solved = true; solved;) {
+      FailureOr<Constraints> constraints = constraintsOf(&op);
+      if (failed(constraints))
+        return failure();
+      solved =
+          llvm::any_of(constraints->ties, [&](const Constraints::Tie &tie) {
+            return solve(tie.a, tie.b) || solve(tie.b, tie.a);
+          });
+    }
+  }
+  return applyBounds(bounds, unused);
+}
+
+static LogicalResult requireOfOp(Operation *op) {
+  FailureOr<Constraints> constraints = constraintsOf(op);
+  if (failed(constraints))
+    return failure();
+  for (const auto &[a, b, nounA, nounB] : constraints->ties) {
+    if (a.constant() && b.constant() && a != b)
+      return errorAt(op, "{0} is {1}, but {2} is {3}; make them equal", nounA,
+                     a, nounB, b);
+    if (failed(
+            require(op, {a - b,
+                         {0, 0},
+                         "the difference between " + nounA + " and " + nounB})))
+      return failure();
+  }
+  return success(llvm::all_of(constraints->bounds, [&](auto &bound) {
+    return succeeded(require(op, bound));
+  }));
+}
+
+LogicalResult convopt::bindSizes(func::FuncOp function, const DimBounds &bounds,
+                                 DimBounds *unused) {
+  for (Operation &op :
+       llvm::make_early_inc_range(llvm::reverse(function.front())))
+    if (isOpTriviallyDead(&op))
+      op.erase();
+  if (failed(checkSupported(function)))
+    return failure();
+
+  bool unbound =
+      llvm::any_of(function.getArguments(), [&](BlockArgument argument) {
+        return !cast<ShapedType>(argument.getType()).hasStaticShape() &&
+               !(function->hasAttr(kSymbolsAttr) &&
+                 function.getArgAttr(argument.getArgNumber(), kSizesAttr));
+      });
+  if (unbound && failed(Binding(function).run(bounds, unused)))
+    return failure();
+
+  for (Operation &op : function.front())
+    if (failed(requireOfOp(&op)))
+      return failure();
+  for (BlockArgument argument : function.getArguments())
+    if (failed(require(
+            function,
+            {storageOf(argument).span(),
+             {-INT64_MAX, kMaxElements},
+             llvm::formatv("the number of elements that argument {0} spans",
+                           argument.getArgNumber())})))
+      return failure();
+  return success();
+}
+
+namespace {
+struct BindSizes : convopt::impl::BindSizesPassBase<BindSizes> {
+  void runOnOperation() override {
+    for (func::FuncOp function : hostFunctionsOf(getOperation()))
+      if (failed(bindSizes(function)))
+        return signalPassFailure();
+  }
+};
+} // namespace

@@ -1,0 +1,63 @@
+// Says, once and at its place, what in a function convopt cannot compile, so
+// that no later pass has to.
+
+#include "convopt/Dialect/ConvOpt/Passes.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+
+using namespace convopt;
+
+static LogicalResult checkTypes(func::FuncOp function, StringRef role,
+                                TypeRange types) {
+  for (auto [index, type] : llvm::enumerate(types)) {
+    auto tensor = dyn_cast<RankedTensorType>(type);
+    Type element = tensor ? tensor.getElementType() : Type();
+    if (!tensor || tensor.getEncoding() ||
+        !(isa<Float32Type, Float16Type, BFloat16Type>(element) ||
+          element.isSignlessInteger(1) || element.isSignlessInteger(32)))
+      return errorAt(
+          function,
+          "{0} {1} has type {2}, but must be a ranked tensor of f32, "
+          "f16, bf16, i32 or i1",
+          role, index, type);
+  }
+  return success();
+}
+
+static LogicalResult checkOp(Operation *op) {
+  if (isa<arith::ConstantOp>(op) && isa<TensorType>(op->getResult(0).getType()))
+    return errorAt(op,
+                   "cannot compile a constant tensor; pass it as an argument");
+  bool ranked =
+      llvm::none_of(op->getResultTypes(), llvm::IsaPred<UnrankedTensorType>);
+  if (!ranked || !(isa<SizedOp, tile::LaunchOp, func::ReturnOp>(op) ||
+                   isViewOp(op) || isShapeOp(op)))
+    return errorAt(
+        op,
+        "cannot compile '{0}'; a function may hold convopt's ops, and "
+        "slices, reshapes, transposes and broadcasts of tensors",
+        op->getName());
+  for (OpOperand &operand : op->getOpOperands())
+    if (operand.get().getDefiningOp<tensor::EmptyOp>() && !isShapeOp(op) &&
+        !(isViewOp(op) && operand.getOperandNumber() > 0))
+      return errorAt(
+          op,
+          "operand {0} is a tensor.empty, which has no values; pass it as "
+          "an argument",
+          operand.getOperandNumber());
+  return success();
+}
+
+LogicalResult convopt::checkSupported(func::FuncOp function) {
+  if (!function.getBody().hasOneBlock())
+    return errorAt(
+        function,
+        "cannot compile a function that branches; keep it to one block");
+  if (failed(checkTypes(function, "argument", function.getArgumentTypes())))
+    return failure();
+  for (Operation &op : function.front())
+    if (failed(checkOp(&op)))
+      return failure();
+  return checkTypes(function, "result", function.getResultTypes());
+}

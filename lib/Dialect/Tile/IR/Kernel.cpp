@@ -1,0 +1,50 @@
+#include "convopt/Dialect/Tile/Kernel.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+
+using namespace convopt;
+
+/// The attribute of that name and kind on `op` or on its nearest ancestor.
+template <typename Attr>
+static Attr inherited(Operation *op, StringRef name) {
+  for (; op; op = op->getParentOp())
+    if (auto attr = op->getAttrOfType<Attr>(name))
+      return attr;
+  return {};
+}
+
+Target tile::targetOf(Operation *op) {
+  auto name = inherited<StringAttr>(op, kTargetAttr);
+  return name ? llvm::cantFail(Target::parse(name)) : Target::fallback();
+}
+
+bool tile::isKernel(Operation *op) { return op->hasAttr(kConfigAttr); }
+
+Config tile::configOf(Operation *op) {
+  auto config = inherited<ConfigAttr>(op, kConfigAttr);
+  return config ? config.getValue() : Config();
+}
+
+SmallVector<Interval> tile::symbolRanges(Operation *op) {
+  SmallVector<Interval> ranges;
+  if (auto ends = inherited<DenseI64ArrayAttr>(op, kRangesAttr))
+    for (int i = 0; i + 1 < ends.size(); i += 2)
+      ranges.push_back({ends[i], ends[i + 1]});
+  return ranges;
+}
+
+void tile::setSymbolRanges(Operation *function, ArrayRef<Interval> ranges) {
+  SmallVector<int64_t> ends;
+  for (Interval range : ranges)
+    ends.append({range.min, range.max});
+  if (!ends.empty())
+    function->setAttr(kRangesAttr,
+                      DenseI64ArrayAttr::get(function->getContext(), ends));
+}
+
+Value tile::buildSize(OpBuilder &builder, Location loc, const Size &value) {
+  if (std::optional<int64_t> constant = value.constant())
+    return arith::ConstantIntOp::create(builder, loc, *constant, 32);
+  return SizeOp::create(builder, loc, builder.getI32Type(),
+                        SizeAttr::get(builder.getContext(), value));
+}

@@ -1,0 +1,107 @@
+#include "convopt/Dialect/Tile/Legality.h"
+
+#include "convopt/Algebra/Atom.h"
+
+using namespace convopt;
+using namespace convopt::tile;
+
+constexpr int kMaxWarps = 32, kRegistersPerSM = 65536, kMaxRegisters = 255;
+/// What a thread needs besides accumulators, at the very least.
+constexpr int kLeastOtherRegisters = 32;
+
+int tile::operandSharedBytes(const Config &config, const KernelKind &kind) {
+  return config[Key::Stages] * (config[Key::TileM] + config[Key::TileN]) *
+         config[Key::TileK] * bytesOf(kind.operands);
+}
+
+int tile::accumulatorRegisters(const Config &config, const KernelKind &kind) {
+  return config[Key::TileM] * config[Key::TileN] / (config.warps() * kWarpSize);
+}
+
+int tile::registerBudget(int warps) {
+  return std::min(kMaxRegisters, kRegistersPerSM / (warps * kWarpSize));
+}
+
+int tile::stagingBudget(int elementBytes, const Architecture &architecture) {
+  // f32 results fill whole sectors even unstaged, so staging them is not worth
+  // a multiprocessor's second block. The driver keeps 1 KiB of each block's
+  // share.
+  return elementBytes < 4 ? architecture.sharedPerBlock
+                          : architecture.sharedPerSM / 2 - 1024;
+}
+
+template <typename... Args>
+static Violation broken(int rule, int64_t excess, const char *format,
+                        Args &&...args) {
+  return {rule, excess, llvm::formatv(format, std::forward<Args>(args)...)};
+}
+
+std::optional<Violation> tile::checkLegal(const Config &config,
+                                          const KernelKind &kind,
+                                          const Architecture &architecture) {
+  // 1. The target has the atom for these operands.
+  Atom atom = config.atom();
+  if (atom == Atom::Wgmma)
+    return broken(
+        1, 0, "convopt has no wgmma kernels for {0}; use atom=mma or atom=fma",
+        architecture.name);
+  if (atom == Atom::Mma && kind.operands == Operands::F32)
+    return broken(1, 0,
+                  "atom=mma would round f32 operands to TF32; use atom=fma, "
+                  "or give the op precision = \"tf32\"");
+  if (atom == Atom::Mma && kind.operands != Operands::F16 &&
+      !architecture.hasWideMma())
+    return broken(
+        1, 0,
+        "{0} has tensor cores for f16 only; use atom=fma, or sm_80 and later",
+        architecture.name);
+
+  // 2. The warps make a block.
+  if (config.warps() > kMaxWarps)
+    return broken(2, config.warps(),
+                  "warps_m={0} by warps_n={1} is {2} warps, but a block has at "
+                  "most {3}; use fewer",
+                  config[Key::WarpsM], config[Key::WarpsN], config.warps(),
+                  kMaxWarps);
+
+  // 3. The tile is a whole number of atoms for each warp.
+  for (auto [dim, tile, warps] : {std::tuple{Rows, Key::TileM, Key::WarpsM},
+                                  {Cols, Key::TileN, Key::WarpsN}}) {
+    int least = smallestWarpTile(atom)[dim];
+    if (config[tile] % (least * config[warps]) != 0)
+      return broken(
+          3, least * config[warps],
+          "{0}={1} must be a multiple of {2}, which is {3} for each of {4}={5}",
+          nameOf(tile), config[tile], least * config[warps], least,
+          nameOf(warps), config[warps]);
+  }
+  if (int depth = sliceDepth(atom, bytesOf(kind.operands));
+      config[Key::TileK] % depth)
+    return broken(3, depth,
+                  "tile_k={0} must be a multiple of the atom's depth, {1}",
+                  config[Key::TileK], depth);
+
+  // 4. The accumulators fit the registers.
+  int accumulators = accumulatorRegisters(config, kind);
+  if (int room = registerBudget(config.warps()) - kLeastOtherRegisters;
+      accumulators > room)
+    return broken(
+        4, accumulators - room,
+        "tile_m={0} by tile_n={1} over {2} warps needs {3} accumulators a "
+        "thread, but there is room for {4}; shrink the tile or change the "
+        "warps",
+        config[Key::TileM], config[Key::TileN], config.warps(), accumulators,
+        room);
+
+  // 5. The operands fit shared memory.
+  if (int bytes = operandSharedBytes(config, kind);
+      bytes > architecture.sharedPerBlock)
+    return broken(
+        5, bytes,
+        "stages={0} of a {1}x{2}x{3} tile need {4} bytes of shared memory, but "
+        "a block on {5} has {6}; lower stages or shrink the tile",
+        config[Key::Stages], config[Key::TileM], config[Key::TileN],
+        config[Key::TileK], bytes, architecture.name,
+        architecture.sharedPerBlock);
+  return std::nullopt;
+}

@@ -1,0 +1,187 @@
+#include "convopt/Algebra/Atom.h"
+#include "convopt/Dialect/Tile/Kernel.h"
+
+#include "mlir/IR/TypeUtilities.h"
+
+using namespace convopt;
+using namespace convopt::tile;
+
+#include "convopt/Dialect/Tile/TileInterfaces.cpp.inc"
+#define GET_OP_CLASSES
+#include "convopt/Dialect/Tile/TileOps.cpp.inc"
+
+//===----------------------------------------------------------------------===//
+// Tiles
+//===----------------------------------------------------------------------===//
+
+static Coord shapeOfType(Type type) {
+  ArrayRef<int64_t> shape = cast<RankedTensorType>(type).getShape();
+  return {int(shape[Rows]), int(shape[Cols])};
+}
+
+static Attribute encodingOf(Value tile) {
+  return cast<RankedTensorType>(tile.getType()).getEncoding();
+}
+
+bool tile::isTile(Type type) {
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  if (!tensor || tensor.getRank() != 2 ||
+      !tensor.getElementType().isIntOrFloat() ||
+      !llvm::all_of(tensor.getShape(),
+                    [](int64_t n) { return n > 0 && n <= 4096; }))
+    return false;
+  if (!tensor.getEncoding())
+    return true;
+  auto layout = dyn_cast<LayoutAttr>(tensor.getEncoding());
+  return layout &&
+         !llvm::errorToBool(layout.getValue().verify(shapeOfType(type)));
+}
+
+RankedTensorType tile::tileType(Coord shape, Type element, Attribute layout) {
+  return RankedTensorType::get({shape[Rows], shape[Cols]}, element, layout);
+}
+
+Coord tile::shapeOf(Value tile) { return shapeOfType(tile.getType()); }
+
+bool tile::hasLayout(Value tile) { return bool(encodingOf(tile)); }
+
+Layout tile::layoutOf(Value tile) {
+  return cast<LayoutAttr>(encodingOf(tile)).getValue().within(shapeOf(tile));
+}
+
+//===----------------------------------------------------------------------===//
+// Global memory
+//===----------------------------------------------------------------------===//
+
+int tile::vectorWidth(GlobalAccess access, Dim dim) {
+  GlobalType pointer = access.getTensor().getType();
+  int bytes =
+      std::min<int>(pointer.getAlignment(), configOf(access)[Key::VectorBytes]);
+  return access.getView().vectorWidth(
+      dim, bytes / bytesOf(pointer.getElementType()));
+}
+
+Layout tile::coalescedLayout(GlobalAccess access, Coord shape) {
+  Dim dim = access.getView().closestDim();
+  return Layout::coalesced(shape, dim, vectorWidth(access, dim),
+                           configOf(access).warps());
+}
+
+static LogicalResult verifyAccess(GlobalAccess access, Type element) {
+  GlobalType pointer = access.getTensor().getType();
+  if (pointer.getElementType() != element)
+    return access.emitOpError("moves ")
+           << element << ", but the tensor holds " << pointer.getElementType();
+  if (!llvm::isPowerOf2_32(pointer.getAlignment()))
+    return access.emitOpError("needs an alignment that is a power of two");
+  return success();
+}
+
+LogicalResult LoadOp::verify() {
+  return verifyAccess(*this, getType().getElementType());
+}
+
+LogicalResult StoreOp::verify() {
+  return verifyAccess(*this, getValue().getType().getElementType());
+}
+
+LogicalResult CopyOp::verify() {
+  SharedLayout shared = getBuffer().getType().getLayout();
+  if (failed(verifyAccess(*this, getBuffer().getType().getElementType())) ||
+      failed(report(*this, getLayout().verify(shared.shape))))
+    return failure();
+  int bytes = shared
+                  .vectorAccess(getLayout(), shared.shape,
+                                vectorWidth(*this, shared.contiguous) *
+                                    shared.elementBytes)
+                  .bytes;
+  if (bytes < 4)
+    return emitOpError("needs runs of at least 4 contiguous bytes, but has ")
+           << bytes;
+  return success();
+}
+
+//===----------------------------------------------------------------------===//
+// Registers and shared memory
+//===----------------------------------------------------------------------===//
+
+std::optional<Atom> DotOp::getAtom() {
+  if (!llvm::all_of(getOperands(), hasLayout))
+    return std::nullopt;
+  Layout a = layoutOf(getA()), b = layoutOf(getB()), c = layoutOf(getC());
+  // Whether an operand's rows follow the accumulator's `dim`, whole.
+  auto follows = [](ArrayRef<Coord> operand, ArrayRef<Coord> result, Dim dim) {
+    return llvm::equal(operand, result,
+                       [&](Coord x, Coord y) { return x == Coord{y[dim], 0}; });
+  };
+  if (!follows(a.warps, c.warps, Rows) || !follows(b.warps, c.warps, Cols))
+    return std::nullopt;
+  if (follows(a.lanes, c.lanes, Rows) && follows(b.lanes, c.lanes, Cols))
+    return Atom::Fma;
+
+  int bytes = bytesOf(getA().getType().getElementType());
+  AtomLayouts mma = mmaLayouts(bytes, {1, 1});
+  if (a.lanes == mma.a.lanes && b.lanes == mma.b.lanes &&
+      c.lanes == mma.c.lanes && c.threadBits(Rows) % 16 == 7 &&
+      c.threadBits(Cols) % 8 == 6 && shapeOf(getC())[Rows] % 16 == 0 &&
+      shapeOf(getA())[Cols] % sliceDepth(Atom::Mma, bytes) == 0)
+    return Atom::Mma;
+  return std::nullopt;
+}
+
+LogicalResult DotOp::verify() {
+  Coord a = shapeOf(getA()), b = shapeOf(getB()), c = shapeOf(getC());
+  if (a[Cols] != b[Cols] || c != Coord{a[Rows], b[Rows]})
+    return emitOpError("needs shapes MxK, NxK and MxN");
+  Type element = getElementTypeOrSelf(getA());
+  if (!isa<Float16Type, BFloat16Type, Float32Type>(element) ||
+      element != getElementTypeOrSelf(getB()) ||
+      !getElementTypeOrSelf(getC()).isF32())
+    return emitOpError(
+        "needs operands of one of f32, f16 and bf16, and an f32 sum");
+  if (llvm::any_of(getOperands(), hasLayout) && !getAtom())
+    return emitOpError("has layouts that suit neither mma.sync nor FMA");
+  return success();
+}
+
+static LogicalResult verifyPart(Operation *op, Coord origin, Coord part,
+                                Coord whole) {
+  for (Dim dim : {Rows, Cols})
+    if (origin[dim] < 0 || origin[dim] % part[dim] ||
+        origin[dim] > whole[dim] - part[dim])
+      return op->emitOpError("must take a part that lies within the tile, at a "
+                             "multiple of its own shape");
+  return success();
+}
+
+LogicalResult SliceOp::verify() {
+  if (encodingOf(getSource()) != encodingOf(getResult()) ||
+      (hasLayout(getSource()) &&
+       layoutOf(getSource()).threads() != layoutOf(getResult()).threads()))
+    return emitOpError("must leave each element in its thread");
+  return verifyPart(*this, toCoord(getOrigin()), shapeOf(getResult()),
+                    shapeOf(getSource()));
+}
+
+static LogicalResult verifyExchange(Operation *op, Value tile,
+                                    SharedType buffer) {
+  if (getElementTypeOrSelf(tile) != buffer.getElementType() || !hasLayout(tile))
+    return op->emitOpError(
+        "needs a tile with a layout and the buffer's element type");
+  return success();
+}
+
+LogicalResult ReadOp::verify() {
+  SharedType buffer = getBuffer().getType();
+  if (failed(verifyExchange(*this, getResult(), buffer)))
+    return failure();
+  return verifyPart(*this, toCoord(getOrigin()), shapeOf(getResult()),
+                    buffer.getLayout().shape);
+}
+
+LogicalResult WriteOp::verify() {
+  SharedType buffer = getBuffer().getType();
+  if (shapeOf(getValue()) != buffer.getLayout().shape)
+    return emitOpError("must fill the whole slot");
+  return verifyExchange(*this, getValue(), buffer);
+}

@@ -1,0 +1,312 @@
+// Gives each shared buffer in a reduction loop `stages` slots, so that the copy
+// for a later step overlaps this step's arithmetic.
+//
+//   for k:                      copy(0 .. stages-2)
+//     copy(k); wait       =>    for k:
+//     dot(read(k))                wait(k); copy(k + stages-1); dot(read(k))
+//
+// With `prefetch`, each slice's fragments are also read while the slice before
+// is multiplied. The wait then moves to just before the last slice:
+//
+//   wait(0); next = read(0, 0)
+//   for k:
+//     for each slice j, unrolled:
+//       now = next
+//       if j is the first: copy(k + stages-1)
+//       if j is the last:  wait(k + 1); next = read(k + 1, 0)
+//       else:              next = read(k, j + 1)
+//       dot(now)
+//
+// Either way the one barrier in the wait both publishes a slot and frees the
+// one that the next copy fills. A fill that goes through registers loads at the
+// top of the step, and writes as late as it can. Past the last step fills write
+// zeros, which keeps the wait count constant. Expects promoted operands.
+
+#include "convopt/Dialect/Tile/Passes.h"
+
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/IR/IRMapping.h"
+
+namespace convopt::tile {
+#define GEN_PASS_DEF_DOUBLEBUFFERPASS
+#include "convopt/Dialect/Tile/Passes.h.inc"
+} // namespace convopt::tile
+
+using namespace convopt;
+using namespace convopt::tile;
+
+namespace {
+/// What puts one step's tile into a buffer: a copy, or a load and its write.
+struct Fill {
+  GlobalAccess fetch;
+  WriteOp write;
+};
+
+/// A dot, and the reads from rings that feed it.
+struct Slice {
+  DotOp dot;
+  SmallVector<ReadOp, 2> reads;
+};
+
+class Pipeline {
+public:
+  /// Fails if the loop is not of the form that promotion leaves.
+  static FailureOr<Pipeline> match(scf::ForOp loop);
+  void build(int stages, bool prefetch);
+
+private:
+  Pipeline(scf::ForOp loop, WaitOp wait)
+      : loop(loop), wait(wait), builder(loop), loc(loop.getLoc()) {}
+  bool dependsOnStepAlone(Value value);
+  Value atStep(Value value, IRMapping &mapping);
+  Operation *fetch(Fill fill, Value step, Value slot);
+  void write(Fill fill, Operation *fetched, Value slot);
+  void waitFor(int pending);
+  Value read(ReadOp original, Value slot);
+  Value constant(int value) { return buildSize(builder, loc, value); }
+  Value stepsAfter(Value step, int count) {
+    return builder.createOrFold<arith::AddIOp>(loc, step, constant(count));
+  }
+  SmallVector<Value> buildPrologue(int stages, bool prefetch);
+  void buildBody(int stages, bool prefetch, ValueRange carried);
+
+  scf::ForOp loop;
+  WaitOp wait;
+  OpBuilder builder;
+  Location loc;
+  SmallVector<Fill, 2> fills;
+  SmallVector<Slice, 8> slices;
+};
+} // namespace
+
+bool Pipeline::dependsOnStepAlone(Value value) {
+  if (value == loop.getInductionVar() || loop.isDefinedOutsideOfLoop(value))
+    return true;
+  Operation *op = value.getDefiningOp();
+  return op && isPure(op) && op->getNumRegions() == 0 &&
+         llvm::all_of(op->getOperands(), [&](Value operand) {
+           return dependsOnStepAlone(operand);
+         });
+}
+
+FailureOr<Pipeline> Pipeline::match(scf::ForOp loop) {
+  auto waits = loop.getOps<WaitOp>();
+  if (!llvm::hasSingleElement(waits) || loop.getConstantStep() != APInt(32, 1))
+    return failure();
+  Pipeline pipeline(loop, *waits.begin());
+  auto isBuffer = [&](TypedValue<SharedType> buffer) {
+    return llvm::is_contained(pipeline.wait.getBuffers(), buffer) &&
+           buffer.getType().getSlots() == 1 && buffer.getDefiningOp<AllocOp>();
+  };
+
+  size_t uses = pipeline.wait.getBuffers().size();
+  for (Operation &op : *loop.getBody()) {
+    if (auto copy = dyn_cast<CopyOp>(op); copy && isBuffer(copy.getBuffer())) {
+      pipeline.fills.push_back({copy});
+    } else if (auto write = dyn_cast<WriteOp>(op);
+               write && isBuffer(write.getBuffer())) {
+      if (auto load = write.getValue().getDefiningOp<LoadOp>();
+          load && load->hasOneUse())
+        pipeline.fills.push_back({load, write});
+    } else if (auto dot = dyn_cast<DotOp>(op)) {
+      Slice slice{dot};
+      for (Value operand : {dot.getA(), dot.getB()})
+        if (auto read = operand.getDefiningOp<ReadOp>();
+            read && read->hasOneUse() && isBuffer(read.getBuffer()))
+          slice.reads.push_back(read);
+      uses += slice.reads.size();
+      if (!slice.reads.empty())
+        pipeline.slices.push_back(slice);
+    }
+  }
+
+  // Each buffer has one fill, and no use but that, the wait and the slices'
+  // reads.
+  size_t allUses = 0;
+  for (Value buffer : pipeline.wait.getBuffers())
+    allUses += buffer.getNumUses();
+  if (pipeline.fills.size() != pipeline.wait.getBuffers().size() ||
+      pipeline.slices.empty() || allUses != uses + pipeline.fills.size())
+    return failure();
+  for (Fill fill : pipeline.fills)
+    for (Value operand : fill.fetch->getOperands())
+      if (!pipeline.dependsOnStepAlone(operand))
+        return failure();
+  return pipeline;
+}
+
+/// Computes `value` anew for the step that `mapping` gives the loop's variable.
+Value Pipeline::atStep(Value value, IRMapping &mapping) {
+  if (!mapping.contains(value) && !loop.isDefinedOutsideOfLoop(value)) {
+    for (Value operand : value.getDefiningOp()->getOperands())
+      atStep(operand, mapping);
+    builder.clone(*value.getDefiningOp(), mapping);
+  }
+  return mapping.lookupOrDefault(value);
+}
+
+Operation *Pipeline::fetch(Fill fill, Value step, Value slot) {
+  IRMapping mapping;
+  mapping.map(loop.getInductionVar(), step);
+  for (Value operand : fill.fetch->getOperands())
+    atStep(operand, mapping);
+  Value enable = builder.createOrFold<arith::CmpIOp>(
+      loc, arith::CmpIPredicate::slt, step, loop.getUpperBound());
+  if (Value own = fill.fetch.getEnable())
+    enable = arith::AndIOp::create(builder, loc, enable,
+                                   mapping.lookupOrDefault(own));
+
+  Operation *fetched = builder.clone(*fill.fetch, mapping);
+  if (auto copy = dyn_cast<CopyOp>(fetched)) {
+    copy.getSlotMutable().assign(slot);
+    copy.getEnableMutable().assign(enable);
+  } else {
+    cast<LoadOp>(fetched).getEnableMutable().assign(enable);
+  }
+  return fetched;
+}
+
+void Pipeline::write(Fill fill, Operation *fetched, Value slot) {
+  if (fill.write)
+    WriteOp::create(builder, fill.write.getLoc(), fetched->getResult(0),
+                    fill.write.getBuffer(), slot);
+}
+
+void Pipeline::waitFor(int pending) {
+  WaitOp::create(builder, loc, wait.getBuffers(),
+                 wait.getPending() ? builder.getI32IntegerAttr(pending)
+                                   : nullptr);
+}
+
+Value Pipeline::read(ReadOp original, Value slot) {
+  auto copy = cast<ReadOp>(builder.clone(*original));
+  copy.getSlotMutable().assign(slot);
+  return copy;
+}
+
+/// Returns what the loop carries: the slot to read, the slot to fill, and the
+/// first slice's fragments.
+SmallVector<Value> Pipeline::buildPrologue(int stages, bool prefetch) {
+  builder.setInsertionPoint(loop);
+  for (int stage : llvm::seq(stages - 1)) {
+    Value step = stepsAfter(loop.getLowerBound(), stage),
+          slot = constant(stage);
+    auto fetched = llvm::map_to_vector(
+        fills, [&](Fill fill) { return fetch(fill, step, slot); });
+    if (wait.getPending())
+      CommitOp::create(builder, loc);
+    for (auto [fill, tile] : llvm::zip_equal(fills, fetched))
+      write(fill, tile, slot);
+  }
+  SmallVector<Value> carried = {constant(0), constant(stages - 1)};
+  if (prefetch) {
+    waitFor(stages - 2);
+    for (ReadOp original : slices.front().reads)
+      carried.push_back(read(original, carried.front()));
+  }
+  return carried;
+}
+
+void Pipeline::buildBody(int stages, bool prefetch, ValueRange carried) {
+  Value slot = carried[0], freeSlot = carried[1];
+  builder.setInsertionPoint(wait);
+  if (!prefetch)
+    waitFor(stages - 2);
+  Value ahead = stepsAfter(loop.getInductionVar(), stages - 1);
+  Value following = stepsAfter(slot, 1);
+  Value wraps = arith::CmpIOp::create(builder, loc, arith::CmpIPredicate::eq,
+                                      following, constant(stages));
+  Value nextSlot =
+      arith::SelectOp::create(builder, loc, wraps, constant(0), following);
+  SmallVector<Value> yielded = {nextSlot, slot};
+
+  for (auto [index, slice] : llvm::enumerate(slices)) {
+    for (ReadOp read : slice.reads) {
+      read.getSlotMutable().assign(slot);
+      if (prefetch && index > 0)
+        read->moveBefore(slices[index - 1].dot);
+    }
+  }
+
+  // Copies start one to a slice, so that they do not queue behind each other.
+  SmallVector<Operation *> fetched;
+  Operation *lastCopy = nullptr;
+  for (auto [index, fill] : llvm::enumerate(fills)) {
+    if (fill.write)
+      builder.setInsertionPoint(wait);
+    else
+      builder.setInsertionPoint(
+          slices[std::min(index, (slices.size() - 1) / 2)].dot);
+    fetched.push_back(fetch(fill, ahead, freeSlot));
+    lastCopy = fill.write ? lastCopy : fetched.back();
+  }
+  if (lastCopy) {
+    builder.setInsertionPointAfter(lastCopy);
+    CommitOp::create(builder, loc);
+  }
+
+  Operation *yield = loop.getBody()->getTerminator();
+  builder.setInsertionPoint(prefetch ? slices.back().dot : yield);
+  for (auto [fill, tile] : llvm::zip_equal(fills, fetched))
+    write(fill, tile, freeSlot);
+  if (prefetch) {
+    waitFor(stages - 2);
+    for (auto [original, fragment] :
+         llvm::zip_equal(slices.front().reads, carried.drop_front(2))) {
+      yielded.push_back(read(original, nextSlot));
+      original.replaceAllUsesWith(fragment);
+      original.erase();
+    }
+  }
+  yield->setOperands(yield->getNumOperands() - yielded.size(), yielded.size(),
+                     yielded);
+}
+
+void Pipeline::build(int stages, bool prefetch) {
+  for (Value buffer : wait.getBuffers()) {
+    auto type = cast<SharedType>(buffer.getType());
+    buffer.setType(
+        SharedType::get(stages, type.getElementType(), type.getLayout()));
+  }
+  for (CommitOp commit : llvm::make_early_inc_range(loop.getOps<CommitOp>()))
+    commit.erase();
+
+  SmallVector<Value> initial = buildPrologue(stages, prefetch);
+  IRRewriter rewriter(loop);
+  loop = cast<scf::ForOp>(
+      *loop.replaceWithAdditionalIterOperands(rewriter, initial, false));
+  buildBody(stages, prefetch,
+            loop.getRegionIterArgs().take_back(initial.size()));
+
+  // The rings' memory is free only when the last zeros have landed.
+  builder.setInsertionPointAfter(loop);
+  if (wait.getPending())
+    waitFor(0);
+
+  wait.erase();
+  for (Fill fill : fills) {
+    if (fill.write)
+      fill.write.erase();
+    fill.fetch.erase();
+  }
+  for (Operation &op :
+       llvm::make_early_inc_range(llvm::reverse(*loop.getBody())))
+    if (isOpTriviallyDead(&op))
+      op.erase();
+}
+
+namespace {
+struct DoubleBuffer : tile::impl::DoubleBufferPassBase<DoubleBuffer> {
+  void runOnOperation() override {
+    for (func::FuncOp kernel : kernelsOf(getOperation())) {
+      Config config = configOf(kernel);
+      if (config[Key::Stages] < 2)
+        continue;
+      for (scf::ForOp loop : llvm::to_vector(kernel.getOps<scf::ForOp>()))
+        if (FailureOr<Pipeline> pipeline = Pipeline::match(loop);
+            succeeded(pipeline))
+          pipeline->build(config[Key::Stages], config[Key::Prefetch]);
+    }
+  }
+};
+} // namespace

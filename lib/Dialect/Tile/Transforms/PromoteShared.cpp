@@ -1,0 +1,234 @@
+// Sends the operands of each dot through shared memory, so that a block fetches
+// them once and in the order that suits global memory.
+//
+//                            copy(A) -> sa; copy(B) -> sb
+//   a = load(A)              commit; wait
+//   b = load(B)        =>    for each slice j, unrolled:
+//   c = dot(a, b, c)           c = dot(read(sa, j), read(sb, j), c)
+//
+// Where there is no cp.async for it, a copy is a load and a write. A change of
+// layout that moves data between threads becomes a write and a read too. Each
+// buffer takes the swizzle under which its writer and reader conflict least.
+
+#include "convopt/Algebra/Atom.h"
+#include "convopt/Dialect/Tile/Passes.h"
+
+#include "mlir/IR/TypeUtilities.h"
+
+namespace convopt::tile {
+#define GEN_PASS_DEF_PROMOTESHAREDPASS
+#include "convopt/Dialect/Tile/Passes.h.inc"
+} // namespace convopt::tile
+
+using namespace convopt;
+using namespace convopt::tile;
+
+constexpr int kLeastAsyncBytes = 4;
+
+static bool feedsOnlyDots(Value tile) {
+  return !tile.use_empty() && llvm::all_of(tile.getUses(), [](OpOperand &use) {
+    auto dot = dyn_cast<DotOp>(use.getOwner());
+    return dot && &use != &dot.getCMutable();
+  });
+}
+
+/// The dimension whose neighbours should be adjacent in a promoted tile's
+/// buffer.
+static Dim contiguousDim(Value tile) {
+  if (auto load = tile.getDefiningOp<LoadOp>())
+    return load.getView().closestDim();
+  if (feedsOnlyDots(tile))
+    return Cols;
+  Layout layout = layoutOf(tile);
+  return (layout.registers.empty() ? layout.lanes[0]
+                                   : layout.registers[0])[Rows]
+             ? Rows
+             : Cols;
+}
+
+static RankedTensorType reshaped(Value tile, Coord shape) {
+  return cast<RankedTensorType>(tile.getType())
+      .clone({shape[Rows], shape[Cols]});
+}
+
+namespace {
+class Promotion {
+public:
+  explicit Promotion(func::FuncOp kernel)
+      : kernel(kernel), builder(kernel),
+        vectorBytes(configOf(kernel)[Key::VectorBytes]) {}
+  void run(bool operands);
+
+private:
+  int depthOf(DotOp dot) const;
+  Value allocate(Value tile, const Layout &writer, int writerBytes);
+  Value firstSlot();
+  bool fill(LoadOp load);
+  void fill(ArrayRef<LoadOp> loads);
+  void fill(ConvertOp convert);
+  Value part(Value tile, Coord origin, Coord shape);
+  void slice(DotOp dot);
+
+  func::FuncOp kernel;
+  OpBuilder builder;
+  int vectorBytes;
+  /// The promoted tiles, and their buffers.
+  llvm::MapVector<Value, Value> buffers;
+  Value zero;
+};
+} // namespace
+
+int Promotion::depthOf(DotOp dot) const {
+  // FMA takes more than one step at a time only to read vectors along the
+  // reduction.
+  auto readsAcross = [&](Value tile) {
+    return buffers.contains(tile) && contiguousDim(tile) == Rows;
+  };
+  Atom atom = *dot.getAtom();
+  if (atom == Atom::Fma && readsAcross(dot.getA()) && readsAcross(dot.getB()))
+    return 1;
+  return std::min(sliceDepth(atom, bytesOf(getElementTypeOrSelf(dot.getA()))),
+                  powerOfTwoIn(shapeOf(dot.getA())[Cols]));
+}
+
+Value Promotion::allocate(Value tile, const Layout &writer, int writerBytes) {
+  Type element = getElementTypeOrSelf(tile);
+  SharedLayout shared{shapeOf(tile), bytesOf(element), contiguousDim(tile)};
+  Coord part = shared.shape;
+  if (feedsOnlyDots(tile))
+    part[Cols] = depthOf(cast<DotOp>(*tile.user_begin()));
+  shared.chooseSwizzle({shared.vectorAccess(writer, shared.shape, writerBytes),
+                        shared.readAccess(layoutOf(tile), part, vectorBytes)});
+
+  OpBuilder entry(firstSlot().getDefiningOp());
+  return buffers[tile] = AllocOp::create(entry, tile.getLoc(),
+                                         SharedType::get(1, element, shared),
+                                         IntegerAttr());
+}
+
+Value Promotion::firstSlot() {
+  if (!zero) {
+    auto entry = OpBuilder::atBlockBegin(&kernel.front());
+    zero = buildSize(entry, kernel.getLoc(), 0);
+  }
+  return zero;
+}
+
+/// Returns whether the fill is asynchronous.
+bool Promotion::fill(LoadOp load) {
+  Coord shape = shapeOf(load);
+  Type element = load.getType().getElementType();
+  Layout layout = coalescedLayout(load, shape);
+  auto encoding = builder.getAttr<LayoutAttr>(layout);
+  int bytes = bytesOf(element) << layout.registers.size();
+  Value buffer = allocate(load, layout, bytes);
+
+  if (bytes >= kLeastAsyncBytes &&
+      targetOf(kernel).architecture->hasAsyncCopy()) {
+    CopyOp::create(builder, load.getLoc(), load.getTensor(), load.getBatch(),
+                   load.getRow(), load.getCol(), load.getEnable(),
+                   load.getViewAttr(), load.getStepAttr(), buffer, firstSlot(),
+                   encoding);
+    return true;
+  }
+  Value fetched = builder.clone(*load)->getResult(0);
+  fetched.setType(tileType(shape, element, encoding));
+  WriteOp::create(builder, load.getLoc(), fetched, buffer, firstSlot());
+  return false;
+}
+
+/// Fills the buffers of adjacent loads, with one wait for them all.
+void Promotion::fill(ArrayRef<LoadOp> loads) {
+  builder.setInsertionPointAfter(loads.back());
+  bool asynchronous = false;
+  SmallVector<Value> filled;
+  for (LoadOp load : loads) {
+    asynchronous |= fill(load);
+    filled.push_back(buffers[load]);
+  }
+  Location loc = loads.back()->getLoc();
+  if (asynchronous)
+    CommitOp::create(builder, loc);
+  WaitOp::create(builder, loc, filled,
+                 asynchronous ? builder.getI32IntegerAttr(0) : nullptr);
+}
+
+void Promotion::fill(ConvertOp convert) {
+  builder.setInsertionPoint(convert);
+  Value buffer = allocate(convert, layoutOf(convert.getSource()), vectorBytes);
+  WriteOp::create(builder, convert.getLoc(), convert.getSource(), buffer,
+                  firstSlot());
+  if (!feedsOnlyDots(convert))
+    convert.replaceAllUsesWith(part(convert, {}, shapeOf(convert)));
+}
+
+Value Promotion::part(Value tile, Coord origin, Coord shape) {
+  auto at = builder.getDenseI32ArrayAttr(origin);
+  if (Value buffer = buffers.lookup(tile))
+    return ReadOp::create(builder, tile.getLoc(), reshaped(tile, shape), buffer,
+                          firstSlot(), at);
+  return SliceOp::create(builder, tile.getLoc(), reshaped(tile, shape), tile,
+                         at);
+}
+
+void Promotion::slice(DotOp dot) {
+  builder.setInsertionPoint(dot);
+  int depth = depthOf(dot);
+  Value sum = dot.getC();
+  for (int k = 0; k < shapeOf(dot.getA())[Cols]; k += depth) {
+    Value a = part(dot.getA(), {0, k}, {shapeOf(dot.getA())[Rows], depth});
+    Value b = part(dot.getB(), {0, k}, {shapeOf(dot.getB())[Rows], depth});
+    sum = DotOp::create(builder, dot.getLoc(), sum.getType(), a, b, sum);
+  }
+  dot.replaceAllUsesWith(sum);
+  dot.erase();
+}
+
+void Promotion::run(bool operands) {
+  SmallVector<SmallVector<LoadOp>> runs;
+  SmallVector<ConvertOp> converts;
+  SmallVector<DotOp> dots;
+  kernel.walk([&](Operation *op) {
+    if (auto load = dyn_cast<LoadOp>(op);
+        load && operands && feedsOnlyDots(load)) {
+      if (runs.empty() || runs.back().back() != op->getPrevNode())
+        runs.emplace_back();
+      runs.back().push_back(load);
+      buffers.insert({load, nullptr});
+    } else if (auto convert = dyn_cast<ConvertOp>(op)) {
+      if (layoutOf(convert.getSource()).threads() ==
+          layoutOf(convert).threads())
+        return;
+      converts.push_back(convert);
+      buffers.insert({convert, nullptr});
+    } else if (auto dot = dyn_cast<DotOp>(op)) {
+      dots.push_back(dot);
+    }
+  });
+
+  for (ArrayRef<LoadOp> loads : runs)
+    fill(loads);
+  for (ConvertOp convert : converts)
+    fill(convert);
+  for (DotOp dot : dots)
+    if (buffers.contains(dot.getA()) || buffers.contains(dot.getB()))
+      slice(dot);
+  for (auto [tile, buffer] : buffers)
+    tile.getDefiningOp()->erase();
+}
+
+void tile::promoteShared(func::FuncOp kernel, bool operands) {
+  Promotion(kernel).run(operands);
+}
+
+namespace {
+struct PromoteShared : tile::impl::PromoteSharedPassBase<PromoteShared> {
+  void runOnOperation() override {
+    for (func::FuncOp kernel : kernelsOf(getOperation())) {
+      if (failed(selectAtoms(kernel)))
+        return signalPassFailure();
+      promoteShared(kernel, /*operands=*/configOf(kernel)[Key::Stages] > 0);
+    }
+  }
+};
+} // namespace

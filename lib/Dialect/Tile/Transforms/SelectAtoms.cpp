@@ -1,0 +1,208 @@
+// Gives every tile a layout, in one sweep and with no solver.
+//
+// Tiles that must share a layout, such as the operands and result of an
+// elementwise op or the values that a loop carries, form a class. A class takes
+// its layout from the first of these that it meets:
+//
+//   1. the accumulator of a dot: the configured atom's;
+//   2. an operand of a dot: the one that goes with that accumulator;
+//   3. a load or a store: the one that coalesces it.
+//
+// A dot or a store that needs something else gets a `tile.convert`.
+
+#include "convopt/Algebra/Atom.h"
+#include "convopt/Dialect/Tile/Legality.h"
+#include "convopt/Dialect/Tile/Passes.h"
+
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/IR/TypeUtilities.h"
+#include "llvm/ADT/EquivalenceClasses.h"
+
+#include <numeric>
+
+namespace convopt::tile {
+#define GEN_PASS_DEF_SELECTATOMSPASS
+#include "convopt/Dialect/Tile/Passes.h.inc"
+} // namespace convopt::tile
+
+using namespace convopt;
+using namespace convopt::tile;
+
+constexpr int kSectorBytes = 32;
+
+/// The elements along `dim` that one thread's store moves, and the adjacent
+/// ones that its warp's does.
+static std::pair<int, int> storeWidths(StoreOp store, const Layout &layout,
+                                       Dim dim) {
+  int vector = std::min(vectorWidth(store, dim),
+                        layout.runLength(shapeOf(store.getValue()), dim));
+  int span = vector;
+  while (llvm::is_contained(layout.lanes, Coord::along(dim, span)))
+    span *= 2;
+  return {vector, span};
+}
+
+/// Whether a trip through shared memory to `best` is worth making before
+/// `store`.
+static bool paysToStage(StoreOp store, const Layout &best) {
+  Value tile = store.getValue();
+  int bytes = bytesOf(getElementTypeOrSelf(tile));
+  if (store.getValue().getType().getNumElements() * bytes >
+      stagingBudget(bytes, *targetOf(store).architecture))
+    return false;
+  Dim dim = store.getView().closestDim();
+  auto [vector, span] = storeWidths(store, layoutOf(tile), dim);
+  auto [bestVector, bestSpan] = storeWidths(store, best, dim);
+  return vector < bestVector ||
+         (span < bestSpan && span * bytes < kSectorBytes);
+}
+
+namespace {
+class Selection {
+public:
+  explicit Selection(func::FuncOp kernel)
+      : kernel(kernel), config(configOf(kernel)) {}
+  LogicalResult run();
+
+private:
+  void unite(ValueRange values);
+  void formClasses(Operation *op);
+  SmallVector<Value> classOf(Value tile) {
+    return llvm::to_vector(classes.members(tile));
+  }
+  AtomLayouts atomFor(DotOp dot);
+  void assign(Value tile, const Layout &layout);
+  void require(OpOperand &use, const Layout &layout);
+
+  func::FuncOp kernel;
+  Config config;
+  llvm::EquivalenceClasses<Value> classes;
+};
+} // namespace
+
+void Selection::unite(ValueRange values) {
+  Value first;
+  for (Value value : values) {
+    if (!isTile(value.getType()))
+      continue;
+    first = first ? first : value;
+    classes.unionSets(first, value);
+  }
+}
+
+void Selection::formClasses(Operation *op) {
+  for (Value result : op->getResults())
+    unite(result);
+  if (auto dot = dyn_cast<DotOp>(op)) {
+    unite({dot.getC(), dot.getResult()});
+  } else if (auto loop = dyn_cast<scf::ForOp>(op)) {
+    for (auto [init, carried, yielded, result] :
+         llvm::zip_equal(loop.getInitArgs(), loop.getRegionIterArgs(),
+                         loop.getYieldedValues(), loop.getResults()))
+      unite({init, carried, yielded, result});
+  } else if (auto branch = dyn_cast<scf::IfOp>(op)) {
+    for (auto [index, result] : llvm::enumerate(branch.getResults()))
+      unite({result, branch.thenYield().getOperand(index),
+             branch.elseYield().getOperand(index)});
+  } else if (op->getNumResults() != 0 && !isa<ConvertOp>(op)) {
+    unite(llvm::to_vector(
+        llvm::concat<Value>(op->getOperands(), op->getResults())));
+  }
+}
+
+AtomLayouts Selection::atomFor(DotOp dot) {
+  Coord warps = {config[Key::WarpsM], config[Key::WarpsN]};
+  if (config.atom() != Atom::Fma)
+    return mmaLayouts(bytesOf(getElementTypeOrSelf(dot.getA())), warps);
+
+  // The micro-kernel must divide every accumulator of the class, and its lanes
+  // should lie the way that the results do in memory.
+  Coord shape = {};
+  Dim wide = Cols;
+  for (Value tile : classOf(dot.getC())) {
+    if (tile.getDefiningOp<DotOp>())
+      for (Dim dim : {Rows, Cols})
+        shape[dim] = std::gcd(shape[dim], shapeOf(tile)[dim]);
+    for (Operation *user : tile.getUsers())
+      if (auto store = dyn_cast<StoreOp>(user);
+          store && shapeOf(tile)[Cols] > 1)
+        wide = store.getView().closestDim();
+  }
+  return fmaLayouts(shape, warps, wide);
+}
+
+void Selection::assign(Value tile, const Layout &layout) {
+  if (hasLayout(tile))
+    return;
+  auto encoding = LayoutAttr::get(tile.getContext(), layout);
+  for (Value member : classOf(tile))
+    member.setType(
+        tileType(shapeOf(member), getElementTypeOrSelf(member), encoding));
+}
+
+void Selection::require(OpOperand &use, const Layout &layout) {
+  Value tile = use.get();
+  assign(tile, layout);
+  if (layoutOf(tile) == layout.within(shapeOf(tile)))
+    return;
+  OpBuilder builder(use.getOwner());
+  use.set(ConvertOp::create(builder, use.getOwner()->getLoc(),
+                            tileType(shapeOf(tile), getElementTypeOrSelf(tile),
+                                     builder.getAttr<LayoutAttr>(layout)),
+                            tile));
+}
+
+LogicalResult Selection::run() {
+  kernel.walk([&](Operation *op) { formClasses(op); });
+
+  SmallVector<std::pair<DotOp, AtomLayouts>, 2> dots;
+  kernel.walk([&](DotOp dot) {
+    if (!dot.getAtom())
+      dots.emplace_back(dot, atomFor(dot));
+  });
+  for (auto &[dot, atom] : dots)
+    assign(dot.getC(), atom.c);
+  for (auto &[dot, atom] : dots) {
+    require(dot.getAMutable(), atom.a);
+    require(dot.getBMutable(), atom.b);
+  }
+
+  kernel.walk(
+      [&](LoadOp load) { assign(load, coalescedLayout(load, shapeOf(load))); });
+  kernel.walk([&](StoreOp store) {
+    Value tile = store.getValue();
+    Layout best = coalescedLayout(store, shapeOf(tile));
+    assign(tile, best);
+    if (!tile.getDefiningOp<ReadOp>() && paysToStage(store, best))
+      require(store.getValueMutable(), best);
+  });
+
+  WalkResult result = kernel.walk([&](Operation *op) -> WalkResult {
+    for (Value tile : op->getResults()) {
+      if (!isa<TensorType>(tile.getType()))
+        continue;
+      if (isTile(tile.getType()))
+        assign(tile, Layout::coalesced(shapeOf(tile), Cols, 1, config.warps()));
+      if (!isTile(tile.getType()) ||
+          1 << layoutOf(tile).warps.size() != config.warps())
+        return errorAt(op, "this tile cannot be spread over the warps of {0}",
+                       config.str());
+    }
+    return WalkResult::advance();
+  });
+  return failure(result.wasInterrupted());
+}
+
+LogicalResult tile::selectAtoms(func::FuncOp kernel) {
+  return Selection(kernel).run();
+}
+
+namespace {
+struct SelectAtoms : tile::impl::SelectAtomsPassBase<SelectAtoms> {
+  void runOnOperation() override {
+    for (func::FuncOp kernel : kernelsOf(getOperation()))
+      if (failed(selectAtoms(kernel)))
+        return signalPassFailure();
+  }
+};
+} // namespace

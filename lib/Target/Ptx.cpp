@@ -1,0 +1,79 @@
+#include "convopt/Target/Ptx.h"
+
+#include "llvm/IR/LegacyPassManager.h"
+#include "llvm/IR/Module.h"
+#include "llvm/MC/TargetRegistry.h"
+#include "llvm/Passes/PassBuilder.h"
+#include "llvm/Support/CommandLine.h"
+#include "llvm/Support/TargetSelect.h"
+#include "llvm/Target/TargetMachine.h"
+
+#include <mutex>
+
+using namespace convopt;
+
+/// A kernel arrives as straight-line SSA with its loops already shaped, so a
+/// few scalar passes do all that the standard pipeline would, in far less time.
+constexpr llvm::StringLiteral kPasses =
+    "function(early-cse,simplifycfg,instcombine<no-verify-fixpoint>,loop-mssa("
+    "licm),"
+    "early-cse,simplifycfg,dce)";
+
+static void initializeBackend() {
+  LLVMInitializeNVPTXTargetInfo();
+  LLVMInitializeNVPTXTarget();
+  LLVMInitializeNVPTXTargetMC();
+  LLVMInitializeNVPTXAsmPrinter();
+  // The only way to get 32-bit shared addresses is this flag.
+  llvm::cl::getRegisteredOptions()
+      .lookup("nvptx-short-ptr")
+      ->addOccurrence(0, "nvptx-short-ptr", "true");
+}
+
+static Error optimize(llvm::Module &module, llvm::TargetMachine &machine) {
+  llvm::LoopAnalysisManager loops;
+  llvm::FunctionAnalysisManager functions;
+  llvm::CGSCCAnalysisManager components;
+  llvm::ModuleAnalysisManager modules;
+  llvm::PassBuilder builder(&machine);
+  builder.registerModuleAnalyses(modules);
+  builder.registerCGSCCAnalyses(components);
+  builder.registerFunctionAnalyses(functions);
+  builder.registerLoopAnalyses(loops);
+  builder.crossRegisterProxies(loops, functions, components, modules);
+
+  llvm::ModulePassManager passes;
+  if (Error error = builder.parsePassPipeline(passes, kPasses))
+    return error;
+  passes.run(module, modules);
+  return Error::success();
+}
+
+Expected<std::string> convopt::emitPtx(llvm::Module &module,
+                                       const Architecture &architecture) {
+  static std::once_flag initialized;
+  std::call_once(initialized, initializeBackend);
+
+  llvm::Triple triple("nvptx64-nvidia-cuda");
+  std::string message;
+  const llvm::Target *backend =
+      llvm::TargetRegistry::lookupTarget(triple, message);
+  if (!backend)
+    return makeError("this LLVM cannot emit PTX: {0}", message);
+  std::unique_ptr<llvm::TargetMachine> machine(backend->createTargetMachine(
+      triple, architecture.name,
+      "+ptx" + std::to_string(architecture.ptxVersion), {}, std::nullopt));
+  module.setTargetTriple(triple);
+  module.setDataLayout(machine->createDataLayout());
+  if (Error error = optimize(module, *machine))
+    return error;
+
+  llvm::SmallString<0> ptx;
+  llvm::raw_svector_ostream stream(ptx);
+  llvm::legacy::PassManager codegen;
+  if (machine->addPassesToEmitFile(codegen, stream, nullptr,
+                                   llvm::CodeGenFileType::AssemblyFile))
+    return makeError("this LLVM cannot emit PTX for {0}", architecture.name);
+  codegen.run(module);
+  return ptx.str().str();
+}

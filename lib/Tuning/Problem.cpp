@@ -1,0 +1,161 @@
+#include "convopt/Tuning/Problem.h"
+
+#include "convopt/Dialect/ConvOpt/Passes.h"
+
+#include "mlir/IR/IRMapping.h"
+
+using namespace convopt;
+
+/// Part of every key. It rises when the same configuration gives other code, so
+/// that old timings are not taken for new ones.
+constexpr int kGeneratorVersion = 1;
+/// With no bounds to go by, a problem is ranked where its result is this large.
+constexpr int64_t kTypicalElements = 1 << 23;
+
+namespace {
+/// Copies an op, and the view ops that fold into it, to a function of its own.
+class Isolation {
+public:
+  Isolation(Operation *op, func::FuncOp function)
+      : function(function),
+        builder(OpBuilder::atBlockEnd(function.addEntryBlock())),
+        ranges(tile::symbolRanges(op)) {
+    Operation *copied = copy(op);
+    copied->setDiscardableAttrs(builder.getDictionaryAttr({}));
+    cast<TunableOp>(copied).setConfigAttr({});
+    cast<TunableOp>(copied).normalize();
+    func::ReturnOp::create(builder, op->getLoc(), copied->getResults());
+    function.setType(builder.getFunctionType(
+        function.front().getArgumentTypes(), op->getResultTypes()));
+    function.setAllArgAttrs(attributes);
+    function.setResultAttrs(
+        0, describeStorage(op->getResult(0)).getDictionary(op->getContext()));
+  }
+
+  DimBounds bounds;
+
+private:
+  Operation *copy(Operation *op);
+  NamedAttrList describeStorage(Value base);
+  void addArgument(Value base);
+
+  func::FuncOp function;
+  OpBuilder builder;
+  SmallVector<Interval> ranges;
+  IRMapping mapping;
+  SmallVector<DictionaryAttr> attributes;
+  /// The distinct run-time extents; the i-th is named "d<i>".
+  SmallVector<Size> extents;
+};
+} // namespace
+
+Operation *Isolation::copy(Operation *op) {
+  for (Value operand : op->getOperands()) {
+    Operation *source = operand.getDefiningOp();
+    if (mapping.contains(operand))
+      continue;
+    if (isShapeOp(source) || (isViewOp(source) && !needsDenseSource(source)))
+      copy(source);
+    else
+      addArgument(operand);
+  }
+  return builder.clone(*op, mapping);
+}
+
+NamedAttrList Isolation::describeStorage(Value base) {
+  NamedAttrList described;
+  if (isViewOp(base.getDefiningOp()))
+    return described;
+  Storage storage = storageOf(base);
+  if (storage.strides != denseStrides(storage.sizes))
+    described.set(kStridesAttr, builder.getI64ArrayAttr(llvm::map_to_vector(
+                                    storage.strides, [](const Size &stride) {
+                                      return *stride.constant();
+                                    })));
+  if (int64_t alignment = alignmentOf(base); alignment != kDefaultAlignment)
+    described.set(kAlignAttr, builder.getI64IntegerAttr(alignment));
+  return described;
+}
+
+void Isolation::addArgument(Value base) {
+  mapping.map(base,
+              function.front().addArgument(base.getType(), base.getLoc()));
+  NamedAttrList described = describeStorage(base);
+  auto type = cast<ShapedType>(base.getType());
+  SmallVector<Attribute> names;
+  for (auto [axis, size] : llvm::enumerate(sizesOf(base))) {
+    std::string name;
+    if (type.isDynamicDim(axis)) {
+      if (!llvm::is_contained(extents, size))
+        extents.push_back(size);
+      name = "d" + std::to_string(llvm::find(extents, size) - extents.begin());
+      auto [min, max] = size.range(ranges);
+      // What an unbounded extent leads to is as good as unbounded.
+      if (max < kMaxExtent / 1024)
+        bounds[name] = {std::max<int64_t>(min, 0), max};
+    }
+    names.push_back(builder.getStringAttr(name));
+  }
+  if (!type.hasStaticShape())
+    described.set(kDimsAttr, builder.getArrayAttr(names));
+  attributes.push_back(described.getDictionary(base.getContext()));
+}
+
+static std::string keyOf(func::FuncOp function, const DimBounds &bounds) {
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  function.print(stream, OpPrintingFlags()
+                             .useLocalScope()
+                             .enableDebugInfo(false)
+                             .printGenericOpForm(false));
+  for (const auto &[name, range] : bounds)
+    stream << llvm::formatv(" {0}={1}:{2}", name, range.min, range.max);
+  SmallVector<StringRef> words;
+  llvm::SplitString(text, words);
+  return llvm::formatv("v{0} {1}", kGeneratorVersion, llvm::join(words, " "));
+}
+
+/// A bounded size at its most, and the others as large as makes a usual result.
+static SmallVector<int64_t> typicalSizesOf(func::FuncOp function) {
+  SmallVector<Interval> ranges = tile::symbolRanges(function);
+  Size elements =
+      product(sizesOf(function.front().getTerminator()->getOperand(0)));
+  std::vector<Constraints::Bound> requirements = requirementsOf(function);
+  auto sizesAt = [&](int64_t free) {
+    return llvm::map_to_vector(ranges, [&](Interval range) {
+      return range.max < kMaxExtent ? range.max : std::max(range.min, free);
+    });
+  };
+  std::optional<int64_t> chosen;
+  for (int64_t free = 1; free <= 1 << 16; free *= 2) {
+    SmallVector<int64_t> sizes = sizesAt(free);
+    bool legal =
+        llvm::all_of(requirements, [&](const Constraints::Bound &bound) {
+          int64_t value = bound.value.evaluate(sizes);
+          return Interval{value, value}.within(bound.range);
+        });
+    if (legal && (!chosen || elements.evaluate(sizes) <= kTypicalElements))
+      chosen = free;
+  }
+  return sizesAt(chosen.value_or(64));
+}
+
+Problem Problem::isolate(Operation *op) {
+  Problem problem{ModuleOp::create(op->getLoc())};
+  auto builder = OpBuilder::atBlockEnd(problem.module->getBody());
+  auto function = func::FuncOp::create(builder, op->getLoc(), "main",
+                                       builder.getFunctionType({}, {}));
+  DimBounds bounds = Isolation(op, function).bounds;
+  problem.key = keyOf(function, bounds);
+  // This cannot fail: the op passed the same checks where it was, on narrower
+  // ranges.
+  (void)bindSizes(function, bounds);
+  problem.typicalSizes = typicalSizesOf(function);
+  return problem;
+}
+
+Operation *Problem::op() const {
+  return *cast<func::FuncOp>(module.get().getBody()->front())
+              .getOps<TunableOp>()
+              .begin();
+}

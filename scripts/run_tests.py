@@ -1,0 +1,101 @@
+"""Run the linters and the test suites of a finished build, and add up their results."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from xml.etree import ElementTree
+
+from tidy import BUILD, ROOT
+
+Tally = Counter[str]
+
+
+def succeeds(*command: str | Path) -> bool:
+    return subprocess.run(command, cwd=ROOT, check=False).returncode == 0
+
+
+def lint(*command: str | Path) -> Tally:
+    """A linter counts as one test."""
+    return Counter(["passed" if succeeds(*command) else "failed"])
+
+
+def outcome(case: ElementTree.Element) -> str:
+    if case.find("failure") is not None or case.find("error") is not None:
+        return "failed"
+    return "passed" if case.find("skipped") is None else "skipped"
+
+
+def suite(report_flag: str, *command: str | Path) -> Tally:
+    """Run a suite that writes a JUnit report to the path after `report_flag`."""
+    with tempfile.TemporaryDirectory() as folder:
+        report = Path(folder, "report.xml")
+        passed = succeeds(*command, f"{report_flag}{report}")
+        cases = ElementTree.parse(report).iter("testcase") if report.exists() else ()
+        tally = Counter(map(outcome, cases))
+    # A suite that crashed, or found no tests, may report no failure.
+    if not tally["failed"] and not (passed and tally.total()):
+        tally["failed"] += 1
+    return tally
+
+
+def check_format() -> Tally:
+    sources = [
+        path
+        for folder in ("include", "lib", "tools", "test", "examples")
+        for path in sorted((ROOT / folder).rglob("*"))
+        if path.suffix in {".c", ".cpp", ".cu", ".h"}
+    ]
+    return lint("clang-format-22", "--dry-run", "--Werror", *sources)
+
+
+def run_unit_tests() -> Tally:
+    programs = sorted((BUILD / "unittests").iterdir())
+    return sum((suite("--gtest_output=xml:", path, "--gtest_brief=1") for path in programs), Tally())
+
+
+def run_lit() -> Tally:
+    site = BUILD / "test/lit"
+    [tools] = re.findall(r'llvm_tools_dir = "(.*)"', (site / "lit.site.cfg.py").read_text())
+    path = os.pathsep.join([tools, os.environ["PATH"]])
+    lit = shutil.which("lit", path=path) or shutil.which("llvm-lit", path=path) or "lit"
+    return suite("--xunit-xml-output=", lit, "--succinct", "--verbose", "--no-progress-bar", site)
+
+
+STAGES: dict[str, Callable[[], Tally]] = {
+    "format": check_format,
+    "tidy": lambda: lint(sys.executable, "scripts/tidy.py"),
+    "ruff": lambda: lint("ruff", "check", "--quiet") + lint("ruff", "format", "--check", "--quiet"),
+    "mypy": lambda: lint("mypy"),
+    "unit": run_unit_tests,
+    "lit": run_lit,
+    "python": lambda: suite("--junit-xml=", "pytest", "--numprocesses=auto", "--dist=loadfile"),
+}
+
+
+def summary(tally: Tally) -> str:
+    return ", ".join(f"{tally[key]} {key}" for key in ("passed", "failed", "skipped"))
+
+
+def main(names: list[str]) -> int:
+    if unknown := set(names) - set(STAGES):
+        sys.exit(f"error: unknown stage '{min(unknown)}'; use one of {', '.join(STAGES)}")
+    total, lines = Tally(), []
+    for name in names or STAGES:
+        print(f"\n== {name}", flush=True)
+        start = time.monotonic()
+        tally = STAGES[name]()
+        total += tally
+        lines.append(f"{name:8}{time.monotonic() - start:5.0f} s  {summary(tally)}")
+    print("", *lines, summary(total), sep="\n")
+    return 1 if total["failed"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,2 @@
+add_convopt_unittest(CAPITests CAPITest.cpp LINK convopt)
+add_dependencies(CAPITests ConvOptEmulator)

@@ -1,0 +1,6 @@
+add_convopt_unittest(ExecutionTests
+  DeviceTensorTest.cpp
+  PlanTest.cpp
+  PtxasTest.cpp
+  LINK ConvOptExecution)
+add_dependencies(ExecutionTests ConvOptEmulator)

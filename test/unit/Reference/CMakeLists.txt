@@ -1,0 +1,1 @@
+add_convopt_unittest(ReferenceTests ReferenceTest.cpp LINK ConvOptReference)

@@ -1,0 +1,237 @@
+// The reference against answers worked out on paper. Ops are written in the
+// generic form, since the reference knows no dialect.
+
+#include "../Errors.h"
+#include "convopt/Reference/Interpreter.h"
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/BuiltinTypes.h"
+#include "mlir/Parser/Parser.h"
+
+#include <cmath>
+
+using namespace convopt;
+using namespace convopt::reference;
+using testing::DoubleEq;
+using testing::ElementsAre;
+
+namespace {
+/// A tensor's type, as in "2x3xf32", and its values, which repeat as needed. By
+/// default they count from 1.
+struct Operand {
+  std::string type;
+  std::vector<double> values = {};
+};
+} // namespace
+
+/// Interprets `body`, which reads %0, %1, ... and defines %y.
+static Expected<Interpretation> interpretBody(ArrayRef<Operand> operands,
+                                              const std::string &body,
+                                              const std::string &resultType) {
+  std::string text = "\"test.function\"() ({ ^entry(";
+  for (auto [i, operand] : llvm::enumerate(operands))
+    text +=
+        llvm::formatv("{0}%{1}: tensor<{2}>", i ? ", " : "", i, operand.type);
+  text += "): " + body + " \"test.return\"(%y) : (tensor<" + resultType +
+          ">) -> () }) : () -> ()";
+  mlir::MLIRContext context(mlir::MLIRContext::Threading::DISABLED);
+  context.allowUnregisteredDialects();
+  auto module = mlir::parseSourceString<mlir::ModuleOp>(text, &context);
+  if (!module)
+    return makeError("cannot parse {0}", text);
+
+  mlir::Operation *function = &module->getBody()->front();
+  std::vector<TensorRef> arguments;
+  for (auto [operand, type] :
+       llvm::zip_equal(operands, function->getRegion(0).getArgumentTypes()))
+    arguments.push_back(std::make_shared<Tensor>(
+        Shape(llvm::cast<mlir::ShapedType>(type).getShape()), 0,
+        [values = operand.values](int64_t i) {
+          return Estimate{values.empty() ? i + 1.0 : values[i % values.size()]};
+        }));
+  return interpret(function, arguments);
+}
+
+static TensorRef evaluate(const std::string &op, ArrayRef<Operand> operands,
+                          const std::string &attributes,
+                          const std::string &resultType) {
+  std::vector<std::string> names, types;
+  for (auto [i, operand] : llvm::enumerate(operands)) {
+    names.push_back("%" + std::to_string(i));
+    types.push_back("tensor<" + operand.type + ">");
+  }
+  std::string body = "%y = \"" + op + "\"(" + llvm::join(names, ", ") + ") {" +
+                     attributes + "} : (" + llvm::join(types, ", ") +
+                     ") -> tensor<" + resultType + ">";
+  TensorRef result = must(interpretBody(operands, body, resultType)).results[0];
+  EXPECT_TRUE(StringRef(resultType)
+                  .starts_with(llvm::formatv("{0:$[x]}x", llvm::iterator_range(
+                                                              result->shape()))
+                                   .str()));
+  return result;
+}
+
+static std::vector<double> valuesOf(const TensorRef &tensor) {
+  std::vector<double> values;
+  for (int64_t i = 0; i < tensor->size(); ++i)
+    values.push_back((*tensor)[i].value);
+  return values;
+}
+
+TEST(Conv, StridesPadsAndBias) {
+  EXPECT_THAT(
+      valuesOf(evaluate(
+          "convopt.conv", {{"1x1x3x3xf32"}, {"1x1x2x2xf32"}, {"1xf32", {100}}},
+          "strides = [2, 1], pads = [1, 0, 0, 0]", "1x1x2x2xf32")),
+      ElementsAre(111, 118, 167, 177));
+}
+
+TEST(Conv, DilationAndCropping) {
+  EXPECT_THAT(
+      valuesOf(evaluate("convopt.conv", {{"1x1x6xf32"}, {"1x1x2xf32", {1, 10}}},
+                        "dilations = [3], pads = [-1, 1]", "1x1x3xf32")),
+      ElementsAre(52, 63, 4));
+}
+
+TEST(Conv, GroupsAndLayouts) {
+  EXPECT_THAT(
+      valuesOf(evaluate("convopt.conv",
+                        {{"1x2x4xf32"}, {"1x2x2xf32", {1, 100, 10, 1e3}}},
+                        R"(layout = "nwc", filter_layout = "wio",
+                                   result_layout = "ncw", groups = 2)",
+                        "1x2x2xf32")),
+      ElementsAre(21, 65, 4300, 8700));
+}
+
+TEST(Conv, ThreeAxes) {
+  EXPECT_THAT(valuesOf(evaluate("convopt.conv",
+                                {{"1x1x2x2x2xf32"}, {"1x1x2x1x1xf32", {1, 10}}},
+                                "", "1x1x1x2x2xf32")),
+              ElementsAre(51, 62, 73, 84));
+}
+
+TEST(Conv, AnElementOfAHugeProblemIsCheap) {
+  TensorRef y = evaluate("convopt.conv",
+                         {{"4096x8x1024x1024xf32", {1}}, {"2x8x3x3xf32", {1}}},
+                         "pads = [1, 1, 1, 1]", "4096x2x1024x1024xf32");
+  EXPECT_EQ((*y)[y->size() - 1].value, 8 * 4);
+}
+
+TEST(Im2win, ItsThreeForms) {
+  EXPECT_THAT(valuesOf(evaluate("convopt.im2win", {{"1x1x3x3xf32"}},
+                                "kernel = [2, 2]", "1x1x2x6xf32")),
+              ElementsAre(1, 4, 2, 5, 3, 6, 4, 7, 5, 8, 6, 9));
+  EXPECT_THAT(valuesOf(evaluate("convopt.im2win", {{"1x2x2x1xf32"}},
+                                R"(kernel = [2, 1], pads = [0, 1, 0, 0],
+                                   result_layout = "nhwc")",
+                                "1x1x4x2xf32")),
+              ElementsAre(0, 0, 0, 0, 1, 3, 2, 4));
+  EXPECT_THAT(valuesOf(evaluate("convopt.im2win", {{"1x2x2x1xf32"}},
+                                "kernel = [2, 1], column = 6", "1x1x1x6xf32")),
+              ElementsAre(1, 3, 2, 4, 0, 0));
+}
+
+TEST(Matmul, BroadcastsAndTransposes) {
+  EXPECT_THAT(
+      valuesOf(evaluate(
+          "convopt.matmul",
+          {{"2x2x1xf32"}, {"2x2xf32", {1, 10, 100, 1e3}}, {"2xf32", {0.5, 0}}},
+          "transpose_a, transpose_b", "2x1x2xf32")),
+      ElementsAre(21.5, 2100, 43.5, 4300));
+}
+
+TEST(Views, SliceAndReshape) {
+  EXPECT_THAT(valuesOf(evaluate("tensor.extract_slice", {{"3x4xf32"}},
+                                "static_offsets = array<i64: 2, 1>, "
+                                "static_sizes = array<i64: 1, 2>, "
+                                "static_strides = array<i64: 1, 2>",
+                                "2xf32")),
+              ElementsAre(10, 12));
+  EXPECT_THAT(valuesOf(evaluate("tensor.collapse_shape", {{"2x1x2xf32"}},
+                                "reassociation = [[0], [1, 2]]", "2x2xf32")),
+              ElementsAre(1, 2, 3, 4));
+}
+
+/// Two queries whose scores are all equal, so each gives the mean of the values
+/// 1, 2, 3, 4 that it sees.
+static std::vector<double> means(const std::string &attributes,
+                                 std::vector<Operand> more = {}) {
+  more.insert(more.begin(),
+              {{"1x1x2x1xf32", {0}}, {"1x1x4x1xf32"}, {"1x1x4x1xf32"}});
+  return valuesOf(
+      evaluate("convopt.attention", more, attributes, "1x1x2x1xf32"));
+}
+
+TEST(Attention, HidesKeys) {
+  EXPECT_THAT(means(""), ElementsAre(2.5, 2.5));
+  EXPECT_THAT(means(R"(causal = "top_left")"), ElementsAre(1, 1.5));
+  EXPECT_THAT(means(R"(causal = "bottom_right", window = [1, 0])"),
+              ElementsAre(2.5, 3.5));
+  EXPECT_THAT(means(R"(causal = "bottom_right")", {{"1xi32", {1}}}),
+              ElementsAre(0, 1));
+  EXPECT_THAT(means("", {{"1x1x1x4xi1", {0, 1, 0, 1}}}), ElementsAre(3, 3));
+  EXPECT_THAT(means("", {{"1x1x2x4xf32", {-INFINITY}}}), ElementsAre(0, 0));
+}
+
+TEST(Attention, ScalesThenCapsAndSharesKeyHeads) {
+  double weight = 1 / (1 + std::exp(-2 * std::tanh(3.0 / 2)));
+  EXPECT_THAT(valuesOf(evaluate(
+                  "convopt.attention",
+                  {{"1x1x2x1xf32", {6, 0}},
+                   {"1x2x1x1xf32", {1, 0}},
+                   {"1x2x1x1xf32", {1, 0}}},
+                  R"(layout = "blhd", scale = 0.5 : f32, softcap = 2.0 : f32)",
+                  "1x1x2x1xf32")),
+              ElementsAre(DoubleEq(weight), 0.5));
+}
+
+static Estimate dot(const std::string &type, const std::string &attributes) {
+  return (*evaluate("convopt.matmul",
+                    {{"1x64x" + type, {1}}, {"64x1x" + type, {1}}}, attributes,
+                    "1x1x" + type))[0];
+}
+
+TEST(Tolerance, AllowsOneRoundingAndTF32OnlyOnRequest) {
+  EXPECT_TRUE(dot("f16", "").admits(64 + 0x1p-4));
+  EXPECT_FALSE(dot("f16", "").admits(64 + 0x1p-3));
+  EXPECT_FALSE(dot("f32", "").admits(64 + 0x1p-11));
+  EXPECT_TRUE(dot("f32", R"(precision = "tf32")").admits(64 + 0x1p-4));
+}
+
+TEST(Tolerance, NonFiniteValuesMatchOnlyThemselves) {
+  EXPECT_TRUE((Estimate{NAN, NAN}.admits(NAN)));
+  EXPECT_FALSE((Estimate{NAN, NAN}.admits(0)));
+  EXPECT_FALSE((Estimate{0, 1}.admits(NAN)));
+  EXPECT_FALSE((Estimate{INFINITY, INFINITY}.admits(1)));
+}
+
+TEST(Tolerance, StaysUsefulOverAChain) {
+  std::vector<double> noise;
+  for (int i = 0; i < 1009; ++i)
+    noise.push_back(std::sin(i * i) / 8);
+  std::string type = " : (tensor<64x64xf16>, tensor<64x64xf16>) -> "
+                     "tensor<64x64xf16>\n";
+  Interpretation chain =
+      must(interpretBody({{"64x64xf16", noise}},
+                         "%a = \"convopt.matmul\"(%0, %0)" + type +
+                             "%b = \"convopt.matmul\"(%a, %0)" + type +
+                             "%y = \"convopt.matmul\"(%b, %0)" + type,
+                         "64x64xf16"));
+  Estimate lazily = (*chain.results[0])[77];
+  chain.materialize();
+  const Tensor &y = *chain.results[0];
+  EXPECT_EQ(y[77].value, lazily.value);
+  double values = 0, errors = 0;
+  for (int64_t i = 0; i < y.size(); ++i) {
+    values += std::abs(y[i].value);
+    errors += y[i].error;
+  }
+  EXPECT_GT(errors / values, 0x1p-9);
+  EXPECT_LT(errors / values, 0.02);
+}
+
+TEST(Interpreter, NamesAnOpThatItDoesNotKnow) {
+  EXPECT_THAT(errorOf(interpretBody({{"1xf32"}},
+                                    "%y = \"other.op\"() : () -> tensor<1xf32>",
+                                    "1xf32")),
+              testing::HasSubstr("'other.op'"));
+}

@@ -1,0 +1,49 @@
+// conv-opt: runs convopt's passes, together or one by one, and prints the IR.
+
+#include "convopt/Compiler/Compiler.h"
+#include "convopt/Support/Files.h"
+#include "convopt/Support/Version.h"
+
+#include "mlir/Tools/mlir-opt/MlirOptMain.h"
+#include "mlir/Transforms/Passes.h"
+#include "llvm/Support/CommandLine.h"
+#include "llvm/Support/WithColor.h"
+
+using namespace convopt;
+
+static int fail(Error error) {
+  llvm::WithColor::error(llvm::errs(), "conv-opt")
+      << llvm::toString(std::move(error)) << '\n';
+  return 1;
+}
+
+extern "C" int convoptOptMain(int argc, char **argv) {
+  mlir::DialectRegistry registry;
+  registerDialects(registry);
+  registerPasses();
+  mlir::registerCanonicalizerPass();
+  mlir::registerCSEPass();
+  mlir::registerLoopInvariantCodeMotionPass();
+  mlir::registerSymbolDCEPass();
+
+  llvm::cl::SetVersionPrinter(
+      [](raw_ostream &os) { os << "conv-opt " << version() << '\n'; });
+  auto [inputPath, outputPath] = mlir::registerAndParseCLIOptions(
+      argc, argv, "convopt's optimiser\n", registry);
+  auto config = mlir::MlirOptMainConfig::createFromCLOptions();
+
+  Expected<std::unique_ptr<llvm::MemoryBuffer>> input =
+      config.shouldShowDialects() || config.shouldListPasses()
+          ? llvm::MemoryBuffer::getMemBuffer("")
+          : readInput(inputPath);
+  if (!input)
+    return fail(input.takeError());
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  if (mlir::failed(
+          mlir::MlirOptMain(stream, std::move(*input), registry, config)))
+    return 1;
+  if (Error error = writeOutput(outputPath, text))
+    return fail(std::move(error));
+  return 0;
+}
