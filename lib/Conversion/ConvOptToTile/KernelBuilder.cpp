@@ -36,9 +36,9 @@ KernelBuilder::KernelBuilder(Operation *op, const Config &config,
     : ImplicitLocOpBuilder(op->getLoc(), op->getContext()), op(op),
       inputs(op->operand_begin(), op->operand_end()) {
   SmallVector<Type> pointers;
-  for (Value base :
-       llvm::concat<const Value>(inputs, ArrayRef<Value>(op->getResult(0))))
+  for (Value base : inputs)
     pointers.push_back(pointerTo(base));
+  pointers.push_back(pointerTo(op->getResult(0)));
 
   auto host = op->getParentOfType<func::FuncOp>();
   kernel = func::FuncOp::create(getLoc(), kernelName(host, op),
