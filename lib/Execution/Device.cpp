@@ -130,9 +130,18 @@ Expected<DeviceAddress> Device::allocate(uint64_t bytes) {
   // The driver refuses an empty allocation.
   if (bytes == 0)
     return address;
-  if (Error error = call("allocating " + llvm::Twine(bytes) + " bytes",
-                         [&] { return api->memAlloc(&address, bytes); }))
+  size_t unused = 0, total = 0;
+  if (Error error = call("allocating " + llvm::Twine(bytes) + " bytes", [&] {
+        int result = api->memAlloc(&address, bytes);
+        return result == Api::kOutOfMemory ? api->memGetInfo(&unused, &total)
+                                           : result;
+      }))
     return error;
+  if (total)
+    return makeError("cannot allocate {0:f1} GiB, as the {1} has {2:f1} GiB "
+                     "free of {3:f1}; use smaller tensors",
+                     bytes / 0x1p30, productName, unused / 0x1p30,
+                     total / 0x1p30);
   return address;
 }
 

@@ -23,6 +23,7 @@ struct Device::Api {
     symbols.bind(ctxPushCurrent, "cuCtxPushCurrent_v2");
     symbols.bind(ctxPopCurrent, "cuCtxPopCurrent_v2");
     symbols.bind(ctxSynchronize, "cuCtxSynchronize");
+    symbols.bind(memGetInfo, "cuMemGetInfo_v2");
     symbols.bind(memAlloc, "cuMemAlloc_v2");
     symbols.bind(memFree, "cuMemFree_v2");
     symbols.bind(memcpyHtoD, "cuMemcpyHtoD_v2");
@@ -35,6 +36,7 @@ struct Device::Api {
     symbols.bind(eventDestroy, "cuEventDestroy_v2");
   }
 
+  static constexpr int kOutOfMemory = 2;
   enum Attribute : uint8_t {
     L2CacheSize = 38,
     CapabilityMajor = 75,
@@ -51,6 +53,7 @@ struct Device::Api {
   int (*ctxPushCurrent)(void *context);
   int (*ctxPopCurrent)(void **context);
   int (*ctxSynchronize)();
+  int (*memGetInfo)(size_t *free, size_t *total);
   int (*memAlloc)(DeviceAddress *address, size_t bytes);
   int (*memFree)(DeviceAddress address);
   int (*memcpyHtoD)(DeviceAddress to, const void *from, size_t bytes);

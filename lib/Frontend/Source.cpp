@@ -26,6 +26,9 @@ void Source::report(mlir::Diagnostic &diagnostic) {
   const llvm::MemoryBuffer &text =
       *files.getMemoryBuffer(files.getMainFileID());
   auto at = diagnostic.getLocation()->findInstanceOf<mlir::FileLineColLoc>();
+  // The module that the parser puts around a file lies on line 0.
+  if (at && at.getLine() == 0)
+    at = nullptr;
   std::string place =
       at ? llvm::formatv("{0}:{1}:{2}", at.getFilename().strref(), at.getLine(),
                          at.getColumn())

@@ -1,11 +1,13 @@
+import os
 import re
 from collections.abc import Callable
 
-import layers
 import numpy as np
 import pytest
-from harness import EMULATOR, Array, Tools
 from numpy.testing import assert_array_equal
+
+import layers
+from harness import EMULATOR, Array, Tools
 
 
 @pytest.mark.parametrize(("dtype", "saved"), [("f16", "<f2"), ("bf16", "<f4"), ("f32", "<f4")])
@@ -85,7 +87,8 @@ def test_choosing_a_function(tools: Tools) -> None:
     assert "1296 of 1296" in tools.succeed("conv-run", source, "--function=narrow", "--check")
     assert "wide, narrow" in tools.refuse("conv-run", source)
     assert "no public function 'deep'" in tools.refuse("conv-run", source, "--function=deep")
-    assert "no public function" in tools.refuse("conv-run", tools.write(""))
+    empty = tools.refuse("conv-run", tools.write("").name)
+    assert empty == "input.mlir: error: there is no public func.func to compile"
 
 
 def test_random_inputs_follow_the_seed(tools: Tools) -> None:
@@ -203,6 +206,14 @@ def test_bad_sizes(tools: Tools, flags: list[str], complaint: str) -> None:
     assert complaint in tools.refuse("conv-run", tools.write(layers.DYNAMIC), *flags)
 
 
-def test_problem_larger_than_the_machine(tools: Tools) -> None:
+def test_problem_larger_than_the_device(tools: Tools) -> None:
     source = tools.write(layers.conv("16384x256x256x512", outputs=512))
+    error = tools.refuse("conv-run", source, "--config=im2win=off")
+    assert "cannot allocate 1024.0 GiB, as the emulator has 80.0 GiB free of 80.0" in error
+
+
+def test_problem_larger_than_the_host(tools: Tools) -> None:
+    if os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE") >= 78 << 30:
+        pytest.skip("needs a host with less memory than the emulated GPU")
+    source = tools.write(layers.conv("624x256x256x512", outputs=512))
     assert "--blocks" in tools.refuse("conv-run", source, "--config=im2win=off")
