@@ -57,7 +57,8 @@ def check_format() -> Tally:
 
 def run_unit_tests() -> Tally:
     programs = sorted((BUILD / "unittests").iterdir())
-    return sum((suite("--gtest_output=xml:", path, "--gtest_brief=1") for path in programs), Tally())
+    tallies = (suite("--gtest_output=xml:", path, "--gtest_brief=1") for path in programs)
+    return sum(tallies, Tally())
 
 
 def run_lit() -> Tally:

@@ -1,26 +1,9 @@
 """These tests run PTX that other compilers emit, and that is known to work on GPUs."""
 
-import os
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 import pytest
-
-from driver import Driver
-
-
-@pytest.fixture(scope="session")
-def loaded_driver() -> Driver:
-    build = Path(os.environ.get("CONVOPT_BUILD_DIR", Path(__file__).parents[2] / "build"))
-    return Driver(build / "lib/emulator/libcuda.so.1")
-
-
-@pytest.fixture
-def driver(loaded_driver: Driver) -> Driver:
-    loaded_driver.play("sm_80")
-    loaded_driver.count(False)
-    return loaded_driver
 
 
 @pytest.fixture

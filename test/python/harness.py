@@ -72,13 +72,13 @@ class Tools:
         assert set(self.folder.rglob("*")) == before
         return errors[0]
 
-    def run(
-        self, mlir: str, inputs: Sequence[Array], *flags: str, results: int = 1
-    ) -> list[Array]:
+    def run(self, mlir: str, inputs: Sequence[Array], *flags: str, results: int = 1) -> list[Array]:
         """Compile `mlir`, verifying after each pass, and give its results on the emulator."""
         outputs = [f"out{index}.npy" for index in range(results)]
         files = [*self.save(*inputs), *(f"--output={name}" for name in outputs)]
-        self.succeed("conv-run", self.write(mlir), "--device=emulator", "--verify-each", *files, *flags)
+        self.succeed(
+            "conv-run", self.write(mlir), "--device=emulator", "--verify-each", *files, *flags
+        )
         return [self.load(name) for name in outputs]
 
     def check(self, mlir: str, *flags: str) -> str:

@@ -1,6 +1,7 @@
 """Small programs for the tools' tests, and NumPy's answer to them."""
 
 import numpy as np
+
 from harness import Array
 
 

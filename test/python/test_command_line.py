@@ -2,8 +2,9 @@
 
 import re
 
-import layers
 import pytest
+
+import layers
 from harness import Tools
 
 pytestmark = pytest.mark.parametrize("tool", ["conv-compile", "conv-run", "conv-tune"])

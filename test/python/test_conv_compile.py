@@ -1,5 +1,6 @@
-import layers
 import pytest
+
+import layers
 from harness import EMULATOR, Tools
 
 
@@ -57,7 +58,10 @@ def test_workspace_holds_what_each_launch_takes(tools: Tools) -> None:
 
 def test_dim_bounds_a_size(tools: Tools) -> None:
     [function] = tools.explain(layers.DYNAMIC, "--dim=n=1:8", "--dim=w=7")["functions"]
-    assert function["sizes"] == [{"name": "n", "min": 1, "max": 8}, {"name": "w", "min": 7, "max": 7}]
+    assert function["sizes"] == [
+        {"name": "n", "min": 1, "max": 8},
+        {"name": "w", "min": 7, "max": 7},
+    ]
 
 
 @pytest.mark.parametrize(

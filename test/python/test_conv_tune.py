@@ -3,8 +3,9 @@ import re
 import subprocess
 from typing import Any
 
-import layers
 import pytest
+
+import layers
 from harness import EMULATOR, Tools
 
 Entry = dict[str, Any]

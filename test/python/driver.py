@@ -33,10 +33,16 @@ class Driver:
         self._cuda = ctypes.CDLL(str(library))
         self._cuda.convoptEmulatorLastFault.restype = ctypes.c_char_p
         self._cuda.convoptEmulatorStatistics.restype = ctypes.c_char_p
-        context = ctypes.c_void_p()
+        self._context = ctypes.c_void_p()
         self._call("cuInit", 0)
-        self._call("cuDevicePrimaryCtxRetain", ctypes.byref(context), 0)
-        self._call("cuCtxSetCurrent", context)
+        self._call("cuCtxCreate_v2", ctypes.byref(self._context), 0, 0)
+        self.play("sm_80")
+
+    def close(self) -> None:
+        """Leaves the emulator as the process's other users expect it."""
+        self.play("sm_80")
+        self.count(False)
+        self._call("cuCtxDestroy_v2", self._context)
 
     def _call(self, name: str, *arguments: object) -> None:
         if status := getattr(self._cuda, name)(*arguments):

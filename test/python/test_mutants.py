@@ -1,0 +1,106 @@
+"""The emulator can fail: each small break in one of our kernels is caught.
+
+A mutant differs from the kernel in one line. While they use shared memory, these kernels have no
+barrier, commit or wait to spare, and every access matters. So every mutant is really wrong.
+"""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import layers
+from driver import DriverError, Kernel
+
+# A result tile is staged where the ring was. This one covers the slots that are used last, and so
+# needs the wait and the barrier after the loop.
+IMAGE, OUTPUTS = (1, 12, 12, 32), 64
+
+COMMON = "im2win=off,pack_filter=0,tile_m=64,tile_n=64,warps_m=2,warps_n=2,split_k=1"
+KERNELS = {
+    "mma": ("sm_80", "f16", "tile_k=32,stages=3,prefetch=1,unroll=1"),
+    "mma-unrolled": ("sm_80", "f16", "tile_k=16,stages=4,prefetch=0,unroll=2"),
+    "fma": ("sm_80", "f32", "tile_k=8,stages=2,unroll=1"),
+    "no-cp.async": ("sm_75", "f16", "tile_k=32,stages=2,unroll=1"),
+}
+
+
+def shifted(match):
+    """Moves an address by 16 bytes, which keeps it aligned."""
+    return f"{match['before']}+{int(match['offset'] or 0) + 16}]"
+
+
+ADDRESS = r"\[%\w+)(\+(?P<offset>-?\d+))?\]"
+SYNCHRONISATION = {
+    "drop a barrier": (r"bar(rier)?\.sync.*;", ""),
+    "drop a commit": (r"cp\.async\.commit_group;", ""),
+    "drop a wait": (r"cp\.async\.wait_group.*;", ""),
+    "raise a wait count": (r"(wait_group\s+)(\d+)", lambda m: f"{m[1]}{int(m[2]) + 1}"),
+}
+ADDRESSES = {
+    "shift an address": (rf"(?P<before>\.(shared|global)\b[^\[\n]*{ADDRESS}", shifted),
+    "shift a copy's source": (rf"(?P<before>cp\.async.*\], {ADDRESS}", shifted),
+}
+
+
+def mutants(ptx, mutations):
+    # Past the last loop and the last shared access, synchronisation guards nothing.
+    guarded = max(ptx.rfind("bra"), ptx.rfind(".shared"))
+    for name, (pattern, replacement) in mutations.items():
+        for match in re.finditer(pattern, ptx[:guarded] if name in SYNCHRONISATION else ptx):
+            line = ptx.count("\n", 0, match.start()) + 1
+            changed = replacement(match) if replacement else ""
+            text = ptx[: match.start()] + changed + ptx[match.end() :]
+            yield f"{name} at line {line}: {match[0]}", text
+
+
+class Subject:
+    """One compiled convolution, and inputs for which its answer is exact."""
+
+    def __init__(self, tools, driver, target, dtype, pins):
+        mlir = layers.conv("x".join(map(str, IMAGE)), dtype, OUTPUTS)
+        flags = f"--target={target}", f"--config={COMMON},{pins}"
+        explanation = tools.explain(mlir, *flags)
+        [kernel], [launch] = explanation["kernels"], explanation["functions"][0]["launches"]
+        self.kernel = Kernel(b"", kernel["name"], kernel["threads"], kernel["shared_bytes"])
+        self.ptx, self.grid, self.driver = tools.ptx(mlir, *flags), [launch["blocks"]], driver
+        element = {"f16": np.float16, "f32": np.float32}[dtype]
+        self.inputs = [array.astype(element) for array in layers.operands(IMAGE, OUTPUTS)]
+        self.answer = layers.answer(*self.inputs).astype(element)
+        driver.play(target)
+
+    def outcome(self, ptx):
+        """The emulator's report, "wrong" or "right"."""
+        result = np.full(self.answer.shape, np.nan, self.answer.dtype)
+        kernel = replace(self.kernel, image=ptx.encode())
+        try:
+            self.driver.run(kernel, self.grid, *map(np.copy, self.inputs), result)
+        except DriverError as error:
+            return str(error)
+        return "right" if np.array_equal(result, self.answer) else "wrong"
+
+    def escapes(self, mutations, caught):
+        """The mutants whose outcome does not match the pattern `caught`."""
+        assert self.outcome(self.ptx) == "right"
+        outcomes = {name: self.outcome(ptx) for name, ptx in mutants(self.ptx, mutations)}
+        assert len(outcomes) >= 3
+        return {name: text for name, text in outcomes.items() if not re.search(caught, text)}
+
+
+@pytest.fixture(params=KERNELS)
+def subject(request, tools, driver):
+    return Subject(tools, driver, *KERNELS[request.param])
+
+
+PLACE = r"kernel '\w+', PTX line \d+, block \(.*\), thread \(.*\): "
+
+
+def test_broken_synchronisation_is_reported(subject):
+    """A wrong answer would not do: a race may give the right one."""
+    reports = "shared memory race|uninitialised shared memory|copy in flight"
+    assert subject.escapes(SYNCHRONISATION, f"{PLACE}({reports})") == {}
+
+
+def test_shifted_address_is_reported_or_gives_a_wrong_answer(subject):
+    assert subject.escapes(ADDRESSES, f"{PLACE}|^wrong$") == {}
