@@ -5,6 +5,8 @@ using namespace convopt::tile;
 
 /// Set in every fixed line's word, and in that of a step that does not exist.
 constexpr int kNoStepBit = 31;
+/// The offsets that an asynchronous copy can hold in its own instruction.
+constexpr int kImmediateBytes = 1024;
 
 //===----------------------------------------------------------------------===//
 // GlobalAddresses
@@ -180,11 +182,13 @@ GlobalAddresses::Address GlobalAddresses::at(Coord place) {
   const Line &line = lineAt(fixed, place[fixed]),
              &step = lineAt(stepping, place[stepping]);
   int bytes = bytesOf(access.getTensor().getType().getElementType());
-  Int rest = emitter.add(emitter.add(line.fixed, step.fixed),
-                         {{}, step.moving.constant});
+  Int offset = emitter.add(emitter.add(line.fixed, step.fixed), {{}, step.moving.constant});
+  // A constant that a copy cannot hold would be added in 64 bits at each step.
+  int64_t immediate = access.getStep() ? offset.constant % (kImmediateBytes / bytes) : offset.constant;
+  if (offset.constant != immediate)
+    offset = {emitter.valueOf({offset.value, offset.constant - immediate}, offsetType), immediate};
   Value pointer = emitter.advance(emitter.scalars.lookup(access.getTensor()),
-                                  {step.moving.value}, bytes);
-  pointer = emitter.advance(pointer, rest, bytes);
+                                  emitter.add(offset, {step.moving.value}), bytes);
 
   Value exists = tapBits.empty()
                      ? emitter.both(line.exists, step.exists)
