@@ -41,3 +41,9 @@ convopt_tablegen(Dialect/ConvOpt/ConvOptOps.td
   "ConvOptOps.md: -gen-dialect-doc -dialect=convopt")
 convopt_tablegen(Dialect/ConvOpt/Passes.td "Passes.h.inc: -gen-pass-decls -name=ConvOpt")
 convopt_tablegen(Conversion/Passes.td "Passes.h.inc: -gen-pass-decls -name=Conversion")
+
+# `scripts/build docs` refreshes the reference pages; a test says when they are stale.
+add_custom_target(docs
+  COMMAND ${CMAKE_COMMAND} -E copy Dialect/ConvOpt/ConvOptOps.md ${PROJECT_SOURCE_DIR}/docs/ops.md
+  COMMAND ${CMAKE_COMMAND} -E copy Dialect/Tile/TileOps.md ${PROJECT_SOURCE_DIR}/docs/tile-ops.md)
+add_dependencies(docs ConvOptIncGen)

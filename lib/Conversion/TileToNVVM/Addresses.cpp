@@ -182,13 +182,19 @@ GlobalAddresses::Address GlobalAddresses::at(Coord place) {
   const Line &line = lineAt(fixed, place[fixed]),
              &step = lineAt(stepping, place[stepping]);
   int bytes = bytesOf(access.getTensor().getType().getElementType());
-  Int offset = emitter.add(emitter.add(line.fixed, step.fixed), {{}, step.moving.constant});
+  Int offset = emitter.add(emitter.add(line.fixed, step.fixed),
+                           {{}, step.moving.constant});
   // A constant that a copy cannot hold would be added in 64 bits at each step.
-  int64_t immediate = access.getStep() ? offset.constant % (kImmediateBytes / bytes) : offset.constant;
+  int64_t immediate = access.getStep()
+                          ? offset.constant % (kImmediateBytes / bytes)
+                          : offset.constant;
   if (offset.constant != immediate)
-    offset = {emitter.valueOf({offset.value, offset.constant - immediate}, offsetType), immediate};
-  Value pointer = emitter.advance(emitter.scalars.lookup(access.getTensor()),
-                                  emitter.add(offset, {step.moving.value}), bytes);
+    offset = {emitter.valueOf({offset.value, offset.constant - immediate},
+                              offsetType),
+              immediate};
+  Value pointer =
+      emitter.advance(emitter.scalars.lookup(access.getTensor()),
+                      emitter.add(offset, {step.moving.value}), bytes);
 
   Value exists = tapBits.empty()
                      ? emitter.both(line.exists, step.exists)

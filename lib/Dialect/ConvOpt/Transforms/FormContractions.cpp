@@ -154,8 +154,9 @@ static Value form(OpBuilder &builder, MatmulOp matmul) {
   c.dims[Rows].back().extent = a.view.extent(Rows);
 
   // Batches that share one `b` are only more rows, and rows fill tiles better.
-  if (rank > 2 && llvm::all_of(b.view.dims[Batch],
-                   [](const Axis &axis) { return axis.stride == 0; })) {
+  if (rank > 2 && llvm::all_of(b.view.dims[Batch], [](const Axis &axis) {
+        return axis.stride == 0;
+      })) {
     for (View *view : {&a.view, &c})
       view->dims[Rows].insert(view->dims[Rows].begin(),
                               view->dims[Batch].begin(),

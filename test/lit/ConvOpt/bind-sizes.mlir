@@ -1,0 +1,18 @@
+// RUN: conv-opt %s --convopt-bind-sizes | FileCheck %s
+
+// CHECK-LABEL: func @matmul_ties_batches
+// CHECK-SAME: #tile.sizes<s0, s1, 8>
+// CHECK-SAME: #tile.sizes<s0, 8, 4>
+func.func @matmul_ties_batches(%a: tensor<?x?x8xf32>, %b: tensor<?x8x4xf32>) -> tensor<?x?x4xf32> {
+  %c = convopt.matmul %a, %b : (tensor<?x?x8xf32>, tensor<?x8x4xf32>) -> tensor<?x?x4xf32>
+  return %c : tensor<?x?x4xf32>
+}
+
+// CHECK-LABEL: func @window_must_fit
+// CHECK-SAME: ["the padded input width", #tile.size<s0>, array<i64: 5,
+// CHECK-SAME: convopt.symbols = ["w"]
+func.func @window_must_fit(%x: tensor<1x3x?xf32> {convopt.dims = ["", "", "w"]}, %w: tensor<4x3x5xf32>)
+    -> tensor<1x4x?xf32> {
+  %y = convopt.conv %x, %w : (tensor<1x3x?xf32>, tensor<4x3x5xf32>) -> tensor<1x4x?xf32>
+  return %y : tensor<1x4x?xf32>
+}

@@ -1,0 +1,200 @@
+"""Programs of one op, as MLIR text and as NumPy's answer. No index code is the compiler's."""
+
+import itertools
+import json
+from dataclasses import dataclass
+
+import numpy as np
+
+
+def tensor(shape, dtype):
+    return f"tensor<{''.join(f'{extent}x' for extent in shape)}{dtype}>"
+
+
+def attributes(**values):
+    """True is a unit attribute. None and False are left out."""
+
+    def entry(name, value):
+        if value is True:
+            return name
+        if isinstance(value, float):
+            return f"{name} = {value:e} : f32"
+        return f"{name} = {json.dumps(value)}"
+
+    given = [entry(k, v) for k, v in values.items() if v is not None and v is not False]
+    return "{" + ", ".join(given) + "}"
+
+
+def program(op, operands, result, extras=None, **values):
+    """`operands` are types, and `extras` those of the named ones, such as bias."""
+    extras = {name: type_ for name, type_ in (extras or {}).items() if type_}
+    names = [f"%in{index}" for index in range(len(operands))]
+    arguments = [*zip(names, operands, strict=True), *((f"%{k}", v) for k, v in extras.items())]
+    named = "".join(f" {name}(%{name} : {type_})" for name, type_ in extras.items())
+    return f"""\
+func.func @main({", ".join(f"{name}: {type_}" for name, type_ in arguments)}) -> {result} {{
+  %out = convopt.{op} {", ".join(names)}{named} {attributes(**values)}
+      : ({", ".join(operands)}) -> {result}
+  return %out : {result}
+}}
+"""
+
+
+def rounded(values, dtype):
+    """To the nearest value of `dtype`, ties to even."""
+    if dtype != "bf16":
+        return values.astype({"f16": np.float16, "f32": np.float32}[dtype])
+    bits = values.astype(np.float32).view(np.uint32)
+    return ((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).view(np.float32)
+
+
+def integers(random, shape):
+    """So small that every sum is exact in f32, whatever its order."""
+    return random.integers(-2, 3, shape).astype(np.float32)
+
+
+def reorder(array, source, target):
+    return np.ascontiguousarray(np.einsum(f"{source}->{target}", array))
+
+
+@dataclass
+class Conv:
+    batch: int
+    channels: int
+    outputs: int
+    image: tuple
+    kernel: tuple
+    dtype: str = "f16"
+    layout: str = "nhwc"
+    filter_layout: str = "ohwi"
+    result_layout: str | None = None
+    result_dtype: str | None = None
+    strides: tuple | None = None
+    dilations: tuple | None = None
+    pads: tuple | None = None
+    groups: int = 1
+    bias: bool = False
+    precision: str | None = None
+
+    def __post_init__(self):
+        self.rank = len(self.image)
+        self.axes = "dhw"[-self.rank :]
+        self.strides = self.strides or (1,) * self.rank
+        self.dilations = self.dilations or (1,) * self.rank
+        self.pads = self.pads or (0,) * 2 * self.rank
+        self.result_layout = self.result_layout or self.layout
+        self.result_dtype = self.result_dtype or self.dtype
+
+    @property
+    def padded(self):
+        return [n + self.pads[i] + self.pads[self.rank + i] for i, n in enumerate(self.image)]
+
+    @property
+    def positions(self):
+        axes = zip(self.padded, self.kernel, self.dilations, self.strides, strict=True)
+        return [(n - (taps - 1) * d - 1) // u + 1 for n, taps, d, u in axes]
+
+    def shape(self, layout, first, second, spatial):
+        extents = dict(zip(self.axes, spatial, strict=True), n=first, o=first, c=second, i=second)
+        return [extents[letter] for letter in layout]
+
+    @property
+    def shapes(self):
+        """Of the input, the filter and the result."""
+        return (
+            self.shape(self.layout, self.batch, self.channels, self.image),
+            self.shape(self.filter_layout, self.outputs, self.channels // self.groups, self.kernel),
+            self.shape(self.result_layout, self.batch, self.outputs, self.positions),
+        )
+
+    def window_attributes(self):
+        names = "layout filter_layout result_layout strides dilations pads groups precision"
+        return {name: getattr(self, name) for name in names.split()}
+
+    def mlir(self):
+        x, w, y = self.shapes
+        return program(
+            "conv",
+            [tensor(x, self.dtype), tensor(w, self.dtype)],
+            tensor(y, self.result_dtype),
+            {"bias": self.bias and tensor([self.outputs], self.result_dtype)},
+            **self.window_attributes(),
+        )
+
+    def inputs(self, random):
+        shapes = [*self.shapes[:2], *[[self.outputs]] * self.bias]
+        return [integers(random, shape) for shape in shapes]
+
+    def taps(self):
+        """For each tap, the positions whose window has it inside the image, and where it lies."""
+        for tap in itertools.product(*map(range, self.kernel)):
+            positions, pixels = [], []
+            for axis, count in enumerate(self.positions):
+                at = np.arange(count) * self.strides[axis] + tap[axis] * self.dilations[axis]
+                at -= self.pads[axis]
+                inside = (at >= 0) & (at < self.image[axis])
+                positions.append(np.flatnonzero(inside))
+                pixels.append(at[inside])
+            yield (..., *tap), (..., *np.ix_(*positions)), (..., *np.ix_(*pixels))
+
+    def grouped(self, image, layout):
+        """As batch, group, channel and the spatial axes."""
+        image = reorder(image, layout, "nc" + self.axes)
+        return image.reshape(self.batch, self.groups, -1, *image.shape[2:])
+
+    def grouped_filter(self, w):
+        w = reorder(w, self.filter_layout, "oi" + self.axes)
+        return w.reshape(self.groups, -1, *w.shape[1:])
+
+    def finish(self, y, layout, bias=None):
+        y = reorder(y.reshape(self.batch, -1, *y.shape[3:]), "nc" + self.axes, f"n{self.axes}c")
+        y = y if bias is None else y + bias
+        return rounded(reorder(y, f"n{self.axes}c", layout), self.result_dtype)
+
+    def answer(self, x, w, bias=None):
+        x, w = self.grouped(x, self.layout), self.grouped_filter(w)
+        y = np.zeros((self.batch, self.groups, self.outputs // self.groups, *self.positions))
+        for tap, positions, pixels in self.taps():
+            y[positions] += np.einsum("ngi...,goi->ngo...", x[pixels], w[tap])
+        return self.finish(y, self.result_layout, bias)
+
+
+@dataclass
+class Matmul:
+    m: int
+    n: int
+    k: int
+    dtype: str = "f16"
+    a_batch: tuple = ()
+    b_batch: tuple = ()
+    transpose_a: bool = False
+    transpose_b: bool = False
+    bias: bool = False
+    precision: str | None = None
+
+    @property
+    def shapes(self):
+        a = (self.k, self.m) if self.transpose_a else (self.m, self.k)
+        b = (self.n, self.k) if self.transpose_b else (self.k, self.n)
+        batch = np.broadcast_shapes(self.a_batch, self.b_batch)
+        return (*self.a_batch, *a), (*self.b_batch, *b), (*batch, self.m, self.n)
+
+    def mlir(self):
+        a, b, c = (tensor(shape, self.dtype) for shape in self.shapes)
+        return program(
+            "matmul",
+            [a, b],
+            c,
+            {"bias": self.bias and tensor([self.n], self.dtype)},
+            transpose_a=self.transpose_a,
+            transpose_b=self.transpose_b,
+            precision=self.precision,
+        )
+
+    def inputs(self, random):
+        return [integers(random, shape) for shape in [*self.shapes[:2], *[[self.n]] * self.bias]]
+
+    def answer(self, a, b, bias=0):
+        a = a.swapaxes(-1, -2) if self.transpose_a else a
+        b = b.swapaxes(-1, -2) if self.transpose_b else b
+        return rounded(a @ b + bias, self.dtype)
