@@ -1,0 +1,15 @@
+"""Compiles convolution and attention for NVIDIA GPUs, and runs them on arrays."""
+
+from ._function import Function, compile
+from ._library import CompileError, DeviceError, Error, installation, stats, version
+
+__all__ = [
+    "CompileError",
+    "DeviceError",
+    "Error",
+    "Function",
+    "compile",
+    "installation",
+    "stats",
+    "version",
+]

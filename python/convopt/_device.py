@@ -1,0 +1,49 @@
+"""A GPU or the emulator, and its memory."""
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from ctypes import c_void_p
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ._library import library
+
+
+class Device:
+    """Get one from `open_device`. It stays open for the life of the process."""
+
+    def __init__(self, kind: str, ordinal: int) -> None:
+        self.handle = c_void_p()
+        library().convoptDeviceOpen(kind.encode(), ordinal, self.handle)
+        self.name: str = library().convoptDeviceName(self.handle).decode()
+        self.is_emulator = bool(library().convoptDeviceIsEmulator(self.handle))
+
+    @contextmanager
+    def allocate(self, size: int) -> Iterator[int]:
+        pointer = c_void_p()
+        library().convoptDeviceAllocate(self.handle, size, pointer)
+        try:
+            yield pointer.value or 0
+        finally:
+            library().convoptDeviceFree(self.handle, pointer)
+
+    def upload(self, address: int, array: NDArray[Any]) -> None:
+        library().convoptDeviceUpload(self.handle, address, array.ctypes.data, array.nbytes)
+
+    def download(self, array: NDArray[Any], address: int) -> None:
+        library().convoptDeviceDownload(self.handle, array.ctypes.data, address, array.nbytes)
+
+    def synchronize(self) -> None:
+        library().convoptDeviceSynchronize(self.handle)
+
+
+@functools.cache
+def open_device(name: str) -> Device:
+    if name in {"auto", "cuda", "emulator"}:
+        return Device(name, 0)
+    kind, _, ordinal = name.partition(":")
+    if kind == "cuda" and ordinal.isdecimal() and int(ordinal) < 2**31:
+        return Device(kind, int(ordinal))
+    raise ValueError(f"the device {name!r} is not one of auto, cuda, cuda:N, emulator")

@@ -1,0 +1,111 @@
+"""Finds libconvopt.so, declares its functions, and turns its statuses into exceptions."""
+
+import ctypes
+import functools
+import os
+from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
+from pathlib import Path
+from typing import Any
+
+API_VERSION = 1
+
+
+class Error(RuntimeError):
+    """The base of convopt's own errors. A wrong argument is a TypeError or a ValueError."""
+
+
+class CompileError(Error):
+    """The text is malformed or unsupported, or no configuration fits it."""
+
+
+class DeviceError(Error):
+    """There is no such device, its driver failed, or a kernel faulted."""
+
+
+_ERRORS: dict[int, type[Exception]] = {1: ValueError, 2: CompileError, 3: DeviceError}
+
+
+class _Status(c_int):
+    """ConvOptStatus. A function that returns one raises unless it succeeded."""
+
+
+def _raise_on_failure(status: _Status, *_: object) -> None:
+    if status.value:
+        message = library().convoptLastError().decode(errors="replace")
+        raise _ERRORS.get(status.value, Error)(message)
+
+
+_Handle = c_void_p
+_Integers = POINTER(c_int64)
+# A program or a module, one of its functions, and that function's run-time sizes.
+_CALL = [_Handle, c_uint32, _Integers, c_size_t]
+
+# The result and the parameters of each function, as in convopt-c/ConvOpt.h.
+_SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
+    "Version": (c_char_p, []),
+    "LastError": (c_char_p, []),
+    "LaunchCount": (c_uint64, []),
+    "DeviceOpen": (_Status, [c_char_p, c_int, POINTER(_Handle)]),
+    "DeviceAllocate": (_Status, [_Handle, c_size_t, POINTER(c_void_p)]),
+    "DeviceFree": (None, [_Handle, c_void_p]),
+    "DeviceUpload": (_Status, [_Handle, c_void_p, c_void_p, c_size_t]),
+    "DeviceDownload": (_Status, [_Handle, c_void_p, c_void_p, c_size_t]),
+    "DeviceSynchronize": (_Status, [_Handle]),
+    "DeviceName": (c_char_p, [_Handle]),
+    "DeviceIsEmulator": (c_int, [_Handle]),
+    "Compile": (
+        _Status,
+        [c_char_p, c_size_t, POINTER(c_char_p), c_size_t, _Handle, POINTER(_Handle)],
+    ),
+    "ProgramDestroy": (None, [_Handle]),
+    "ProgramWarnings": (c_char_p, [_Handle]),
+    "ProgramDescription": (c_char_p, [_Handle]),
+    "ProgramPtx": (c_char_p, [_Handle]),
+    "ProgramCubin": (_Status, [_Handle, POINTER(c_void_p), POINTER(c_size_t)]),
+    "ProgramFindFunction": (_Status, [_Handle, c_char_p, POINTER(c_uint32)]),
+    "ProgramTensorLayout": (_Status, [*_CALL, c_size_t, _Integers, _Integers, c_size_t]),
+    "ProgramWorkspaceSize": (_Status, [*_CALL, POINTER(c_size_t)]),
+    "ModuleLoad": (_Status, [_Handle, _Handle, POINTER(_Handle)]),
+    "ModuleDestroy": (None, [_Handle]),
+    "ModuleLaunch": (_Status, [*_CALL, POINTER(c_void_p), c_size_t, c_void_p, c_size_t, c_void_p]),
+}
+
+
+def installation() -> Path:
+    """The folder that holds bin/ and lib/: a bundle's top, or a checkout's build folder."""
+    top = Path(__file__).resolve().parents[2]
+    folders = [top, Path(os.environ.get("CONVOPT_BUILD_DIR") or top / "build").resolve()]
+    for folder in folders:
+        if (folder / "lib/libconvopt.so").exists():
+            return folder
+    raise Error(
+        f"there is no lib/libconvopt.so in {' or '.join(map(str, folders))}; "
+        "run scripts/build, or set CONVOPT_BUILD_DIR"
+    )
+
+
+@functools.cache
+def library() -> ctypes.CDLL:
+    path = installation() / "lib/libconvopt.so"
+    try:
+        loaded = ctypes.CDLL(str(path))
+    except OSError as error:
+        raise Error(f"cannot load the compiler: {error}") from None
+    if (found := loaded.convoptApiVersion()) != API_VERSION:
+        raise Error(f"{path} has API version {found}, but this package needs {API_VERSION}")
+    for name, (result, parameters) in _SIGNATURES.items():
+        function = getattr(loaded, f"convopt{name}")
+        function.restype, function.argtypes = result, parameters
+        if result is _Status:
+            function.errcheck = _raise_on_failure
+    return loaded
+
+
+def version() -> str:
+    """The compiler's version, such as "0.1.0"."""
+    return str(library().convoptVersion().decode())
+
+
+def stats() -> dict[str, int]:
+    """This process's counters. "launches" is the number of kernels launched so far."""
+    return {"launches": library().convoptLaunchCount()}
