@@ -1,0 +1,69 @@
+"""The figures that follow from a qualification's records. A run on the emulator has none."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from .outcome import OURS, Record
+from .shapes import Shape
+
+# The peers that are not libraries.
+BASELINES = ("im2col", "direct", "max-autotune")
+ABLATION = "ablation"
+
+
+@dataclass(frozen=True)
+class Row:
+    """The latest measurement of each contender on one shape."""
+
+    shape: Shape
+    contenders: dict[str, Record]
+    ceilings: Record
+
+    def seconds(self, name: str = OURS) -> float:
+        return float(self.contenders[name]["time"]["seconds"])
+
+    def ratio_to(self, name: str) -> float:
+        """Above 1, we are the faster."""
+        return self.seconds(name) / self.seconds()
+
+    @property
+    def best_peer(self) -> str:
+        return min(self.contenders.keys() - {OURS}, key=self.seconds)
+
+    @property
+    def best_library(self) -> str:
+        return min(self.contenders.keys() - {OURS, *BASELINES}, key=self.seconds)
+
+    @property
+    def ratio(self) -> float:
+        return self.ratio_to(self.best_peer)
+
+    @property
+    def teraflops(self) -> float:
+        return self.shape.flops / self.seconds() / 1e12
+
+    @property
+    def roofline_share(self) -> float:
+        computing: float = self.shape.flops / self.ceilings["flops_per_second"]
+        moving: float = self.shape.traffic / self.ceilings["bytes_per_second"]
+        return max(computing, moving) / self.seconds()
+
+
+def row(shape: Shape, records: list[Record]) -> Row | None:
+    timed = sorted((r for r in records if "ceilings" in r), key=lambda record: record["ended"])
+    latest = {name: facts for record in timed for name, facts in record["contenders"].items()}
+    return Row(shape, latest, timed[-1]["ceilings"]) if timed else None
+
+
+def _rows(stages: list[dict[str, Record]], shapes: Iterable[Shape]) -> list[Row]:
+    found = (row(shape, [stage.get(shape.name, {}) for stage in stages]) for shape in shapes)
+    return list(filter(None, found))
+
+
+def rows(results: Record, shapes: Iterable[Shape]) -> list[Row]:
+    """One for each of `shapes` that has been timed."""
+    return _rows([stage for name, stage in results["stages"].items() if name != ABLATION], shapes)
+
+
+def ablation_rows(results: Record, shapes: Iterable[Shape]) -> list[Row]:
+    return _rows([results["stages"].get(ABLATION, {})], shapes)

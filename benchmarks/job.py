@@ -1,0 +1,67 @@
+"""One shape in one stage: the steps that it can take, each under a time limit."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from .outcome import CaseError, HungError, Record
+from .shapes import Shape
+from .tools import Tools
+from .variants import Config, spell
+from .worker import Worker
+
+
+class OutOfTimeError(Exception):
+    """The stage's time ended during a case, which is no fault of the case's."""
+
+
+@dataclass(frozen=True)
+class Job:
+    shape: Shape
+    target: str
+    cache: Path
+    tools: Tools
+    comparer: Worker
+    # A step that takes this many seconds longer than it was asked to has hung.
+    patience: float
+    # When the stage ends, by time.monotonic().
+    deadline: float
+    tuning_seconds: float
+
+    @contextmanager
+    def _limit(self, asked: float = 0) -> Iterator[float]:
+        allowed, left = asked + self.patience, self.deadline - time.monotonic()
+        if left <= asked:
+            raise OutOfTimeError
+        try:
+            yield min(allowed, left)
+        except HungError:
+            if left < allowed:
+                raise OutOfTimeError from None
+            raise
+
+    def run(self, tool: str, *flags: str, under: Sequence[str] = (), asked: float = 0) -> str:
+        with self._limit(asked) as seconds:
+            cache = f"--cache={self.cache}"
+            return self.tools.run(seconds, tool, self.shape, cache, *flags, under=under)
+
+    def tune(self, pins: Config) -> Record:
+        flags = ["--device=cuda", f"--time={self.tuning_seconds}"]
+        flags += [f"--config={spell(pins)}"] if pins else []
+        try:
+            log = self.run("conv-tune", *flags, asked=self.tuning_seconds)
+        except HungError:
+            raise
+        except CaseError as error:
+            # The kernel that the cost model picks is still worth measuring.
+            return error.record()
+        dropped = [line.partition("dropped: ")[2] for line in log.splitlines()]
+        return {"status": "passed", "dropped": list(filter(None, dropped))}
+
+    def compare(self, pins: Config, *groups: str) -> Record:
+        with self._limit() as seconds:
+            return dict(
+                self.comparer.call(seconds, "compare", self.shape, self.cache, pins, groups)
+            )

@@ -1,0 +1,113 @@
+"""Checks, tunes and times convopt on this host's GPU. Run it again, here or elsewhere, to go on."""
+
+import argparse
+import fnmatch
+import math
+import shutil
+import sys
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import convopt
+
+from . import summary
+from .outcome import SetupError
+from .run import Options, Run
+from .shapes import Shape
+from .stages import COMPILE, SANITIZER, STAGES
+from .suites import SUITES
+from .worker import Worker
+
+_TINY_FLOPS = 1e6
+
+
+def positive(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise ValueError(text)
+    return float(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    stages = "\n".join(
+        f"  {name:14}{stage.summary} ({stage.minutes:g} min{', if named' * stage.optional})"
+        for name, stage in STAGES.items()
+    )
+    parser = argparse.ArgumentParser(
+        "scripts/qualify",
+        description=__doc__,
+        epilog=f"stages:\n{stages}\n\nsuites: {', '.join(SUITES)}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("stages", nargs="*", metavar="STAGE", help="default: all but the optional ones")
+    add("--archive", type=Path, default="qualify.zip", help="to save to, and to go on from")
+    add("--only", action="append", metavar="PATTERN", help="suites or shapes, such as 'conv01*'")
+    add("--minutes", type=positive, default=20, help="end after this long (default: 20)")
+    add("--redo", action="store_true", help="repeat the cases that the archive already has")
+    add("--tune", type=positive, metavar="SECONDS", help="how long to tune each shape")
+    add("--timeout", type=positive, metavar="SECONDS", help="when a step counts as hung")
+    add("--no-graphs", action="store_true", help="time plain calls, not CUDA graphs")
+    add(
+        "--device",
+        choices=["cuda", "emulator"],
+        default="cuda",
+        help="emulator is a dry run, on tiny shapes and with no speeds",
+    )
+    return parser
+
+
+def _stages(named: list[str]) -> list[str]:
+    if unknown := set(named) - set(STAGES):
+        raise SetupError(f"there is no stage '{min(unknown)}'; use {', '.join(STAGES)}")
+    if "sanitizer" in named and not shutil.which(SANITIZER):
+        raise SetupError(f"the stage sanitizer needs the CUDA toolkit's {SANITIZER} on PATH")
+    wanted = named or [name for name, stage in STAGES.items() if not stage.optional]
+    return [name for name in STAGES if name in wanted or name == COMPILE]
+
+
+def _shapes(patterns: list[str]) -> list[Shape]:
+    chosen: dict[str, Shape] = {}
+    for pattern in patterns:
+        matches = {
+            shape.name: shape
+            for suite, shapes in SUITES.items()
+            for shape in shapes
+            if fnmatch.filter([suite, shape.name], pattern)
+        }
+        if not matches:
+            raise SetupError(
+                f"'{pattern}' matches no shape of benchmarks/suites.py, "
+                f"and none of the suites {', '.join(SUITES)}"
+            )
+        chosen |= matches
+    return list(chosen.values())
+
+
+def _qualify(flags: argparse.Namespace) -> bool:
+    on_gpu, use_graphs = flags.device == "cuda", not flags.no_graphs
+    stages, shapes = _stages(flags.stages), _shapes(flags.only or ["*"])
+    if not on_gpu:
+        shapes = [shape.shrunk(_TINY_FLOPS) for shape in shapes]
+    options = Options(flags.archive, on_gpu, flags.redo, flags.minutes, flags.tune, flags.timeout)
+    comparer = Worker("benchmarks.compare:Comparer", on_gpu, use_graphs)
+    with tempfile.TemporaryDirectory() as scratch, closing(comparer):
+        run = Run(options, comparer, Path(scratch))
+        run.take(stages, shapes)
+    print(f"\n{summary.overview(run.results)}\n\nSaved in {flags.archive}.")
+    statuses = {run.record(stage, shape).get("status") for stage in stages for shape in shapes}
+    return not statuses & {"failed", "hung"}
+
+
+def main() -> None:
+    flags = _parser().parse_intermixed_args()
+    try:
+        sys.exit(0 if _qualify(flags) else 1)
+    except (SetupError, convopt.Error) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(f"Interrupted; {flags.archive} holds the cases that had ended.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,56 @@
+"""Shows the results of scripts/qualify, or writes the docs' tables and charts from them."""
+
+import argparse
+import json
+import re
+import sys
+from pathlib import Path
+
+from . import archive, figures, summary
+from .markdown import PAGE, replace_section
+from .outcome import Record, SetupError
+from .suites import SHAPES
+
+
+def _section(results: Record, picture: Path) -> str:
+    # Showing results does not need Matplotlib.
+    from . import chart
+
+    device = results["host"]["device"]
+    chart.draw(figures.rows(results, SHAPES.values()), device, picture)
+    image = f"![Each shape's ratio to its best peer]({picture.parent.name}/{picture.name})"
+    details = f"<details><summary>Each shape</summary>\n\n{summary.details(results)}\n\n</details>"
+    return "\n\n".join([f"### {device}", summary.overview(results), image, details])
+
+
+def publish(results: Record, page: Path) -> None:
+    """Keeps `results` beside `page` as their GPU's, and rewrites the page from all GPUs'."""
+    if not figures.rows(results, SHAPES.values()):
+        raise SetupError("these results hold no time that was measured on a GPU")
+    folder = page.with_name("results")
+    folder.mkdir(exist_ok=True)
+    name = re.sub(r"\W+", "-", results["host"]["device"].lower())
+    (folder / f"{name}.json").write_text(json.dumps(results, indent=1) + "\n")
+    sections = [
+        _section(json.loads(path.read_text()), path.with_suffix(".svg"))
+        for path in sorted(folder.glob("*.json"))
+    ]
+    replace_section(page, "speed", "\n\n".join(sections))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.report", description=__doc__)
+    parser.add_argument("archive", type=Path, help="what scripts/qualify wrote")
+    parser.add_argument("--docs", action="store_true", help="rewrite docs/benchmarks.md")
+    options = parser.parse_args()
+    try:
+        results = archive.load(options.archive)
+        if options.docs:
+            publish(results, PAGE)
+        print(f"{summary.details(results)}\n\n{summary.overview(results)}".strip())
+    except SetupError as error:
+        sys.exit(f"error: {error}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,128 @@
+"""Takes shapes through stages against the clock, and saves the archive after every case."""
+
+import hashlib
+import os
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import convopt
+
+from . import archive, figures
+from .job import Job, OutOfTimeError
+from .outcome import CaseError, Record, SetupError
+from .shapes import Shape
+from .stages import COMPILE, MOST_MINUTES, STAGES, Stage
+from .tools import Tools
+from .worker import Worker
+
+# Importing PyTorch from a cold disk is slow.
+_STARTING_SECONDS = 240
+# The largest shapes' tensors and workspace, and a CUDA context.
+_BYTES_A_CASE = 6 << 30
+
+
+@dataclass(frozen=True)
+class Options:
+    archive: Path
+    on_gpu: bool
+    redo: bool
+    minutes: float
+    # With None, each stage has its own.
+    tuning_seconds: float | None
+    patience: float | None
+
+
+class Run:
+    def __init__(self, options: Options, comparer: Worker, scratch: Path) -> None:
+        self.options, self.comparer, self.start = options, comparer, time.monotonic()
+        self.tools, self.cache = Tools(options.on_gpu), scratch / "tuning.sqlite"
+        with (convopt.installation() / "lib/libconvopt.so").open("rb") as library:
+            self.build = hashlib.file_digest(library, "sha256").hexdigest()[:12]
+        self.results = self._resume()
+        self._saving = threading.Lock()
+        archive.save(options.archive, self.results, self.cache)
+
+    def _resume(self) -> Record:
+        path = self.options.archive
+        earlier = archive.load(path, self.cache) if path.exists() else {}
+        try:
+            host = self.comparer.call(_STARTING_SECONDS, "describe")
+        except CaseError as error:
+            raise SetupError(error.reason) from None
+        if earlier and earlier["host"]["device"] != host["device"]:
+            raise SetupError(
+                f"{path} holds results from {earlier['host']['device']}, but the device here is "
+                f"{host['device']}; name another --archive"
+            )
+        stages, measured = earlier.get("stages", {}), self.options.on_gpu
+        return {"format": archive.FORMAT, "host": host, "measured": measured, "stages": stages}
+
+    def record(self, stage: str, shape: Shape) -> Record:
+        return dict(self.results["stages"].get(stage, {}).get(shape.name, {}))
+
+    def _is_done(self, stage: str, shape: Shape) -> bool:
+        """What did not pass gets another try from another build."""
+        record = self.record(stage, shape)
+        settled = record.get("status") == "passed" or record.get("build") == self.build
+        return settled and not self.options.redo
+
+    def take(self, names: list[str], shapes: list[Shape]) -> None:
+        """A stage has its own share of time, and what those before it have left over."""
+        end, due = self.start + 60 * self.options.minutes, time.monotonic()
+        for name in names:
+            due = end if name == names[-1] else min(end, due + 60 * STAGES[name].minutes)
+            deadline = min(due, time.monotonic() + 60 * MOST_MINUTES)
+            self._take_stage(name, shapes, deadline)
+            if name == COMPILE:
+                shapes = [s for s in shapes if self.record(name, s).get("status") == "passed"]
+
+    def _parallelism(self, stage: Stage) -> int:
+        fitting: int = self.results["host"]["memory_bytes"] // _BYTES_A_CASE
+        return max(1, min(len(os.sched_getaffinity(0)), fitting)) if stage.parallel else 1
+
+    def _take_stage(self, name: str, shapes: list[Shape], deadline: float) -> None:
+        stage, began = STAGES[name], time.monotonic()
+        jobs = [
+            Job(
+                shape,
+                self.results["host"]["target"],
+                self.cache,
+                self.tools,
+                self.comparer,
+                self.options.patience or stage.patience,
+                deadline,
+                self.options.tuning_seconds or stage.tuning_seconds,
+            )
+            for shape in stage.choose(shapes, self.results)
+            if not self._is_done(name, shape)
+        ]
+        with ThreadPoolExecutor(self._parallelism(stage)) as pool:
+            ended = sum(pool.map(lambda job: self._take_case(name, job), jobs))
+        left = f"; {len(jobs) - ended} left for another run" if ended < len(jobs) else ""
+        print(f"{name}: {ended} case(s) in {time.monotonic() - began:.0f} s{left}", flush=True)
+
+    def _take_case(self, stage: str, job: Job) -> bool:
+        try:
+            record = {"status": "passed"} | STAGES[stage].run(job)
+        except CaseError as error:
+            record = error.record()
+        except OutOfTimeError:
+            return False
+        record |= {"build": self.build, "ended": time.time()}
+        with self._saving:
+            self.results["stages"].setdefault(stage, {})[job.shape.name] = record
+            archive.save(self.options.archive, self.results, self.cache)
+            if news := _news(job.shape, record):
+                print(f"  {stage} {job.shape.name}: {news}", flush=True)
+        return True
+
+
+def _news(shape: Shape, record: Record) -> str:
+    """What is worth a line while the stage goes on."""
+    if record["status"] in {"failed", "hung"}:
+        return f"{record['status']}: {record['reason']}"
+    row = figures.row(shape, [record])
+    return f"{row.ratio:.2f} to {row.best_peer}" if row else ""

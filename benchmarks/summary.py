@@ -1,0 +1,171 @@
+"""A qualification's results, as Markdown."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from statistics import geometric_mean
+
+from . import figures
+from .figures import BASELINES, Row
+from .markdown import table
+from .outcome import OURS, Record
+from .suites import ABLATED, SHAPES, SUITES
+
+_STATUSES = ("passed", "refused", "failed", "hung")
+_MOST_REASONS, _MOST_NAMES = 8, 12
+
+
+def host(results: Record) -> str:
+    return (
+        "{device} ({target}); convopt {convopt}, PyTorch {pytorch}, CUDA {cuda}, cuDNN {cudnn}."
+    ).format_map(results["host"])
+
+
+def _stages(results: Record) -> str:
+    counts = {
+        name: Counter(record["status"] for record in stage.values())
+        for name, stage in results["stages"].items()
+    }
+    rows = [[name, *(count[status] for status in _STATUSES)] for name, count in counts.items()]
+    return table(["Stage", *map(str.capitalize, _STATUSES)], rows)
+
+
+def _troubles(results: Record) -> Iterator[tuple[str, str, str]]:
+    """A heading, a reason and a shape's name, for all that did not go well."""
+    for stage, records in results["stages"].items():
+        for name, record in records.items():
+            if record["status"] != "passed":
+                yield f"{record['status'].capitalize()} in {stage}", record["reason"], name
+            tuning = record.get("tuning", {})
+            if "reason" in tuning:
+                yield "Timed without tuning", tuning["reason"], name
+            for line in tuning.get("dropped", []):
+                yield "Candidates that the tuner dropped", line.partition(": ")[2], name
+            for peer, reason in record.get("unavailable", {}).items():
+                yield "Contenders that could not run", f"{peer}: {reason}", name
+
+
+def _some(items: list[str], most: int) -> list[str]:
+    return items[:most] + [f"and {len(items) - most} more"] * (len(items) > most)
+
+
+def _trouble_lists(results: Record) -> Iterator[str]:
+    # Reasons that differ only in their numbers are one, and the first stands for all.
+    groups: dict[str, dict[str, dict[str, str]]] = defaultdict(lambda: defaultdict(dict))
+    for heading, reason, name in _troubles(results):
+        groups[heading][re.sub(r"[-+.\d]+", "", reason)].setdefault(name, reason)
+    for heading, kinds in groups.items():
+        lines = [
+            f"{next(iter(reasons.values()))} ({', '.join(_some(sorted(reasons), _MOST_NAMES))})"
+            for reasons in kinds.values()
+        ]
+        yield "\n- ".join([f"{heading}:\n", *_some(lines, _MOST_REASONS)])
+
+
+def _emulator(results: Record) -> Iterator[str]:
+    pairs = [r for r in results["stages"].get("emulator", {}).values() if r["status"] == "passed"]
+    if pairs:
+        identical = sum(record["identical_share"] == 1 for record in pairs)
+        largest = max(record["difference"] for record in pairs)
+        yield (
+            f"Against the emulator, {identical} of {len(pairs)} small results are identical; the "
+            f"largest difference is {largest:.1e} of the norm."
+        )
+
+
+def _mean(timed: list[Row], name: str) -> str:
+    """Says how many shapes it covers, if not all."""
+    ratios = [row.ratio_to(name) for row in timed if name in row.contenders]
+    if not ratios:
+        return ""
+    return f"{geometric_mean(ratios):.2f}" + f" ({len(ratios)})" * (len(ratios) < len(timed))
+
+
+def _suites(results: Record) -> str:
+    rows = []
+    for suite, shapes in (SUITES | {"all": list(SHAPES.values())}).items():
+        if timed := figures.rows(results, shapes):
+            rows.append(
+                [
+                    suite,
+                    f"{len(timed)} of {len(shapes)}",
+                    f"{geometric_mean(row.ratio for row in timed):.2f}",
+                    f"{sum(row.ratio > 1 for row in timed) / len(timed):.0%}",
+                    f"{geometric_mean(row.ratio_to(row.best_library) for row in timed):.2f}",
+                    *(_mean(timed, name) for name in BASELINES),
+                ]
+            )
+    return table(["Suite", "Shapes", "To best peer", "Won", "To library", *BASELINES], rows)
+
+
+def _ablation(timed: list[Row]) -> str:
+    names = dict.fromkeys(name for row in timed for name in row.contenders if name != OURS)
+    header = ["Contender", "Time, to the whole im2win kernel's"]
+    return table(header, [[name, _mean(timed, name)] for name in names])
+
+
+def overview(results: Record) -> str:
+    """Short enough for a terminal, and with the speeds last."""
+    parts = [host(results), *_trouble_lists(results), _stages(results), *_emulator(results)]
+    if not results["measured"]:
+        parts.append("No speed is reported: the emulator does not tell time.")
+    if figures.rows(results, SHAPES.values()):
+        parts += ["A ratio is the peer's time over ours, as a geometric mean.", _suites(results)]
+    if ablated := figures.ablation_rows(results, ABLATED):
+        parts.append(_ablation(ablated))
+    records = (record for stage in results["stages"].values() for record in stage.values())
+    if not all(record.get("graphs", True) for record in records):
+        parts.append("Some shapes were timed without CUDA graphs.")
+    return "\n\n".join(parts)
+
+
+def _microseconds(summary: Record) -> str:
+    return f"{summary['seconds'] * 1e6:.1f} ±{summary['spread'] / 2:.0%}"
+
+
+def _shapes(timed: Iterable[Row]) -> str:
+    header = [
+        "Shape",
+        "µs",
+        "TFLOP/s",
+        "Roofline",
+        "MiB",
+        "Best peer",
+        "Its µs",
+        "Its MiB",
+        "Ratio",
+    ]
+    rows = []
+    for row in timed:
+        ours, peer = row.contenders[OURS], row.contenders[row.best_peer]
+        rows.append(
+            [
+                row.shape.name + " (untuned)" * (ours["origin"] != "measured"),
+                _microseconds(ours["time"]),
+                f"{row.teraflops:.1f}",
+                f"{row.roofline_share:.0%}",
+                f"{ours['peak_bytes'] / 2**20:.0f}",
+                row.best_peer,
+                _microseconds(peer["time"]),
+                f"{peer['peak_bytes'] / 2**20:.0f}",
+                f"{row.ratio:.2f}",
+            ]
+        )
+    return table(header, rows)
+
+
+def _latencies(timed: Iterable[Row]) -> str:
+    rows = []
+    for row in timed:
+        latencies = {name: contender["latency"] for name, contender in row.contenders.items()}
+        ours = latencies.pop(OURS)
+        peer = min(latencies, key=lambda name: latencies[name]["seconds"])
+        rows.append([row.shape.name, _microseconds(ours), peer, _microseconds(latencies[peer])])
+    return table(["Batch 1, no graph", "µs", "Best peer", "Its µs"], rows)
+
+
+def details(results: Record) -> str:
+    """A line for each shape."""
+    timed = figures.rows(results, SHAPES.values())
+    single = [row for row in timed if "latency" in row.contenders[OURS]]
+    return "\n\n".join([_shapes(timed)] * bool(timed) + [_latencies(single)] * bool(single))
