@@ -54,9 +54,10 @@ void convoptEmulatorEnableStatistics(int enable);
  *     "mma_multiply_adds": 262144,
  *     "instructions": {"fma": 512, "ld.global": 8, "mma": 128}}]}
  *
- * - Bytes are what the threads asked for. Sectors are the distinct 32-byte
- *   sectors of each warp-wide access, summed; so bytes / (32 * sectors) is the
- *   sector efficiency. cp.async counts as a load and atomics as stores.
+ * - Bytes and 32-byte sectors are the distinct ones of each warp-wide access,
+ *   summed; so bytes / (32 * sectors) is the sector efficiency. cp.async counts
+ *   as a load and atomics as stores.
+
  *   "allocations" lists those that the launch touched, by rising address.
  * - A shared access is one warp-wide instruction. Wavefronts are the
  *   passes over the 32 banks that it needs, and bank conflicts those that it

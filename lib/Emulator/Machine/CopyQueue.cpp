@@ -51,8 +51,11 @@ static void finish(Warp &warp, const AsyncCopy &copy, LaneMask lanes) {
     uint8_t value[MaxCopyBytes];
     readSource(copy, lane, value);
     const uint8_t *landed = shared.data() + copy.destinations[lane];
-    if (copy.size == MaxCopyBytes ? std::memcmp(value, landed, MaxCopyBytes)
-                                  : std::memcmp(value, landed, copy.size))
+    // With a constant size, the usual comparison is inlined.
+    if (copy.size == MaxCopyBytes
+            ? std::memcmp(value, landed, MaxCopyBytes) != 0
+            : std::memcmp(value, landed, copy.size) != 0)
+
       faultLane(Status::LaunchFailed, lane,
                 "copy in flight: bytes of the cp.async at line ",
                 copy.instruction->line, " were overwritten before this wait");

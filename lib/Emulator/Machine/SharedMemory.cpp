@@ -29,6 +29,9 @@ constexpr Stamp LongAgo = 0, FirstHorizon = 1 << NumberShift;
 using FourCells = Stamp __attribute__((vector_size(16)));
 
 template <typename Cells>
+constexpr unsigned CellCount = std::is_same_v<Cells, FourCells> ? 4 : 1;
+
+template <typename Cells>
 Cells loadCells(const Stamp *first) {
   Cells cells;
   std::memcpy(&cells, first, sizeof(cells));
@@ -154,8 +157,7 @@ bool SharedMemory::stampReads(const SharedAccess &access, Stamp stamp) {
   const unsigned shift = cellShift, count = access.size >> shift;
   const Stamp limit = horizon;
   Cells isSuspect{};
-  for (unsigned first = 0; first < count;
-       first += sizeof(Cells) / sizeof(Stamp)) {
+  for (unsigned first = 0; first < count; first += CellCount<Cells>) {
     for (unsigned lane : EachLane{access.lanes}) {
       unsigned cell = (access.offsets[lane] >> shift) + first;
       Cells written = loadCells<Cells>(writes + cell);
@@ -228,7 +230,7 @@ bool SharedMemory::examineWrite(const SharedAccess &access, unsigned lane,
 template <unsigned Size, typename Cells>
 void SharedMemory::writeLanes(const SharedAccess &access, const uint8_t *values,
                               Stamp stamp) {
-  constexpr unsigned Step = sizeof(Cells) / sizeof(Stamp);
+  constexpr unsigned Step = CellCount<Cells>;
   Stamp *writes = lastWrite.data();
   const Stamp *reads = lastRead.data();
   uint8_t *bytes = data();

@@ -42,6 +42,9 @@ void Statistics::countGlobal(const GlobalMemory &memory,
                              const Lanes<uint32_t> &sizes, LaneMask lanes,
                              Direction direction) {
   uint64_t sectors[WarpSize], *end = sectors;
+  // A bit for each byte of a sector that some lane has wanted.
+  uint32_t wanted[WarpSize] = {};
+
   const Allocation *allocation = nullptr;
   Traffic *counts = nullptr;
   for (unsigned lane : EachLane{lanes}) {
@@ -49,12 +52,16 @@ void Statistics::countGlobal(const GlobalMemory &memory,
       allocation = memory.find(addresses[lane]);
       counts = &traffic[allocation->address];
     }
-    counts->bytes[int(direction)] += sizes[lane];
     uint64_t sector = addresses[lane] / SectorBytes;
-    if (std::find(sectors, end, sector) == end) {
+    uint64_t *known = std::find(sectors, end, sector);
+    if (known == end) {
       *end++ = sector;
       ++counts->sectors[int(direction)];
     }
+    uint32_t bytes = ((1u << sizes[lane]) - 1) << addresses[lane] % SectorBytes;
+    counts->bytes[int(direction)] +=
+        std::popcount(bytes & ~wanted[known - sectors]);
+    wanted[known - sectors] |= bytes;
   }
 }
 

@@ -84,9 +84,9 @@ const std::string WriteOwn = "st.shared.u32 [%slot], %t;",
                   ReadOther = "ld.shared.u32 %r0, [%r1];";
 
 TEST_F(Sanitizer, RacesBetweenWarps) {
-  for (auto [first, second] : {std::pair(WriteOwn, ReadOther),
-                               {ReadOther, WriteOwn},
-                               {WriteOwn, WriteOther}}) {
+  for (const auto &[first, second] : {std::pair(WriteOwn, ReadOther),
+                                      {ReadOther, WriteOwn},
+                                      {WriteOwn, WriteOther}}) {
     expectReport(pair(first, "", second, 32), LaunchFailed, "race");
     expectReport(pair(first, "bar.warp.sync -1;", second, 32), LaunchFailed,
                  "race");

@@ -49,6 +49,8 @@ TEST_F(Statistics, BankConflicts) {
 }
 
 TEST_F(Statistics, Sectors) {
+  // A block loads 128 bytes from five sectors, and every lane the same two.
+
   blocks = 3;
   EXPECT_THAT(
       count(R"(
@@ -57,7 +59,7 @@ TEST_F(Statistics, Sectors) {
     mad.wide.u32 %rd0, %t, 64, %data;
     st.global.u8 [%rd0+1024], 0;)"),
       HasSubstr(
-          R"("size": 4096, "load_bytes": 576, "load_sectors": 18, "store_bytes": 96, "store_sectors": 96})"));
+          R"("size": 4096, "load_bytes": 390, "load_sectors": 18, "store_bytes": 96, "store_sectors": 96})"));
 }
 
 TEST_F(Statistics, LinesLoopsAndInstructions) {
