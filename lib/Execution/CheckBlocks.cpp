@@ -37,11 +37,16 @@ namespace {
 /// The blocks to run, by kernel.
 struct Selection {
   std::map<std::string, std::vector<uint64_t>> blocks;
-  bool anyFinalBlock = false;
+  int64_t largestFinalGrid = 0;
+
   /// Whether all that the chosen blocks could depend on runs.
   bool complete = true;
 };
 } // namespace
+
+static bool liesIn(int64_t block, int64_t grid) {
+  return block >= -grid && block < grid;
+}
 
 static Selection select(const Invocation &invocation, ArrayRef<int64_t> chosen,
                         int64_t reach) {
@@ -52,12 +57,11 @@ static Selection select(const Invocation &invocation, ArrayRef<int64_t> chosen,
     const Program &program = invocation.executable().program();
     auto &blocks = selection.blocks[program.kernels[launch.kernel].name];
     if (isFinal(launch, launches.drop_front(position + 1))) {
-      for (int64_t block : chosen) {
-        if (block >= -grid && block < grid) {
+      selection.largestFinalGrid = std::max(selection.largestFinalGrid, grid);
+      for (int64_t block : chosen)
+        if (liesIn(block, grid))
           blocks.push_back(block < 0 ? grid + block : block);
-          selection.anyFinalBlock = true;
-        }
-      }
+
       continue;
     }
     SmallVector<Stretch, 2> ends = endsOf(grid, reach);
@@ -93,6 +97,14 @@ Expected<Verdict> convopt::checkBlocks(const Invocation &invocation,
                                        mlir::Operation *function,
                                        ArrayRef<int64_t> blocks,
                                        uint64_t seed) {
+  // An empty result has no blocks, and nothing to check.
+  if (int64_t grid = select(invocation, {}, 0).largestFinalGrid)
+    for (int64_t block : blocks)
+      if (!liesIn(block, grid))
+        return makeError("block {0} is not within the grid; choose from {1} "
+                         "to {2}",
+                         block, -grid, grid - 1);
+
   Operands &operands = invocation.operands();
   // Within no reach, this only settles what the inputs are.
   if (Error error = operands.randomizeArguments(seed, 0))
@@ -115,9 +127,7 @@ Expected<Verdict> convopt::checkBlocks(const Invocation &invocation,
     Expected<Verdict> verdict = checker->checkWritten(reach);
     if (!verdict || !verdict->total || (verdict->checked && !verdict->wrong))
       return verdict;
-    if (!selection.anyFinalBlock)
-      return makeError("none of the chosen blocks lies within the grid; "
-                       "conv-compile --explain shows its size");
+
     if (selection.complete && isWithinReach(operands, reach)) {
       if (!verdict->checked)
         return makeError("the chosen blocks wrote no element of a result");

@@ -1,6 +1,7 @@
 #include "convopt/Frontend/Source.h"
 
 #include "convopt/Support/Files.h"
+#include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/IR/Diagnostics.h"
 #include "mlir/IR/SymbolTable.h"
 #include "mlir/Parser/Parser.h"
@@ -11,6 +12,36 @@ char LocatedError::ID;
 
 /// A longer line of source, such as a constant's, is not shown.
 constexpr size_t kMaxShownLine = 400;
+
+/// MLIR's parser recurses, and would run out of stack.
+constexpr int kMaxNesting = 500;
+
+static Error checkNesting(llvm::MemoryBufferRef text) {
+  if (mlir::isBytecode(text))
+    return Error::success();
+  int depth = 0, line = 0;
+  for (StringRef rest : llvm::split(text.getBuffer(), '\n')) {
+    ++line;
+    bool quoted = false;
+    for (size_t i = 0; i < rest.size(); ++i) {
+      char letter = rest[i];
+      quoted ^= letter == '"';
+      if (quoted)
+        i += letter == '\\';
+      else if (rest.substr(i).starts_with("//"))
+        break;
+      else
+        depth += StringRef("([{").contains(letter) -
+                 StringRef(")]}").contains(letter);
+      if (depth > kMaxNesting)
+        return llvm::make_error<LocatedError>(llvm::formatv(
+            "{0}:{1}:{2}: error: brackets nest more than {3} deep; flatten "
+            "them",
+            text.getBufferIdentifier(), line, i + 1, kMaxNesting));
+    }
+  }
+  return Error::success();
+}
 
 Source::Source(WarningHandler warn)
     : context(mlir::MLIRContext::Threading::DISABLED), warn(std::move(warn)) {
@@ -69,6 +100,8 @@ Expected<std::unique_ptr<Source>> Source::read(StringRef path,
 
 Expected<std::unique_ptr<Source>>
 Source::parse(std::unique_ptr<llvm::MemoryBuffer> text, WarningHandler warn) {
+  if (Error error = checkNesting(*text))
+    return error;
   std::unique_ptr<Source> source(new Source(std::move(warn)));
   source->files.AddNewSourceBuffer(std::move(text), llvm::SMLoc());
   source->module =

@@ -114,6 +114,28 @@ Error OutputFile::commit() {
                : Error::success();
 }
 
+static bool isSameFile(StringRef first, StringRef second) {
+  if (first == "-" || second == "-")
+    return false;
+  // Devices and pipes are written in place, and lose nothing.
+  if (fs::exists(first))
+    return fs::is_regular_file(first) && fs::equivalent(first, second);
+  return llvm::sys::path::remove_leading_dotslash(first) ==
+         llvm::sys::path::remove_leading_dotslash(second);
+}
+
+Error convopt::requireSeparateOutputs(ArrayRef<std::string> outputs,
+                                      ArrayRef<std::string> inputs) {
+  for (auto [index, output] : llvm::enumerate(outputs))
+    for (const std::string &other :
+         llvm::concat<const std::string>(inputs, outputs.take_front(index)))
+      if (isSameFile(output, other))
+        return makeError("writing '{0}' would replace '{1}', which this run "
+                         "also uses; name another file",
+                         output, other);
+  return Error::success();
+}
+
 Error convopt::writeOutput(StringRef path, StringRef bytes) {
   auto file = OutputFile::open(path);
   if (!file)

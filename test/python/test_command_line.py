@@ -62,8 +62,9 @@ def test_folder_as_input(tools: Tools, tool: str) -> None:
         (layers.conv(dtype="f64"), ""),
         (layers.conv("4611686018427387904x9x9x16"), ""),
         ("\x7fELF\x02\x01\x00", "1:"),
+        (f'// {"(" * 999}\n#s = "{"(" * 999}"\n#a = {"[" * 10**6}', "3:506:"),
     ],
-    ids=["cut", "unknown op", "unverified", "unsupported type", "overflow", "binary"],
+    ids=["cut", "unknown op", "unverified", "unsupported type", "overflow", "binary", "deep"],
 )
 def test_bad_module_gets_a_located_error(tools: Tools, tool: str, text: str, place: str) -> None:
     tools.write(text, "bad.mlir")

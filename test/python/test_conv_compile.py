@@ -20,6 +20,17 @@ def test_cubin_runs_on_tensor_cores(tools: Tools) -> None:
     assert "HMMA" in tools.sass(layers.conv())
 
 
+def test_output_named_cubin_is_one(tools: Tools) -> None:
+    tools.succeed("conv-compile", tools.write(layers.conv()), "-o", "out.cubin")
+    assert (tools.folder / "out.cubin").read_bytes().startswith(b"\x7fELF")
+
+
+def test_output_never_replaces_the_source(tools: Tools) -> None:
+    source = tools.write(layers.conv())
+    assert "would replace" in tools.refuse("conv-compile", source, "-o", source.name)
+    assert source.read_text() == layers.conv()
+
+
 def test_ptx_needs_no_ptxas_but_a_cubin_does(tools: Tools) -> None:
     source, env = tools.write(layers.conv()), {"CONVOPT_PTXAS": "/absent/ptxas"}
     assert "registers unknown" in tools.succeed("conv-compile", source, "--explain", env=env)

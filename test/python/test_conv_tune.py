@@ -104,6 +104,12 @@ def test_the_very_gpu_wins_over_its_architecture(tools: Tools) -> None:
     assert chosen(tools, "--target=a100")[1] == sm_80["config"]
 
 
+def test_export_never_replaces_the_cache(tools: Tools) -> None:
+    store(tools, tuned(tools))
+    assert "would replace" in tools.refuse("conv-tune", f"--export={tools.cache.name}")
+    assert len(entries(tools)) == 1
+
+
 def test_text_stays_text(tools: Tools) -> None:
     entry = tuned(tools) | {"problem": "'); DROP TABLE entries; --\"\né", "gpu": "it's"}
     store(tools, entry)

@@ -33,8 +33,9 @@ private:
 } // namespace
 
 CompileTool::CompileTool() {
-  commandLine.addChoice("--emit=ptx|cubin", "What to write. Default: ptx", emit,
-                        {{"ptx", Emit::Ptx}, {"cubin", Emit::Cubin}});
+  commandLine.addChoice("--emit=ptx|cubin",
+                        "What to write. Default: ptx, unless -o names a .cubin",
+                        emit, {{"ptx", Emit::Ptx}, {"cubin", Emit::Cubin}});
   commandLine.add("-o PATH", "Where to write it. Default: standard output",
                   outputPath);
   commandLine.addSettings(settings);
@@ -80,6 +81,10 @@ Error CompileTool::run(ArrayRef<std::string> files) {
   if (outputPath.empty() &&
       (emit != Emit::Unsaid || explanation == Format::None))
     outputPath = "-";
+  if (emit == Emit::Unsaid && outputPath.ends_with(".cubin"))
+    emit = Emit::Cubin;
+  if (Error error = requireSeparateOutputs(outputPath, files))
+    return error;
 
   auto source = Source::read(files.front(), commandLine.warnings());
   if (!source)

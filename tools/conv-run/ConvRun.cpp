@@ -139,13 +139,13 @@ size_t RunTool::standardOutputs() const {
 }
 
 Error RunTool::checkFlags(StringRef file) const {
-  size_t standardInputs = file == "-";
-  bool hasFiles = false;
+  std::vector<std::string> inputs = {file.str()}, outputs;
   for (const Request &request : requests) {
-    standardInputs += llvm::count(request.inputPaths, "-");
-    hasFiles |= !request.inputPaths.empty() || !request.outputPaths.empty();
+    llvm::append_range(inputs, request.inputPaths);
+    llvm::append_range(outputs, request.outputPaths);
   }
-  if (standardInputs > 1)
+  bool hasFiles = inputs.size() > 1 || !outputs.empty();
+  if (size_t standardInputs = llvm::count(inputs, "-"); standardInputs > 1)
     return makeError("{0} inputs are -, but standard input can be only one",
                      standardInputs);
   if (standardOutputs() > 1)
@@ -154,7 +154,7 @@ Error RunTool::checkFlags(StringRef file) const {
   if (!blocks.empty() && (hasFiles || benchmark))
     return makeError("--blocks computes only part of a result, from random "
                      "inputs; drop --input, --output and --benchmark");
-  return Error::success();
+  return requireSeparateOutputs(outputs, inputs);
 }
 
 Error RunTool::openDevice() {

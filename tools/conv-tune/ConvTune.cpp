@@ -118,6 +118,9 @@ Error TuneTool::importEntries() {
 }
 
 Error TuneTool::listOrExport() {
+  if (Error error = requireSeparateOutputs(exportPath, settings.cachePath()))
+    return error;
+
   Expected<Cache> cache = Cache::openToRead(settings.cachePath());
   if (!cache)
     return cache.takeError();

@@ -42,6 +42,10 @@ private:
   std::unique_ptr<llvm::raw_fd_ostream> stream;
 };
 
+/// Fails if one of `outputs` is another of them, or one of `inputs`.
+Error requireSeparateOutputs(ArrayRef<std::string> outputs,
+                             ArrayRef<std::string> inputs);
+
 /// Opens, writes and commits one OutputFile.
 Error writeOutput(StringRef path, StringRef bytes);
 
