@@ -82,3 +82,9 @@ def test_matmul(tools, limit):
       return %c : {a}
     }}"""
     assert elements_checked_to_the_end(tools.check(mlir, ENDS)) > limit
+
+
+def test_block_far_from_the_ends_is_refused(tools):
+    source = tools.write(layers.conv("65536x32x32x8", outputs=8))
+    pins = "--config=im2win=off,split_k=1,tile_m=64,tile_n=8"
+    assert "nearer the ends" in tools.refuse("conv-run", source, pins, f"--blocks={2**19}")
