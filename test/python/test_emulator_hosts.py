@@ -1,8 +1,9 @@
 """The emulator gives the same bits whatever its host has."""
 
-import layers
 import pytest
 from numpy.testing import assert_array_equal
+
+import layers
 
 
 @pytest.mark.parametrize("dtype", ["f16", "bf16", "f32"])
