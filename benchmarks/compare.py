@@ -1,5 +1,6 @@
 """Checks and times our kernels beside their peers, in one process and on the same random data."""
 
+import gc
 import math
 import platform
 import warnings
@@ -188,6 +189,15 @@ class Comparer:
         self, shape: Shape, cache: Path, pins: variants.Config, groups: Sequence[str]
     ) -> Record:
         ceilings = self._ceilings(shape.dtype)
+        record = self._contest(shape, cache, pins, groups)
+        # The tuner runs next, in another process, and needs the memory.
+        gc.collect()
+        torch.cuda.empty_cache()
+        return record | {"ceilings": ceilings, "graphs": self.use_graphs} if self.on_gpu else record
+
+    def _contest(
+        self, shape: Shape, cache: Path, pins: variants.Config, groups: Sequence[str]
+    ) -> Record:
         case, libraries = Case(shape, self.bench, cache), peers.libraries(shape)
         case.add_ours(OURS, pins)
         case.add_peers(libraries)
@@ -196,13 +206,11 @@ class Comparer:
         for group in groups:
             GROUPS[group](case)
         case.measure()
-
-        facts = {name: contender.facts for name, contender in case.contenders.items()}
-        record: Record = {"contenders": facts, "unavailable": case.unavailable}
-        if self.on_gpu:
-            record |= {"ceilings": ceilings, "graphs": self.use_graphs}
-            record["contenders"] = {n: c.facts | c.measured for n, c in case.contenders.items()}
-        return record
+        contenders = {
+            name: contender.facts | (contender.measured if self.on_gpu else {})
+            for name, contender in case.contenders.items()
+        }
+        return {"contenders": contenders, "unavailable": case.unavailable}
 
     def _ceilings(self, dtype: str) -> Record:
         """The roofline's two lines: a large copy's bytes a second, and a large matmul's FLOP/s."""

@@ -1,5 +1,6 @@
 """One shape in one stage: the steps that it can take, each under a time limit."""
 
+import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -57,8 +58,8 @@ class Job:
         except CaseError as error:
             # The kernel that the cost model picks is still worth measuring.
             return error.record()
-        dropped = [line.partition("dropped: ")[2] for line in log.splitlines()]
-        return {"status": "passed", "dropped": list(filter(None, dropped))}
+        trials, dropped = re.findall(r"trial \d+", log), re.findall("dropped: (.*)", log)
+        return {"status": "passed", "trials": len(trials), "dropped": dropped}
 
     def compare(self, pins: Config, *groups: str) -> Record:
         with self._limit() as seconds:

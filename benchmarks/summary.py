@@ -104,18 +104,24 @@ def _ablation(timed: list[Row]) -> str:
     return table(header, [[name, _mean(timed, name)] for name in names])
 
 
+def _caveats(results: Record) -> Iterator[str]:
+    records = [record for stage in results["stages"].values() for record in stage.values()]
+    if (builds := len({record.get("build") for record in records})) > 1:
+        yield f"These results come from {builds} builds of convopt; --redo renews them."
+    if not all(record.get("graphs", True) for record in records):
+        yield "Some shapes were timed without CUDA graphs."
+    if not results["measured"]:
+        yield "No speed is reported: the emulator does not tell time."
+
+
 def overview(results: Record) -> str:
     """Short enough for a terminal, and with the speeds last."""
     parts = [host(results), *_trouble_lists(results), _stages(results), *_emulator(results)]
-    if not results["measured"]:
-        parts.append("No speed is reported: the emulator does not tell time.")
+    parts += _caveats(results)
     if figures.rows(results, SHAPES.values()):
         parts += ["A ratio is the peer's time over ours, as a geometric mean.", _suites(results)]
     if ablated := figures.ablation_rows(results, ABLATED):
         parts.append(_ablation(ablated))
-    records = (record for stage in results["stages"].values() for record in stage.values())
-    if not all(record.get("graphs", True) for record in records):
-        parts.append("Some shapes were timed without CUDA graphs.")
     return "\n\n".join(parts)
 
 
