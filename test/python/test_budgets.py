@@ -1,6 +1,7 @@
 """What the generated code may cost: instructions, bank conflicts, registers and workspace."""
 
 import pytest
+
 import sass
 from programs import Conv, Matmul
 

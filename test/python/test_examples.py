@@ -1,6 +1,7 @@
 """Every example compiles for every architecture, within its registers."""
 
 import pytest
+
 from harness import ROOT
 
 EXAMPLES = sorted((ROOT / "examples").glob("*.mlir"))

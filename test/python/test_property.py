@@ -9,6 +9,7 @@ from random import Random
 
 import numpy as np
 import pytest
+
 from programs import Conv, Matmul
 
 FIRST, LAST = map(int, os.environ.get("CONVOPT_SEEDS", "0:60").split(":"))

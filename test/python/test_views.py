@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from programs import Conv, integers, program, tensor
 
 
@@ -35,7 +36,8 @@ func.func @main(%x: tensor<?x7xf32>) -> (tensor<?xf32>, tensor<?x7xf32>) {
   %c0 = arith.constant 0 : index
   %n = tensor.dim %x, %c0 : tensor<?x7xf32>
   %empty = tensor.empty(%n) : tensor<7x?xf32>
-  %t = linalg.transpose ins(%x : tensor<?x7xf32>) outs(%empty : tensor<7x?xf32>) permutation = [1, 0]
+  %t = linalg.transpose ins(%x : tensor<?x7xf32>) outs(%empty : tensor<7x?xf32>)
+      permutation = [1, 0]
   %flat = tensor.collapse_shape %t [[0, 1]] : tensor<7x?xf32> into tensor<?xf32>
   return %flat, %x : tensor<?xf32>, tensor<?x7xf32>
 }"""

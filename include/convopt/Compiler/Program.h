@@ -43,13 +43,32 @@ struct BufferRef {
   Size bytes;         ///< Taken from the workspace.
 };
 
+/// What cuTensorMapEncodeTiled or cuTensorMapEncodeIm2col needs. Axes go from
+/// the innermost out. Nothing is interleaved, and what lies outside reads as
+/// zero.
+struct TensorMap {
+  unsigned buffer; ///< Indexes Launch::buffers.
+  Size offset;     ///< Of the first element within that buffer, in bytes.
+  ElementType type;
+  SmallVector<Size> sizes;
+  SmallVector<Size> strides; ///< In bytes, of every axis but the innermost.
+  /// Tiled: the box's extents. im2col: its channels, then its pixels.
+  SmallVector<int> box;
+  SmallVector<int> elementStrides;
+  /// For each spatial axis in im2col mode; both are empty in tiled mode.
+  SmallVector<int> lowerCorner, upperCorner;
+  int swizzleBytes; ///< 0, 32, 64 or 128.
+};
+
 /// A kernel's parameters are `buffers`, as pointers, then `parameters`, as
-/// int64_t. Grid and block are one-dimensional, and an empty grid is skipped.
+/// int64_t, then `tensorMaps`, by value. Grid and block are one-dimensional,
+/// and an empty grid is skipped.
 struct Launch {
   unsigned kernel; ///< Indexes Program::kernels.
   Size blocks;
   SmallVector<BufferRef, 0> buffers;
   SmallVector<Size> parameters;
+  std::vector<TensorMap> tensorMaps;
 };
 
 struct Function {
@@ -76,6 +95,11 @@ struct Kernel {
   int sharedBytes; ///< All dynamic.
   std::string config;
   Origin origin;
+  /// The blocks of a cluster, as the PTX requires them. Grids are a multiple.
+  int cluster = 1;
+  /// Whether the blocks loop over a launch's work. The grid is then cut down to
+  /// the whole clusters that the GPU holds at once.
+  bool isPersistent = false;
 };
 
 struct Program {
