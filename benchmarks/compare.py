@@ -70,12 +70,15 @@ class Case:
                 raise
             self.unavailable[name] = first_line(error)
             return
+        if pins:
+            # The tuner drops kernels that spill, but pins can force one. This counts the spills.
+            function.cubin()
         kernels, order = function.explain()["kernels"], self.shape.result.permutation
         chosen = next(kernel for kernel in kernels if kernel["origin"] != "fixed")
         contender = Contender(
             partial(function, *self.stored),
             arrange=lambda result: result.permute(order),
-            facts={"config": chosen["config"], "origin": chosen["origin"], "kernels": len(kernels)},
+            facts=chosen | {"kernels": len(kernels)},
         )
         self._warm_up(contender)
         self.contenders[name] = contender

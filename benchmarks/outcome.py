@@ -1,6 +1,7 @@
 """How a case can end."""
 
 import textwrap
+import traceback
 from typing import Any
 
 # What a case leaves in the results. It always has a "status".
@@ -19,6 +20,14 @@ class CaseError(Exception):
     def __init__(self, reason: str, detail: str = "") -> None:
         super().__init__(reason, detail)
         self.reason, self.detail = reason, detail
+
+    @staticmethod
+    def of(error: Exception) -> "CaseError":
+        """Whatever goes wrong within a case, even in the benchmark's own code, costs only it."""
+        if isinstance(error, CaseError):
+            return error
+        trace = "".join(traceback.format_exception(error))
+        return CaseError(f"{type(error).__name__}: {error}", trace)
 
     def record(self) -> Record:
         detail = self.detail[-_DETAIL_CHARACTERS:]

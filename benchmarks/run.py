@@ -107,10 +107,10 @@ class Run:
     def _take_case(self, stage: str, job: Job) -> bool:
         try:
             record = {"status": "passed"} | STAGES[stage].run(job)
-        except CaseError as error:
-            record = error.record()
         except OutOfTimeError:
             return False
+        except Exception as error:
+            record = CaseError.of(error).record()
         record |= {"build": self.build, "ended": time.time()}
         with self._saving:
             self.results["stages"].setdefault(stage, {})[job.shape.name] = record

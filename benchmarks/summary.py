@@ -100,8 +100,11 @@ def _suites(results: Record) -> str:
 
 def _ablation(timed: list[Row]) -> str:
     names = dict.fromkeys(name for row in timed for name in row.contenders if name != OURS)
-    header = ["Contender", "Time, to the whole im2win kernel's"]
-    return table(header, [[name, _mean(timed, name)] for name in names])
+    header = ["Contender", "Time, to the whole im2win kernel's", "Shapes on which it spills"]
+    spills = Counter(
+        name for row in timed for name, facts in row.contenders.items() if facts.get("spill_bytes")
+    )
+    return table(header, [[name, _mean(timed, name), spills[name]] for name in names])
 
 
 def _caveats(results: Record) -> Iterator[str]:

@@ -7,7 +7,6 @@ starts another.
 import multiprocessing
 import pkgutil
 import signal
-import traceback
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Any
@@ -29,10 +28,8 @@ def _serve(pipe: Connection, maker: str, arguments: tuple[object, ...]) -> None:
             pipe.send(getattr(served, method)(*parameters))
     except EOFError:
         pass
-    except CaseError as error:
-        pipe.send(error)
     except Exception as error:
-        pipe.send(CaseError(f"{type(error).__name__}: {error}", traceback.format_exc()))
+        pipe.send(CaseError.of(error))
 
 
 class Worker:

@@ -40,6 +40,7 @@ def results(device="Made-up GPU"):
         "baselines": {LAYER: timed(2, convopt=1, pytorch=32, im2col=8, direct=50)},
         "ablation": {LAYER: timed(4, convopt=4, pytorch=32, **{"no micro-kernel": 10})},
     }
+    stages["ablation"][LAYER]["contenders"]["no micro-kernel"]["spill_bytes"] = 8
     return {"host": host, "measured": True, "stages": stages}
 
 
@@ -62,7 +63,7 @@ def test_the_roofline_of_a_thin_layer_is_its_traffic():
 def test_the_overview_takes_geometric_means_and_keeps_the_ablation_apart():
     text = summary.overview(results())
     assert cells(text, "all") == ["2 of 86", "2.00", "50%", "4.00", "8.00 (1)", "50.00 (1)", ""]
-    assert cells(text, "no micro-kernel") == ["2.50"]
+    assert cells(text, "no micro-kernel") == ["2.50", "1"]
     assert f"Hung in ratios:\n\n- no answer in 60 s ({STEM})" in text
 
 

@@ -122,6 +122,7 @@ def test_each_ablation_changes_only_its_own_keys(first):
     one_result_a_thread = {"tile_m=16", "tile_n=16", "warps_m=4", "warps_n=2"}
     assert pins["no micro-kernel"] - whole == one_result_a_thread - whole
     assert {"im2win=off", "stages=0", "vector_bytes=4"} <= pins["direct"]
+    assert contenders["direct"]["spill_bytes"] == 0
 
 
 def test_it_reports_no_speed(first):
