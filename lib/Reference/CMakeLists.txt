@@ -1,9 +1,12 @@
 add_convopt_library(ConvOptReference IR
   Attention.cpp
+  Constant.cpp
   Convolution.cpp
+  Elementwise.cpp
   Interpreter.cpp
   Matmul.cpp
   Rules.cpp
+  Scalar.cpp
   Tensor.cpp
   LINK ConvOptSupport)
 convopt_forbid_link(ConvOptReference "ConvOpt(Algebra|Dialect|Tile|Compiler)")

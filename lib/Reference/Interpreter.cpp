@@ -32,11 +32,13 @@ public:
 private:
   std::optional<int64_t> computeIndex(mlir::Operation *op) const;
   TensorRef computeTensor(mlir::Operation *op) const;
-  /// The list attribute `name`, with each `?` taken from `operands`.
-  Shape mixedList(mlir::Operation *op, StringRef name,
-                  mlir::ValueRange &operands) const;
+  /// `values`, with each `?` taken from the front of `operands`.
+  Shape withIndices(Shape values, mlir::ValueRange &operands) const;
   TensorRef extractSlice(mlir::Operation *op) const;
   TensorRef reshape(mlir::Operation *op) const;
+  TensorRef uniform(mlir::Operation *op) const;
+  /// Fails if the op is not known.
+  bool execute(mlir::Operation *op, Interpretation &interpretation);
 
   llvm::DenseMap<mlir::Value, TensorRef> tensors;
   llvm::DenseMap<mlir::Value, int64_t> indices;
@@ -47,26 +49,7 @@ static mlir::ShapedType resultType(mlir::Operation *op) {
   return llvm::cast<mlir::ShapedType>(op->getResult(0).getType());
 }
 
-static TensorRef constant(mlir::Operation *op) {
-  auto elements = op->getAttrOfType<mlir::DenseFPElementsAttr>("value");
-  if (!elements)
-    return nullptr;
-  std::vector<double> values;
-  for (const llvm::APFloat &value : elements) {
-    values.push_back(value.convertToDouble());
-    if (elements.isSplat())
-      break;
-  }
-  return std::make_shared<Tensor>(Shape(resultType(op).getShape()), 0,
-                                  [values = std::move(values)](int64_t index) {
-                                    return Estimate{
-                                        values[index % values.size()]};
-                                  });
-}
-
-Shape Interpreter::mixedList(mlir::Operation *op, StringRef name,
-                             mlir::ValueRange &operands) const {
-  Shape values = integers(op, name, {});
+Shape Interpreter::withIndices(Shape values, mlir::ValueRange &operands) const {
   for (int64_t &value : values) {
     if (mlir::ShapedType::isDynamic(value)) {
       value = indices.at(operands.front());
@@ -79,9 +62,9 @@ Shape Interpreter::mixedList(mlir::Operation *op, StringRef name,
 TensorRef Interpreter::extractSlice(mlir::Operation *op) const {
   TensorRef source = tensors.at(op->getOperand(0));
   mlir::ValueRange operands = op->getOperands().drop_front();
-  Shape offsets = mixedList(op, "static_offsets", operands);
-  Shape sizes = mixedList(op, "static_sizes", operands);
-  Shape strides = mixedList(op, "static_strides", operands);
+  Shape offsets = withIndices(integers(op, "static_offsets", {}), operands);
+  Shape sizes = withIndices(integers(op, "static_sizes", {}), operands);
+  Shape strides = withIndices(integers(op, "static_strides", {}), operands);
 
   // The result's type may leave out axes of one element.
   Shape shape;
@@ -104,7 +87,7 @@ TensorRef Interpreter::extractSlice(mlir::Operation *op) const {
 TensorRef Interpreter::reshape(mlir::Operation *op) const {
   TensorRef source = tensors.at(op->getOperand(0));
   mlir::ValueRange operands = op->getOperands().drop_front();
-  Shape shape = mixedList(op, "static_output_shape", operands);
+  Shape shape = withIndices(integers(op, "static_output_shape", {}), operands);
   if (op->getName().getStringRef() == "tensor.collapse_shape") {
     ArrayRef<int64_t> rest = source->shape();
     for (auto group : op->getAttrOfType<mlir::ArrayAttr>("reassociation")
@@ -115,6 +98,19 @@ TensorRef Interpreter::reshape(mlir::Operation *op) const {
   }
   return std::make_shared<Tensor>(
       shape, 0, [source](int64_t index) { return (*source)[index]; });
+}
+
+/// A splat, or an empty tensor, which is unknown throughout.
+TensorRef Interpreter::uniform(mlir::Operation *op) const {
+  mlir::ValueRange operands = op->getOperands();
+  Estimate element = {0, INFINITY};
+  if (op->getName().getStringRef() == "tensor.splat") {
+    element = (*tensors.at(operands.front()))[0];
+    operands = operands.drop_front();
+  }
+  return std::make_shared<Tensor>(
+      withIndices(Shape(resultType(op).getShape()), operands), 0,
+      [element](int64_t) { return element; });
 }
 
 std::optional<int64_t> Interpreter::computeIndex(mlir::Operation *op) const {
@@ -140,8 +136,8 @@ std::optional<int64_t> Interpreter::computeIndex(mlir::Operation *op) const {
 
 TensorRef Interpreter::computeTensor(mlir::Operation *op) const {
   StringRef name = op->getName().getStringRef();
-  if (name == "arith.constant")
-    return constant(op);
+  if (name == "tensor.empty" || name == "tensor.splat")
+    return uniform(op);
   if (name == "tensor.extract_slice")
     return extractSlice(op);
   if (name == "tensor.expand_shape" || name == "tensor.collapse_shape")
@@ -151,16 +147,44 @@ TensorRef Interpreter::computeTensor(mlir::Operation *op) const {
 
   using Rule = TensorRef (*)(mlir::Operation *, ArrayRef<TensorRef>);
   Rule rule = llvm::StringSwitch<Rule>(name)
+                  .Case("arith.constant", constant)
                   .Case("convopt.attention", attention)
                   .Case("convopt.conv", conv)
+                  .Case("convopt.conv_filter_grad", convFilterGrad)
+                  .Case("convopt.conv_transpose", convTranspose)
                   .Case("convopt.im2win", im2win)
                   .Case("convopt.matmul", matmul)
-                  .Default(nullptr);
-  if (!rule)
-    return nullptr;
-  return rule(op, llvm::map_to_vector(op->getOperands(), [&](mlir::Value v) {
-                return tensors.at(v);
-              }));
+                  .Cases({"linalg.broadcast", "linalg.fill"}, broadcast)
+                  .Case("linalg.transpose", transpose)
+                  .Default(elementwise);
+  auto operands = llvm::map_to_vector(
+      op->getOperands(), [&](mlir::Value v) { return tensors.lookup(v); });
+  return llvm::is_contained(operands, nullptr) ? nullptr : rule(op, operands);
+}
+
+bool Interpreter::execute(mlir::Operation *op, Interpretation &interpretation) {
+  if (op->getNumResults() == 0)
+    return false;
+  if (op->getResult(0).getType().isIndex()) {
+    std::optional<int64_t> index = computeIndex(op);
+    indices[op->getResult(0)] = index.value_or(0);
+    return index.has_value();
+  }
+
+  StringRef name = op->getName().getStringRef();
+  SmallVector<TensorRef> results =
+      name == "linalg.generic"
+          ? generic(op, [&](mlir::Value v) { return tensors.lookup(v); })
+          : SmallVector<TensorRef>{computeTensor(op)};
+  if (results.size() != op->getNumResults() || !results.front())
+    return false;
+  for (auto [value, tensor] : llvm::zip_equal(op->getResults(), results)) {
+    tensors[value] = tensor;
+    // What reads nothing is as cheap to ask as to store.
+    if (name != "tensor.empty" && name != "arith.constant")
+      interpretation.tensors.push_back(tensor);
+  }
+  return true;
 }
 
 Expected<Interpretation> Interpreter::run(mlir::Block &body,
@@ -168,21 +192,11 @@ Expected<Interpretation> Interpreter::run(mlir::Block &body,
   Interpretation interpretation{arguments.vec(), {}};
   for (auto [value, tensor] : llvm::zip_equal(body.getArguments(), arguments))
     tensors[value] = tensor;
-  for (mlir::Operation &op : llvm::drop_end(body)) {
-    mlir::Value result = op.getNumResults() == 1 ? op.getResult(0) : nullptr;
-    if (result && result.getType().isIndex()) {
-      if (std::optional<int64_t> index = computeIndex(&op)) {
-        indices[result] = *index;
-        continue;
-      }
-    } else if (TensorRef tensor = computeTensor(&op)) {
-      tensors[result] = interpretation.tensors.emplace_back(tensor);
-      continue;
-    }
-    return makeError("the reference cannot compute this '{0}'; run without "
-                     "--check",
-                     op.getName().getStringRef());
-  }
+  for (mlir::Operation &op : llvm::drop_end(body))
+    if (!execute(&op, interpretation))
+      return makeError("the reference cannot compute this '{0}'; run without "
+                       "--check",
+                       op.getName().getStringRef());
   for (mlir::Value value : body.back().getOperands())
     interpretation.results.push_back(tensors.at(value));
   return interpretation;

@@ -1,7 +1,7 @@
 #include "Rules.h"
 
 #include "mlir/IR/BuiltinAttributes.h"
-#include "mlir/IR/BuiltinTypes.h"
+#include "mlir/IR/TypeUtilities.h"
 
 using namespace convopt;
 using namespace convopt::reference;
@@ -31,9 +31,8 @@ std::string reference::word(mlir::Operation *op, StringRef name,
   return (attribute ? attribute.getValue() : otherwise).str();
 }
 
-FloatFormat reference::formatOf(mlir::Value tensor) {
-  mlir::Type type =
-      llvm::cast<mlir::ShapedType>(tensor.getType()).getElementType();
+FloatFormat reference::formatOf(mlir::Value value) {
+  mlir::Type type = mlir::getElementTypeOrSelf(value);
   return type.isF16() ? kF16 : type.isBF16() ? kBF16 : kF32;
 }
 
@@ -55,6 +54,8 @@ Estimate Sum::estimate(const Precision &precision) const {
   if (precision.tf32)
     error += 0x1p-9 * magnitude;
 
+  if (!std::isfinite(inherited))
+    return {value, INFINITY};
   // The worst case of the operands' errors would admit anything after three
   // layers. Allow for a random part, at seven standard deviations, and for a
   // common relative error, which scales the sum.

@@ -1,4 +1,4 @@
-// The definition of each convopt op, and the error that it allows.
+// The definition of each op, and the error that it allows.
 
 #ifndef CONVOPT_LIB_REFERENCE_RULES_H
 #define CONVOPT_LIB_REFERENCE_RULES_H
@@ -12,16 +12,29 @@
 namespace convopt::reference {
 
 TensorRef conv(mlir::Operation *op, ArrayRef<TensorRef> operands);
+TensorRef convTranspose(mlir::Operation *op, ArrayRef<TensorRef> operands);
+TensorRef convFilterGrad(mlir::Operation *op, ArrayRef<TensorRef> operands);
 TensorRef im2win(mlir::Operation *op, ArrayRef<TensorRef> operands);
 TensorRef matmul(mlir::Operation *op, ArrayRef<TensorRef> operands);
 TensorRef attention(mlir::Operation *op, ArrayRef<TensorRef> operands);
+
+/// These return null, or nothing, for a form that the reference does not know.
+/// A scalar is a tensor with no axes.
+TensorRef constant(mlir::Operation *op, ArrayRef<TensorRef> operands);
+TensorRef elementwise(mlir::Operation *op, ArrayRef<TensorRef> operands);
+TensorRef transpose(mlir::Operation *op, ArrayRef<TensorRef> operands);
+TensorRef broadcast(mlir::Operation *op, ArrayRef<TensorRef> operands);
+/// `lookup` gives the operands, and the scalars that the body takes from
+/// outside.
+SmallVector<TensorRef>
+generic(mlir::Operation *op, llvm::function_ref<TensorRef(mlir::Value)> lookup);
 
 /// The attribute `name`, or the default.
 Shape integers(mlir::Operation *op, StringRef name, Shape otherwise);
 int64_t integer(mlir::Operation *op, StringRef name, int64_t otherwise);
 std::string word(mlir::Operation *op, StringRef name, StringRef otherwise);
 
-FloatFormat formatOf(mlir::Value tensor);
+FloatFormat formatOf(mlir::Value value);
 
 /// What an op may lose beyond accumulating in f32.
 struct Precision {

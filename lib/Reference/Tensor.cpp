@@ -12,7 +12,7 @@ bool Estimate::admits(double actual) const {
     return std::isnan(actual);
   if (std::isinf(value))
     return actual == value;
-  return std::abs(actual - value) <= error;
+  return !std::isfinite(error) || std::abs(actual - value) <= error;
 }
 
 Shape reference::coordinatesOf(int64_t index, ArrayRef<int64_t> shape) {

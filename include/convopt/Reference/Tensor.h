@@ -16,7 +16,9 @@ namespace convopt::reference {
 struct Estimate {
   double value = 0, error = 0;
 
-  /// A NaN admits only a NaN, and an infinity only itself.
+  /// A NaN admits only a NaN, and an infinity only itself. A finite value
+  /// with no finite error is unknown, as is x / y where y may be 0, and admits
+  /// anything.
   bool admits(double actual) const;
 };
 

@@ -116,6 +116,36 @@ TEST(Conv, AnElementOfAHugeProblemIsCheap) {
   EXPECT_EQ((*y)[y->size() - 1].value, 8 * 4);
 }
 
+TEST(ConvTranspose, StridesPadsAndOutputPadding) {
+  EXPECT_THAT(
+      valuesOf(evaluate(
+          "convopt.conv_transpose",
+          {{"1x1x2xf32"}, {"1x1x3xf32", {1, 10, 100}}, {"1xf32", {0.5}}},
+          "strides = [2], pads = [1, 0]", "1x1x5xf32")),
+      ElementsAre(10.5, 102.5, 20.5, 200.5, 0.5));
+}
+
+TEST(ConvTranspose, Groups) {
+  EXPECT_THAT(
+      valuesOf(evaluate("convopt.conv_transpose",
+                        {{"1x1x4xf32"}, {"4x1x1xf32", {1, 10, 100, 1e3}}},
+                        R"(layout = "nwc", groups = 2)", "1x1x2xf32")),
+      ElementsAre(21, 4300));
+}
+
+TEST(ConvFilterGrad, SumsOverTheBatchAndTheWindows) {
+  EXPECT_THAT(
+      valuesOf(evaluate("convopt.conv_filter_grad",
+                        {{"2x1x3xf32"}, {"2x1x2xf32", {1, 10, 100, 1e3}}},
+                        "strides = [2], pads = [1, 0]", "1x1x2xf32")),
+      ElementsAre(5020, 6431));
+  EXPECT_THAT(
+      valuesOf(evaluate("convopt.conv_filter_grad",
+                        {{"1x4x1xf32"}, {"1x2x1xf32", {1, 10}}},
+                        R"(filter_layout = "wio", groups = 2)", "1x2x2xf32")),
+      ElementsAre(1, 30, 2, 40));
+}
+
 TEST(Im2win, ItsThreeForms) {
   EXPECT_THAT(valuesOf(evaluate("convopt.im2win", {{"1x1x3x3xf32"}},
                                 "kernel = [2, 2]", "1x1x2x6xf32")),
@@ -149,6 +179,50 @@ TEST(Views, SliceAndReshape) {
   EXPECT_THAT(valuesOf(evaluate("tensor.collapse_shape", {{"2x1x2xf32"}},
                                 "reassociation = [[0], [1, 2]]", "2x2xf32")),
               ElementsAre(1, 2, 3, 4));
+}
+
+TEST(Views, TransposeAndBroadcast) {
+  EXPECT_THAT(
+      valuesOf(evaluate("linalg.transpose", {{"1x2x3xf32"}, {"3x1x2xf32"}},
+                        "permutation = array<i64: 2, 0, 1>", "3x1x2xf32")),
+      ElementsAre(1, 4, 2, 5, 3, 6));
+  EXPECT_THAT(valuesOf(evaluate("linalg.broadcast", {{"2xf32"}, {"2x2x2xf32"}},
+                                "dimensions = array<i64: 0, 2>", "2x2x2xf32")),
+              ElementsAre(1, 1, 2, 2, 1, 1, 2, 2));
+}
+
+TEST(Elementwise, ComparesAndKeepsNaNs) {
+  Operand a = {"4xf32", {1, 2, 3, NAN}}, b = {"4xf32", {2}};
+  auto compare = [&](int predicate) {
+    return valuesOf(evaluate("arith.cmpf", {a, b},
+                             "predicate = " + std::to_string(predicate),
+                             "4xi1"));
+  };
+  EXPECT_THAT(compare(/*oge*/ 3), ElementsAre(0, 1, 1, 0));
+  EXPECT_THAT(compare(/*ult*/ 11), ElementsAre(1, 0, 0, 1));
+  EXPECT_THAT(compare(/*une*/ 13), ElementsAre(1, 0, 1, 1));
+  EXPECT_THAT(compare(/*uno*/ 14), ElementsAre(0, 0, 0, 1));
+  EXPECT_THAT(valuesOf(evaluate("arith.maximumf", {a, b}, "", "4xf32")),
+              ElementsAre(2, 2, 3, testing::IsNan()));
+  EXPECT_THAT(valuesOf(evaluate("arith.minnumf", {a, b}, "", "4xf32")),
+              ElementsAre(1, 2, 2, 2));
+}
+
+TEST(Elementwise, AGenericPermutesBroadcastsAndCaptures) {
+  Interpretation function =
+      must(interpretBody({{"2x3xf32"}, {"1x3xf32", {10, 20, 30}}}, R"(
+    %half = "arith.constant"() {value = 0.5 : f32} : () -> f32
+    %out = "tensor.empty"() : () -> tensor<3x2xf32>
+    %y = "linalg.generic"(%0, %1, %out) ({ ^body(%a: f32, %b: f32, %c: f32):
+      %p = "math.fma"(%a, %half, %b) : (f32, f32, f32) -> f32
+      "linalg.yield"(%p) : (f32) -> ()
+    }) {indexing_maps = [affine_map<(i, j) -> (i, j)>, affine_map<(i, j) -> (0, j)>,
+                         affine_map<(i, j) -> (j, i)>]}
+        : (tensor<2x3xf32>, tensor<1x3xf32>, tensor<3x2xf32>) -> tensor<3x2xf32>
+  )",
+                         "3x2xf32"));
+  EXPECT_THAT(valuesOf(function.results[0]),
+              ElementsAre(10.5, 12, 21, 22.5, 31.5, 33));
 }
 
 /// Two queries whose scores are all equal, so each gives the mean of the values
@@ -227,6 +301,52 @@ TEST(Tolerance, StaysUsefulOverAChain) {
   }
   EXPECT_GT(errors / values, 0x1p-9);
   EXPECT_LT(errors / values, 0.02);
+}
+
+/// Runs lines such as `%y = "math.exp"(%0)`, whose values are all one f16, but
+/// for %c, a truth value.
+static Estimate chain(std::vector<double> arguments,
+                      ArrayRef<StringRef> lines) {
+  std::vector<Operand> operands;
+  for (double argument : arguments)
+    operands.push_back({"1xf16", {argument}});
+  auto typeOf = [](StringRef value) {
+    return value.starts_with("c") ? "tensor<1xi1>" : "tensor<1xf16>";
+  };
+  std::string body;
+  for (StringRef line : lines) {
+    auto values =
+        llvm::map_to_vector(llvm::split(line.drop_front(), '%'), typeOf);
+    body += line.str() + " : (" + llvm::join(llvm::drop_begin(values), ", ") +
+            ") -> " + values.front() + "\n";
+  }
+  return (*must(interpretBody(operands, body, "1xf16")).results[0])[0];
+}
+
+TEST(Tolerance, AdmitsFusedAndRoundedChains) {
+  Estimate y = chain({2048, 1}, {R"(%a = "arith.addf"(%0, %1))",
+                                 R"(%y = "arith.subf"(%a, %0))"});
+  EXPECT_TRUE(y.admits(1) && y.admits(0));
+  EXPECT_FALSE(y.admits(3));
+}
+
+TEST(Tolerance, AdmitsEitherSideOfACloseComparison) {
+  auto choose = [](double step) {
+    return chain({2048, step, 7},
+                 {R"(%a = "arith.addf"(%0, %1))",
+                  R"(%c = "arith.cmpf"(%a, %0) {predicate = 2})",
+                  R"(%y = "arith.select"(%c, %1, %2))"});
+  };
+  EXPECT_TRUE(choose(1).admits(1) && choose(1).admits(7));
+  EXPECT_FALSE(choose(4).admits(7));
+}
+
+TEST(Tolerance, AdmitsAnOverflowInBetween) {
+  Estimate sigmoid =
+      chain({12, 1}, {R"(%e = "math.exp"(%0))", R"(%s = "arith.addf"(%e, %1))",
+                      R"(%y = "arith.divf"(%1, %s))"});
+  EXPECT_TRUE(sigmoid.admits(0) && sigmoid.admits(1 / (1 + std::exp(12))));
+  EXPECT_FALSE(sigmoid.admits(1e-4));
 }
 
 TEST(Interpreter, NamesAnOpThatItDoesNotKnow) {
