@@ -6,7 +6,7 @@ using namespace convopt;
 
 namespace {
 struct KeyInfo {
-  StringRef name;
+  StringRef name, meaning;
   int byDefault, min, max;
   bool powerOfTwo = false;
   /// The spellings of 0, 1, ..., for a key that takes words.
@@ -19,24 +19,34 @@ static constexpr StringRef kAtoms[] = {"fma", "mma", "wgmma"};
 
 /// In the order of Key. The defaults make a kernel that any target can run.
 static constexpr KeyInfo kKeys[kKeyCount] = {
-    {"im2win", 0, 0, 2, false, kPlacements},
-    {"column_align", 1, 1, 8, true},
-    {"pack_input", 0, 0, 1},
-    {"pack_filter", 0, 0, 1},
-    {"atom", 0, 0, 2, false, kAtoms},
-    {"tile_m", 64, 4, 512},
-    {"tile_n", 64, 4, 512},
-    {"tile_k", 16, 4, 256, true},
-    {"warps_m", 2, 1, 16, true},
-    {"warps_n", 2, 1, 16, true},
-    {"stages", 2, 0, 8},
-    {"prefetch", 1, 0, 1},
-    {"unroll", 1, 1, 16},
-    {"split_k", 1, 1, 64},
-    {"vector_bytes", 16, 2, 16, true},
+    {"im2win",
+     "Where a convolution's windows are laid out: nowhere, in a workspace, or "
+     "on chip.",
+     0, 0, 2, false, kPlacements},
+    {"column_align",
+     "Pads transformed or packed channels to a multiple of this.", 1, 1, 8,
+     true},
+    {"pack_input", "Transposes the input to channels-last first.", 0, 0, 1},
+    {"pack_filter", "Puts the filter into the order of the sum first.", 0, 0,
+     1},
+    {"atom", "The instruction that multiplies.", 0, 0, 2, false, kAtoms},
+    {"tile_m", "A block's pixels, rows or queries.", 64, 4, 512},
+    {"tile_n", "A block's output channels or columns, or the keys of one step.",
+     64, 4, 512},
+    {"tile_k", "The terms of the sum in one step.", 16, 4, 256, true},
+    {"warps_m", "The warps along tile_m.", 2, 1, 16, true},
+    {"warps_n", "The warps along tile_n.", 2, 1, 16, true},
+    {"stages", "The slots in each ring of shared memory.", 2, 0, 8},
+    {"prefetch", "Reads fragments one slice ahead of the arithmetic.", 1, 0, 1},
+    {"hoist", "Keeps the queries in registers, not in shared memory.", 0, 0, 1},
+    {"unroll", "The steps in one pass through the loop.", 1, 1, 16},
+    {"split_k", "The blocks that share one sum.", 1, 1, kMaxSplit},
+    {"vector_bytes", "The widest access to memory.", 16, 2, 16, true},
 };
 
 StringRef convopt::nameOf(Key key) { return kKeys[unsigned(key)].name; }
+
+StringRef convopt::describe(Key key) { return kKeys[unsigned(key)].meaning; }
 
 Expected<Config> Config::parse(StringRef text) {
   SmallVector<StringRef> pairs;

@@ -13,6 +13,7 @@ add_convopt_library(ConvOptTile IR
 convopt_forbid_link(ConvOptTile "^ConvOptDialect$")
 
 add_convopt_library(ConvOptDialect IR
+  ConvOpt/IR/AttentionOp.cpp
   ConvOpt/IR/ConvOps.cpp
   ConvOpt/IR/ConvOptDialect.cpp
   ConvOpt/IR/MatmulOp.cpp
@@ -21,6 +22,7 @@ add_convopt_library(ConvOptDialect IR
   ConvOpt/IR/Window.cpp
   ConvOpt/Transforms/BindSizes.cpp
   ConvOpt/Transforms/CheckSupported.cpp
+  ConvOpt/Transforms/FormAttention.cpp
   ConvOpt/Transforms/FormContractions.cpp
   ConvOpt/Transforms/Im2win.cpp
   ConvOpt/Transforms/InsertCopies.cpp

@@ -11,7 +11,9 @@ add_convopt_library(ConvOptTuner IR
   LINK ConvOptFrontend ConvOptModel)
 
 add_convopt_library(ConvOptModel IR
+  BlockCost.cpp
   CostModel.cpp
   Problem.cpp
   Space.cpp
+  Workload.cpp
   LINK ConvOptDialect)

@@ -6,9 +6,6 @@
 
 using namespace convopt;
 
-/// Part of every key. It rises when the same configuration gives other code, so
-/// that old timings are not taken for new ones.
-constexpr int kGeneratorVersion = 1;
 /// With no bounds to go by, a problem is ranked where its result is this large.
 constexpr int64_t kTypicalElements = 1 << 23;
 
@@ -112,7 +109,7 @@ static std::string keyOf(func::FuncOp function, const DimBounds &bounds) {
     stream << llvm::formatv(" {0}={1}:{2}", name, range.min, range.max);
   SmallVector<StringRef> words;
   llvm::SplitString(text, words);
-  return llvm::formatv("v{0} {1}", kGeneratorVersion, llvm::join(words, " "));
+  return llvm::join(words, " ");
 }
 
 /// A bounded size at its most, and the others as large as makes a usual result.

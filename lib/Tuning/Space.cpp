@@ -3,6 +3,7 @@
 
 #include "convopt/Tuning/Space.h"
 
+#include "BlockCost.h"
 #include "CostModel.h"
 #include "convopt/Algebra/Atom.h"
 #include "convopt/Dialect/ConvOpt/Passes.h"
@@ -14,10 +15,19 @@ using namespace convopt;
 using Values = SmallVector<int, 10>;
 
 bool convopt::applies(Key key, Operation *op) {
-  return isa<ConvOp>(op) ||
-         !llvm::is_contained(
-             {Key::Im2win, Key::ColumnAlign, Key::PackInput, Key::PackFilter},
-             key);
+  switch (key) {
+  case Key::Im2win:
+  case Key::ColumnAlign:
+  case Key::PackInput:
+  case Key::PackFilter:
+    return isa<ConvOp>(op);
+  case Key::TileK:
+    return !isa<AttentionOp>(op);
+  case Key::Hoist:
+    return isa<AttentionOp>(op);
+  default:
+    return true;
+  }
 }
 
 Error convopt::checkConfig(const Problem &problem, const Target &target,
@@ -29,6 +39,15 @@ Error convopt::checkConfig(const Problem &problem, const Target &target,
                                         *target.architecture))
     return makeError("{0}", violation->message);
   return Error::success();
+}
+
+Expected<Prediction> convopt::predict(const Problem &problem,
+                                      const Target &target,
+                                      const Config &config,
+                                      std::optional<int> registers) {
+  if (Error error = checkConfig(problem, target, config))
+    return error;
+  return predict(Workload(problem, config), config, target, registers);
 }
 
 namespace {
@@ -43,7 +62,7 @@ private:
   void each(Config &config, Key key, ArrayRef<int> values,
             function_ref<void()> next) const;
   Expected<SmallVector<Config, 0>> arrangements(ConvOp conv) const;
-  Workload workloadOf(const Config &arrangement) const;
+
   bool isLegal(const Config &config, const Workload &work);
   void addTiles(Config config, const Workload &work, bool everyShape);
   void addPipelines(Config config, const Workload &work);
@@ -111,22 +130,9 @@ Expected<SmallVector<Config, 0>> Space::arrangements(ConvOp conv) const {
   return llvm::filter_to_vector<0>(legal, isUseful);
 }
 
-/// Takes a copy of the problem through the passes that `arrangement` steers.
-Workload Space::workloadOf(const Config &arrangement) const {
-  OwningOpRef<ModuleOp> module = problem.module.get().clone();
-  func::FuncOp function = hostFunctionsOf(*module).front();
-  (*function.getOps<TunableOp>().begin())
-      .setConfigAttr(tile::ConfigAttr::get(function.getContext(), arrangement));
-  // These cannot fail: the sizes are bound, and the arrangement is legal.
-  (void)applyIm2win(function);
-  (void)packOperands(function);
-  (void)formContractions(function);
-  return {function, problem.typicalSizes, *target.gpu};
-}
-
 bool Space::isLegal(const Config &config, const Workload &work) {
-  std::optional<tile::Violation> violation =
-      tile::checkLegal(config, work.kind, *target.architecture);
+  std::optional<tile::Violation> violation = tile::checkLegal(
+      config, work.products.front().kind, *target.architecture);
   if (violation && (!nearest || std::pair(violation->rule, -violation->excess) >
                                     std::pair(nearest->rule, -nearest->excess)))
     nearest = violation;
@@ -144,6 +150,10 @@ static Values upTo(double extent, Values sizes) {
 
 /// With `everyShape`, also adds the shapes that only unusual pins call for.
 void Space::addTiles(Config config, const Workload &work, bool everyShape) {
+  const Product &product = work.products.front();
+  const Traffic &a = product.inputs[0], &b = product.inputs[1];
+  bool isChain = product.kind.isChain();
+  int slice = sliceDepth(config.atom(), a.elementBytes);
   Values rows = {16, 32, 64, 128, 256},
          cols = {8, 16, 32, 64, 96, 128, 192, 256};
   Values depths = config.atom() == Atom::Fma ? Values{4, 8, 16, 32}
@@ -153,23 +163,22 @@ void Space::addTiles(Config config, const Workload &work, bool everyShape) {
     rows = cols = {4, 8, 16, 32, 64, 128, 256, 512};
     warps.push_back(16);
   } else {
-    rows = upTo(work.m, rows);
-    cols = upTo(work.n, cols);
-    depths = upTo(std::max<double>(
-                      work.k, sliceDepth(config.atom(), work.a.elementBytes)),
-                  depths);
+    rows = upTo(a.rows, rows);
+    cols = upTo(std::max<double>(b.rows, isChain ? slice : 0), cols);
+    depths = upTo(std::max<double>(a.cols, slice), depths);
   }
   auto isUsual = [&] {
-    int accumulators = tile::accumulatorRegisters(config, work.kind);
-    return config.warps() <= 8 && accumulators <= 128 &&
+    int accumulators = tile::accumulatorRegisters(config, product.kind);
+    return config.warps() <= 8 && accumulators <= (isChain ? 192 : 128) &&
            (accumulators >= 16 || config.warps() <= 4);
   };
   each(config, Key::TileM, rows, [&] {
     each(config, Key::TileN, cols, [&] {
       each(config, Key::WarpsM, warps, [&] {
-        each(config, Key::WarpsN, warps, [&] {
+        each(config, Key::WarpsN, isChain ? Values{1} : warps, [&] {
           if (everyShape || isUsual())
-            each(config, Key::TileK, depths,
+            each(config, isChain ? Key::Hoist : Key::TileK,
+                 isChain ? Values{0, 1} : depths,
                  [&] { addPipelines(config, work); });
         });
       });
@@ -182,16 +191,16 @@ void Space::addPipelines(Config config, const Workload &work) {
   if (!isLegal(config, work))
     return;
 
-  double steps = std::ceil(work.k / config[Key::TileK]);
-  double blocks = work.batches * std::ceil(work.m / config[Key::TileM]) *
-                  std::ceil(work.n / config[Key::TileN]);
+  const Product &product = work.products.front();
+  BlockCost block = blockCost(product, config.set(Key::SplitK, 1), target);
   Values splits = {1}, stages = {1, 2};
-  for (int split = 2; split <= 32 && 4 * split <= steps &&
-                      blocks * split <= 2 * target.gpu->multiprocessors;
+  for (int split = 2; split <= kMaxSplit && 4 * split <= block.steps &&
+                      block.blocks * split * std::min(config.warps(), 4) <=
+                          8 * target.gpu->multiprocessors;
        split *= 2)
     splits.push_back(split);
-  for (int more = 3;
-       more <= 5 && more <= steps + 1 && target.architecture->hasAsyncCopy();
+  for (int more = 3; more <= 5 && more <= block.steps + 1 &&
+                     target.architecture->hasAsyncCopy();
        ++more)
     stages.push_back(more);
 
@@ -199,17 +208,21 @@ void Space::addPipelines(Config config, const Workload &work) {
   each(config, Key::Stages, stages, [&] {
     if (!isLegal(config, work))
       return;
-    // mma.sync's fragments are small enough that prefetching them always pays.
-    bool pipelined = config[Key::Stages] > 1;
+    // In a lone product, mma.sync's fragments are so small that prefetching
+    // always pays.
+    bool pipelined = config[Key::Stages] > 1, isChain = product.kind.isChain();
     each(config, Key::Prefetch,
-         config.atom() == Atom::Fma && pipelined ? Values{0, 1}
-                                                 : Values{pipelined},
+         (config.atom() == Atom::Fma || isChain) && pipelined
+             ? Values{0, 1}
+             : Values{pipelined},
          [&] {
            each(config, Key::Unroll,
-                pipelined && steps >= 8 ? Values{1, 2} : Values{1}, [&] {
+                pipelined && block.steps >= 8 && !isChain ? Values{1, 2}
+                                                          : Values{1},
+                [&] {
                   each(config, Key::SplitK, splits, [&] {
-                    candidates.push_back(
-                        {config, predictSeconds(work, config, target)});
+                    Prediction terms = predict(work, config, target);
+                    candidates.push_back({config, terms.seconds, terms});
                   });
                 });
          });
@@ -223,7 +236,7 @@ Expected<std::vector<Candidate>> Space::rank() {
       return error;
 
   for (Config config : starts) {
-    Workload work = workloadOf(config);
+    Workload work = {problem, config};
     // Tensor cores where they serve, and FMA where they or the pins do not.
     size_t before = candidates.size();
     for (Atom atom : {Atom::Mma, Atom::Fma})

@@ -198,3 +198,87 @@ class Matmul:
         a = a.swapaxes(-1, -2) if self.transpose_a else a
         b = b.swapaxes(-1, -2) if self.transpose_b else b
         return rounded(a @ b + bias, self.dtype)
+
+
+@dataclass
+class Attention:
+    batch: int
+    heads: tuple
+    lengths: tuple
+    widths: tuple
+    dtype: str = "f16"
+    layout: str = "bhld"
+    scale: float | None = None
+    softcap: float | None = None
+    causal: str | None = None
+    window: tuple | None = None
+    mask: str | None = None  # Its element type.
+    mask_shape: tuple | None = None
+    kv_lengths: tuple | None = None
+    precision: str | None = None
+
+    @property
+    def shapes(self):
+        """Of Q, K, V and the result."""
+        (hq, hk), (lq, lk), (d, e) = self.heads, self.lengths, self.widths
+        logical = [(hq, lq, d), (hk, lk, d), (hk, lk, e), (hq, lq, e)]
+        swap = self.layout == "blhd"
+        return [(self.batch, n, h, w) if swap else (self.batch, h, n, w) for h, n, w in logical]
+
+    def mlir(self):
+        *operands, result = (tensor(shape, self.dtype) for shape in self.shapes)
+        extras = {
+            "mask": self.mask and tensor(self.mask_shape, self.mask),
+            "kv_lengths": self.kv_lengths and tensor([self.batch], "i32"),
+        }
+        names = ["layout", "scale", "softcap", "causal", "window", "precision"]
+        values = {name: getattr(self, name) for name in names}
+        return program("attention", operands, result, extras, **values)
+
+    def inputs(self, random):
+        """Values that every type holds exactly, and NaN where nothing may be read."""
+        arrays = [rounded(random.normal(size=shape), "bf16") for shape in self.shapes[:3]]
+        arrays = [np.where(abs(array) < 1e-3, 0, array) for array in arrays]
+        if self.mask == "i1":
+            arrays.append(random.random(self.mask_shape) < 0.7)
+        elif self.mask:
+            arrays.append(random.choice([0.0, 1.5, -2.0, -np.inf], self.mask_shape))
+        if self.kv_lengths:
+            for array in arrays[1:3]:
+                for entry, length in zip(array, self.kv_lengths, strict=True):
+                    np.moveaxis(entry, self.layout.index("l") - 1, 0)[max(length, 0) :] = np.nan
+            arrays.append(np.array(self.kv_lengths, np.int32))
+        return arrays
+
+    def visible(self):
+        """By batch entry, query and key, before any mask."""
+        queries, keys = self.lengths
+        ends = np.clip(self.kv_lengths or [keys] * self.batch, 0, keys).reshape(-1, 1, 1)
+        diagonal = np.arange(queries)[:, None] + (ends - queries) * (self.causal == "bottom_right")
+        distance = np.arange(keys) - diagonal
+        left, right = self.window or (np.inf, np.inf)
+        right = 0 if self.causal else right
+        return (np.arange(keys) < ends) & (-left <= distance) & (distance <= right)
+
+    def check(self, got, q, k, v, *extras):
+        group = self.heads[0] // self.heads[1]
+        q, k, v = (np.nan_to_num(reorder(x, self.layout, "bhld"), nan=0) for x in (q, k, v))
+        k, v = (x.astype(np.float64).repeat(group, axis=1) for x in (k, v))
+        scores = (
+            q @ k.swapaxes(2, 3) * (self.widths[0] ** -0.5 if self.scale is None else self.scale)
+        )
+        if self.softcap:
+            scores = self.softcap * np.tanh(scores / self.softcap)
+        if self.mask:
+            scores = (
+                np.where(extras[0], scores, -np.inf) if self.mask == "i1" else scores + extras[0]
+            )
+        scores = np.where(self.visible()[:, None], scores, -np.inf)
+        weights = np.exp(scores - scores.max(axis=3, keepdims=True, initial=np.finfo(float).min))
+        weights /= np.maximum(weights.sum(axis=3, keepdims=True), 1e-300)
+        # The weights are rounded to the operands' type, and so is the result.
+        unit = {"f16": 2**-10, "bf16": 2**-7, "f32": 2**-10 if self.precision else 2**-17}[
+            self.dtype
+        ]
+        error = abs(reorder(got, self.layout, "bhld") - weights @ v)
+        np.testing.assert_array_less(error, unit * (weights @ abs(v)) + 2e-7)

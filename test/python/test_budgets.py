@@ -3,7 +3,7 @@
 import pytest
 
 import sass
-from programs import Conv, Matmul
+from programs import Attention, Conv, Matmul
 
 PINS = "--config=im2win=off,tile_m=128,tile_n=128"
 
@@ -35,6 +35,19 @@ def test_micro_kernel_loop(tools):
     assert loop["FFMA"] >= 0.86 * loop.total()
     assert not sass.uses_local_memory(listing)
     assert conflicts_in_loops(tools, resnet_layer("f32"), f"{PINS},tile_k=16") == 0
+
+
+def test_attention_loop(tools):
+    mlir, pins = (
+        Attention(8, (16, 16), (2048, 2048), (128, 128)).mlir(),
+        "--config=tile_m=128,tile_n=64",
+    )
+    listing = tools.sass(mlir, "--target=sm_80", pins)
+    loop = sass.main_loop(listing, "HMMA")
+    assert sass.other(loop, "HMMA") <= 2.0 * loop["HMMA"]
+    assert loop["STS"] == 0
+    assert not sass.uses_local_memory(listing)
+    assert conflicts_in_loops(tools, mlir, pins) == 0
 
 
 def test_pointwise_convolution_is_the_matmul(tools):

@@ -10,7 +10,7 @@ from random import Random
 import numpy as np
 import pytest
 
-from programs import Conv, Matmul
+from programs import Attention, Conv, Matmul
 
 FIRST, LAST = map(int, os.environ.get("CONVOPT_SEEDS", "0:60").split(":"))
 SEEDS = range(FIRST, LAST)
@@ -68,6 +68,30 @@ def random_matmul(draw):
     )
 
 
+def random_attention(draw):
+    batch, key_heads = draw.randint(1, 2), draw.randint(1, 2)
+    heads = (key_heads * draw.choice([1, 1, 2, 3, 8]), key_heads)
+    lengths = (draw.choice([1, 2, 16, 37, 70]), draw.choice([1, 7, 64, 100, 150]))
+    width = draw.choice([1, 5, 8, 20, 32, 64, 72, 128])
+    return Attention(
+        batch,
+        heads,
+        lengths,
+        (width, draw.choice([width, width, 1, 12, 48])),
+        layout=draw.choice(["bhld", "blhd"]),
+        scale=draw.choice([None, None, None, 0.25, -0.125, 0.0]),
+        softcap=draw.choice([None, None, None, 2.0]),
+        causal=draw.choice([None, "top_left", "bottom_right"]),
+        window=draw.choice([None, None, None, (0, 0), (20, 0), (5, 40), (2**40, 3)]),
+        mask=draw.choice([None, None, None, "i1", "i1", "f32", "f16"]),
+        mask_shape=(*(draw.choice([1, n]) for n in (batch, heads[0], lengths[0])), lengths[1]),
+        kv_lengths=draw.choice(
+            [None, None, [draw.randint(-2, lengths[1] + 2) for _ in range(batch)]]
+        ),
+        **precision(draw),
+    )
+
+
 MATMUL_KEYS = {
     "atom": ["fma", "mma", "mma"],
     "tile_m": [16, 32, 48, 64, 96, 128],
@@ -81,6 +105,8 @@ MATMUL_KEYS = {
     "split_k": [1, 1, 1, 2, 5],
     "vector_bytes": [2, 4, 8, 16, 16, 16, 16],
 }
+ATTENTION_KEYS = {key: MATMUL_KEYS[key] for key in MATMUL_KEYS if key not in {"tile_k", "warps_n"}}
+ATTENTION_KEYS |= {"hoist": [0, 1], "tile_m": [16, 32, 48, 64], "tile_n": [8, 16, 32, 48, 64]}
 CONV_KEYS = MATMUL_KEYS | {
     "im2win": ["off", "global"],
     "column_align": [1, 1, 2, 8],
@@ -120,6 +146,14 @@ def test_matmul(tools, seed):
     inputs = matmul.inputs(np.random.default_rng(seed))
     got = run_with_legal_pins(tools, draw, matmul, MATMUL_KEYS, inputs)
     np.testing.assert_array_equal(got, matmul.answer(*inputs), strict=True)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_attention(tools, seed):
+    draw = Random(seed)
+    attention = random_attention(draw)
+    inputs = attention.inputs(np.random.default_rng(seed))
+    attention.check(run_with_legal_pins(tools, draw, attention, ATTENTION_KEYS, inputs), *inputs)
 
 
 @pytest.mark.parametrize("target", ["sm_75", "sm_80"])

@@ -25,6 +25,7 @@ enum class Key : uint8_t {
   WarpsN,
   Stages,
   Prefetch,
+  Hoist,
   Unroll,
   SplitK,
   VectorBytes,
@@ -34,6 +35,9 @@ inline auto allKeys() {
   return llvm::enum_seq_inclusive(Key(0), Key(kKeyCount - 1),
                                   llvm::force_iteration_on_noniterable_enum);
 }
+
+/// The most blocks that may share one sum.
+constexpr int kMaxSplit = 128;
 
 enum class Im2win : uint8_t { Off, Global, Shared };
 enum class Atom : uint8_t { Fma, Mma, Wgmma };
@@ -77,6 +81,8 @@ private:
 };
 
 StringRef nameOf(Key key);
+/// What the key means, in one sentence.
+StringRef describe(Key key);
 
 } // namespace convopt
 

@@ -7,6 +7,9 @@
 
 namespace convopt {
 
+/// A swizzle permutes the banks of one line, so buffers start at a line.
+constexpr int kBufferAlignment = 128;
+
 /// Flips `bits` bits of a byte offset, from bit `to` up, by those from bit
 /// `from` up. {3, 7, 4} is the hardware's 128-byte swizzle.
 struct Swizzle {

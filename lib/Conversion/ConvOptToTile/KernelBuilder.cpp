@@ -2,6 +2,7 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/IRMapping.h"
+#include "mlir/IR/Iterators.h"
 #include "mlir/IR/TypeUtilities.h"
 
 using namespace convopt;
@@ -71,20 +72,46 @@ SmallVector<Value> KernelBuilder::splitGrid(ArrayRef<Size> extents) {
 }
 
 Value KernelBuilder::load(unsigned input, TileIndex index, Coord shape,
-                          std::optional<Dim> step) {
+                          std::optional<Dim> step, Value end) {
   Value pointer = kernel.getArgument(llvm::find(inputs, op->getOperand(input)) -
                                      inputs.begin());
   Type element = cast<tile::GlobalType>(pointer.getType()).getElementType();
-  return tile::LoadOp::create(*this, tile::tileType(shape, element), pointer,
-                              index.batch, index.row, index.col,
-                              /*enable=*/Value(), inputView(op, input),
-                              step ? getI32IntegerAttr(*step) : nullptr);
+  Value loaded = tile::LoadOp::create(
+      *this, tile::tileType(shape, element), pointer, index.batch, index.row,
+      index.col, /*enable=*/Value(), end, inputView(op, input),
+      step ? getI32IntegerAttr(*step) : nullptr);
+  if (!element.isInteger(8))
+    return loaded;
+  return arith::CmpIOp::create(
+      *this, arith::CmpIPredicate::ne, loaded,
+      splat(arith::ConstantIntOp::create(*this, 0, 8), shape));
 }
 
-void KernelBuilder::store(Value value, TileIndex index) {
+void KernelBuilder::store(Value value, TileIndex index, tile::ViewAttr view) {
+  if (getElementTypeOrSelf(value).isInteger(1))
+    value = arith::ExtUIOp::create(
+        *this, tile::tileType(tile::shapeOf(value), getI8Type()), value);
   tile::StoreOp::create(*this, value, kernel.getArguments().back(), index.batch,
                         index.row, index.col, /*enable=*/Value(),
-                        resultView(op), /*step=*/IntegerAttr());
+                        /*end=*/Value(), view ? view : resultView(op),
+                        /*step=*/IntegerAttr());
+}
+
+Steps KernelBuilder::shareOf(Steps range, Value split, int splits) {
+  if (splits == 1)
+    return range;
+  Value count = make<arith::SubIOp>(range.end, range.first);
+  Value share = make<arith::DivUIOp>(
+      make<arith::AddIOp>(count, size(splits - 1)), size(splits));
+  Value first =
+      make<arith::AddIOp>(range.first, make<arith::MulIOp>(split, share));
+  return {first,
+          make<arith::MinSIOp>(make<arith::AddIOp>(first, share), range.end)};
+}
+
+Value KernelBuilder::batchOfPart(Value split, const Size &batches,
+                                 Value batch) {
+  return make<arith::AddIOp>(batch, make<arith::MulIOp>(split, size(batches)));
 }
 
 Value KernelBuilder::splat(Value value, Coord shape) {
@@ -114,6 +141,10 @@ Value KernelBuilder::apply(Region &region, ValueRange tiles, Coord shape) {
 
 LogicalResult KernelBuilder::finish() {
   func::ReturnOp::create(*this);
+  kernel.walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *inner) {
+    if (isOpTriviallyDead(inner))
+      inner->erase();
+  });
 
   Value result = op->getResult(0);
   SmallVector<Size> sizes = sizesOf(result);
@@ -144,4 +175,17 @@ LogicalResult KernelBuilder::finish() {
       /*parameters=*/nullptr));
   op->erase();
   return success();
+}
+
+FailureOr<Config> convopt::legalConfig(Operation *op, Config config) {
+  const Architecture &architecture = *tile::targetOf(op).architecture;
+  tile::KernelKind kind = kernelKindOf(op);
+  if (!config.has(Key::Atom) &&
+      !tile::checkLegal(Config(config).set(Key::Atom, Atom::Mma), kind,
+                        architecture))
+    config.set(Key::Atom, Atom::Mma);
+  if (std::optional<tile::Violation> violation =
+          tile::checkLegal(config, kind, architecture))
+    return errorAt(op, "{0}", violation->message);
+  return config;
 }

@@ -13,6 +13,11 @@ struct TileIndex {
   Value batch, row, col;
 };
 
+/// The steps of a loop from `first` up to, but without, `end`.
+struct Steps {
+  Value first, end;
+};
+
 /// Builds the kernel that computes `op`, an op over views. The kernel takes a
 /// pointer for each distinct input, and one for the result.
 class KernelBuilder : public ImplicitLocOpBuilder {
@@ -27,10 +32,23 @@ public:
   /// block's index in each. Neighbouring blocks differ in the last.
   SmallVector<Value> splitGrid(ArrayRef<Size> extents);
 
-  /// `step` is the dimension along which a loop advances, if one does.
+  /// `step` is the dimension along which a loop advances, if one does, and
+  /// `end` where that ends early.
   Value load(unsigned input, TileIndex index, Coord shape,
-             std::optional<Dim> step = {});
-  void store(Value value, TileIndex index);
+             std::optional<Dim> step = {}, Value end = {});
+  /// Stores into `view` of the result, by default the op's own.
+  void store(Value value, TileIndex index, tile::ViewAttr view = {});
+
+  /// The steps that are this block's, if `splits` blocks share `range`.
+  Steps shareOf(Steps range, Value split, int splits);
+  /// `batch` within part `split` of a result that has `batches` in each.
+  Value batchOfPart(Value split, const Size &batches, Value batch);
+
+  /// An op on scalars or on tiles, folded if it can be.
+  template <typename Op, typename... Args>
+  Value make(Args &&...args) {
+    return createOrFold<Op>(std::forward<Args>(args)...);
+  }
 
   /// A tile of `shape` that holds `value` throughout.
   Value splat(Value value, Coord shape);
@@ -49,6 +67,11 @@ private:
   Size blocks;
 };
 
+/// The configuration of a contraction or of an attend, with the best atom if it
+/// names none. Fails if it is not legal.
+FailureOr<Config> legalConfig(Operation *op, Config config);
+
+LogicalResult tileOp(AttendOp op, SymbolTable &symbols);
 LogicalResult tileOp(ContractOp op, SymbolTable &symbols);
 LogicalResult tileOp(MapOp op, SymbolTable &symbols);
 

@@ -41,16 +41,10 @@ static LogicalResult storeResult(KernelBuilder &builder, Op op,
 }
 
 LogicalResult convopt::tileOp(ContractOp op, SymbolTable &symbols) {
-  const Architecture &architecture = *tile::targetOf(op).architecture;
-  tile::KernelKind kind = kernelKindOf(op);
-  Config config = op.getConfig().value_or(Config());
-  if (!config.has(Key::Atom) &&
-      !tile::checkLegal(Config(config).set(Key::Atom, Atom::Mma), kind,
-                        architecture))
-    config.set(Key::Atom, Atom::Mma);
-  if (std::optional<tile::Violation> violation =
-          tile::checkLegal(config, kind, architecture))
-    return errorAt(op, "{0}", violation->message);
+  FailureOr<Config> legal = legalConfig(op, op.getConfig().value_or(Config()));
+  if (failed(legal))
+    return failure();
+  const Config &config = *legal;
 
   KernelBuilder builder(op, config, symbols);
   Coord shape = {config[Key::TileM], config[Key::TileN]};
@@ -63,17 +57,8 @@ LogicalResult convopt::tileOp(ContractOp op, SymbolTable &symbols) {
   Value split = grid[0], batch = grid[1], m = grid[2], n = grid[3];
 
   Size steps = op.getView(0).extent(Cols).ceilDiv(depth);
-  Value first = builder.size(0), end = builder.size(steps), resultBatch = batch;
-  if (splits > 1) {
-    Value share = builder.size(steps.ceilDiv(splits));
-    first = arith::MulIOp::create(builder, split, share);
-    end = arith::MinSIOp::create(
-        builder, arith::AddIOp::create(builder, first, share), end);
-    resultBatch = arith::AddIOp::create(
-        builder, arith::MulIOp::create(builder, split, builder.size(batches)),
-        batch);
-  }
-
+  auto [first, end] =
+      builder.shareOf({builder.size(0), builder.size(steps)}, split, splits);
   Value one = builder.size(1), zeros = builder.splat(0.0f, shape);
   auto loop = scf::ForOp::create(builder, first, end, one, zeros);
   builder.setInsertionPointToStart(loop.getBody());
@@ -84,8 +69,8 @@ LogicalResult convopt::tileOp(ContractOp op, SymbolTable &symbols) {
       builder,
       tile::DotOp::create(builder, sum.getType(), a, b, sum).getResult());
   builder.setInsertionPointAfter(loop);
-  return storeResult(builder, op, {loop.getResult(0)}, 2, {resultBatch, m, n},
-                     shape);
+  return storeResult(builder, op, {loop.getResult(0)}, 2,
+                     {builder.batchOfPart(split, batches, batch), m, n}, shape);
 }
 
 /// A map is bound by memory, so any tile will do that keeps whole sectors busy
@@ -130,7 +115,7 @@ struct Tile : convopt::impl::TilePassBase<Tile> {
         return signalPassFailure();
       for (Operation &op : llvm::make_early_inc_range(function.front()))
         if (failed(llvm::TypeSwitch<Operation *, LogicalResult>(&op)
-                       .Case<ContractOp, MapOp>(
+                       .Case<AttendOp, ContractOp, MapOp>(
                            [&](auto viewed) { return tileOp(viewed, symbols); })
                        .Default(success())))
           return signalPassFailure();

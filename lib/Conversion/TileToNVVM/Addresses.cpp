@@ -75,6 +75,14 @@ GlobalAddresses::Position GlobalAddresses::decode(Dim dim, Int index) {
 
 /// The largest that the thread's origin can be is all of its bits.
 Value GlobalAddresses::inRange(Dim dim, int place) {
+  auto below = [&](Int end) {
+    return emitter.below(
+        emitter.add(emitter.add(tileOrigin[dim], threadOrigin[dim]),
+                    {{}, place}),
+        end);
+  };
+  if (dim == stepping && access.getEnd())
+    return below(emitter.intOf(access.getEnd()));
   Size extent = view.extent(dim);
   if (view.dims[dim].empty() || extent.isMultipleOf(shape[dim]))
     return {};
@@ -83,9 +91,7 @@ Value GlobalAddresses::inRange(Dim dim, int place) {
       end && access.getStep() &&
       place + layout.threadBits(dim) < *end % shape[dim])
     return {};
-  Int index =
-      emitter.add(emitter.add(tileOrigin[dim], threadOrigin[dim]), {{}, place});
-  return emitter.below(index, emitter.size(extent, emitter.getI32Type()));
+  return below(emitter.size(extent, emitter.getI32Type()));
 }
 
 Value GlobalAddresses::holds(unsigned guard, Int sum) {

@@ -148,8 +148,13 @@ LogicalResult lower(Emitter &emitter, WriteOp op);
 LogicalResult lower(Emitter &emitter, CommitOp op);
 LogicalResult lower(Emitter &emitter, WaitOp op);
 LogicalResult lower(Emitter &emitter, BarrierOp op);
+// Reductions.cpp
+LogicalResult lower(Emitter &emitter, ReduceOp op);
 // Registers.cpp
 LogicalResult lower(Emitter &emitter, SplatOp op);
+LogicalResult lower(Emitter &emitter, ItemOp op);
+LogicalResult lower(Emitter &emitter, IotaOp op);
+LogicalResult lower(Emitter &emitter, BroadcastOp op);
 LogicalResult lower(Emitter &emitter, ConvertOp op);
 LogicalResult lower(Emitter &emitter, SliceOp op);
 LogicalResult lowerElementwise(Emitter &emitter, Operation *op);

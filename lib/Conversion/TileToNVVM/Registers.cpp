@@ -15,6 +15,30 @@ LogicalResult tile::lower(Emitter &emitter, SplatOp op) {
   return success();
 }
 
+LogicalResult tile::lower(Emitter &emitter, ItemOp op) {
+  emitter.scalars.map(
+      op.getResult(),
+      emitter.scalar(emitter.fragment(op.getSource())[{}], op.getType()));
+  return success();
+}
+
+LogicalResult tile::lower(Emitter &emitter, IotaOp op) {
+  Fragment &result = emitter.define(op);
+  Dim dim = Dim(op.getDim());
+  Int first = emitter.add(emitter.intOf(op.getStart()),
+                          emitter.origin(result.layout(), dim));
+  for (Coord place : result.places())
+    result[place] = {emitter.valueOf(emitter.add(first, {{}, place[dim]}))};
+  return success();
+}
+
+LogicalResult tile::lower(Emitter &emitter, BroadcastOp op) {
+  Fragment &result = emitter.define(op);
+  for (Coord place : result.places())
+    result[place] = emitter.fragment(op.getSource())[{place[Rows], 0}];
+  return success();
+}
+
 /// Takes each of `result`'s elements from `source`, `origin` further on.
 static LogicalResult rename(Emitter &emitter, Value result, Value source,
                             Coord origin) {

@@ -110,7 +110,8 @@ static LogicalResult lowerOp(Emitter &emitter, Operation *op) {
   };
   return llvm::TypeSwitch<Operation *, LogicalResult>(op)
       .Case<LoadOp, StoreOp, CopyOp, AllocOp, ReadOp, WriteOp, CommitOp, WaitOp,
-            BarrierOp, DotOp, SplatOp, ConvertOp, SliceOp>(
+            BarrierOp, DotOp, SplatOp, ItemOp, IotaOp, BroadcastOp, ReduceOp,
+            ConvertOp, SliceOp>(
           [&](auto tileOp) { return lower(emitter, tileOp); })
       .Case([&](BlockIdOp) {
         return becomes(NVVM::BlockIdXOp::create(emitter, emitter.getI32Type()));

@@ -91,3 +91,53 @@ func.func @strides(%a: tensor<4x4xf32> {convopt.strides = [1]}) {
 func.func @overlap(%a: tensor<4x4xf32>) -> (tensor<4x4xf32> {convopt.strides = [2, 1]}) {
   return %a : tensor<4x4xf32>
 }
+
+// -----
+
+func.func @head_ratio(%q: tensor<1x4x8x16xf16>, %k: tensor<1x3x8x16xf16>, %v: tensor<1x3x8x16xf16>) {
+  // expected-error @+1 {{the 4 query heads must be a multiple of the 3 key heads}}
+  %o = convopt.attention %q, %k, %v : (tensor<1x4x8x16xf16>, tensor<1x3x8x16xf16>, tensor<1x3x8x16xf16>) -> tensor<1x4x8x16xf16>
+  return
+}
+
+// -----
+
+func.func @lengths(%q: tensor<1x4x8x16xf16>, %k: tensor<1x4x8x16xf16>, %v: tensor<1x4x9x16xf16>) {
+  // expected-error @+1 {{the key's length is 8, but the value's is 9}}
+  %o = convopt.attention %q, %k, %v : (tensor<1x4x8x16xf16>, tensor<1x4x8x16xf16>, tensor<1x4x9x16xf16>) -> tensor<1x4x8x16xf16>
+  return
+}
+
+// -----
+
+func.func @widths(%q: tensor<1x4x8x16xf16>, %k: tensor<1x4x8x32xf16>, %v: tensor<1x4x8x16xf16>) {
+  // expected-error @+1 {{the query's head width is 16, but the key's is 32}}
+  %o = convopt.attention %q, %k, %v : (tensor<1x4x8x16xf16>, tensor<1x4x8x32xf16>, tensor<1x4x8x16xf16>) -> tensor<1x4x8x16xf16>
+  return
+}
+
+// -----
+
+func.func @too_wide(%q: tensor<1x4x8x16xf16>, %k: tensor<1x4x8x16xf16>, %v: tensor<1x4x8x512xf16>) {
+  // expected-error @+1 {{the value's head width 512 exceeds the limit of 256}}
+  %o = convopt.attention %q, %k, %v : (tensor<1x4x8x16xf16>, tensor<1x4x8x16xf16>, tensor<1x4x8x512xf16>) -> tensor<1x4x8x16xf16>
+  return
+}
+
+// -----
+
+func.func @mask(%q: tensor<1x4x8x16xf16>, %m: tensor<1x2x8x8xi1>) {
+  // expected-error @+1 {{the mask's head count is 2, but the query's is 4}}
+  %o = convopt.attention %q, %q, %q mask(%m : tensor<1x2x8x8xi1>)
+      : (tensor<1x4x8x16xf16>, tensor<1x4x8x16xf16>, tensor<1x4x8x16xf16>) -> tensor<1x4x8x16xf16>
+  return
+}
+
+// -----
+
+func.func @window(%q: tensor<1x4x8x16xf16>) {
+  // expected-error @+1 {{window is [-1, 0], but must be two distances of at least 0}}
+  %o = convopt.attention %q, %q, %q {window = [-1, 0]}
+      : (tensor<1x4x8x16xf16>, tensor<1x4x8x16xf16>, tensor<1x4x8x16xf16>) -> tensor<1x4x8x16xf16>
+  return
+}

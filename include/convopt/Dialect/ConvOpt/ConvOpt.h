@@ -9,6 +9,9 @@
 
 namespace convopt {
 
+/// The most features that a head of attention may have.
+constexpr int64_t kMaxHeadWidth = 256;
+
 /// What ops need of run-time extents. The nouns go into errors.
 struct Constraints {
   struct Tie {

@@ -14,7 +14,7 @@ def ConvOpt_Dialect : Dialect {
     are taken in f32 and rounded once. Every attribute is optional unless its op
     says otherwise.
 
-    The compiler turns the named ops into `convopt.contract` and `convopt.map`,
+    The compiler turns the named ops into `convopt.contract`, `attend` and `map`,
     which see their operands through views and so know nothing of layouts,
     strides or padding.
 
@@ -57,6 +57,12 @@ class ConvOpt_NamedOp<string mnemonic, list<Trait> traits = []>
         DeclareOpInterfaceMethods<ConvOpt_SizedOp, ["constrainSizes"]>]> {
   let results = (outs AnyRankedTensor:$result);
   let hasVerifier = 1;
+}
+
+def AnyFloatAttr : Attr<CPred<"::llvm::isa<::mlir::FloatAttr>($_self)">, "float attribute"> {
+  let storageType = "::mlir::FloatAttr";
+  let returnType = "double";
+  let convertFromStorage = "$_self.getValueAsDouble()";
 }
 
 defvar windowAttributes = (ins OptionalAttr<StrAttr>:$layout,
@@ -146,6 +152,56 @@ def ConvOpt_MatmulOp : ConvOpt_NamedOp<"matmul", [ConvOpt_TunableOp]> {
   }];
 }
 
+def ConvOpt_AttentionOp : ConvOpt_NamedOp<"attention", [ConvOpt_TunableOp,
+                                                        AttrSizedOperandSegments]> {
+  let summary = "Fused attention";
+  let description = [{
+    `softmax(scores) V`, where the scores are `Q K^T`, then in this order:
+    times `scale` (by default `1 / sqrt(D)`); `softcap * tanh(s / softcap)`; plus
+    a float mask; and hidden keys taken out. The score matrix is never stored.
+
+    - `layout`: `bhld` (the default) or `blhd`, for all of Q, K, V and the
+      result. Query head `h` reads key head `h / (Hq / Hkv)`. Widths are from 1
+      to 256, and V may have its own.
+    - Row `i`'s diagonal is key `i`; with `causal = "bottom_right"` it is
+      `i + Lk - Lq`. `causal`, that or `"top_left"`, hides the keys after it.
+      `window = [left, right]` keeps those within that distance of it.
+    - `mask` is `[B or 1, Hq or 1, Lq or 1, Lk]`. An `i1` keeps where true.
+    - `kv_lengths` holds an `i32` for each batch entry that replaces `Lk`, and is
+      clamped to `[0, Lk]`. What lies beyond it in K and V is never read.
+    - `precision` and `config` are as for `convopt.conv`.
+
+    A hidden key's score is replaced, not offset, and a row with every key hidden
+    gives zeros. The batch and both lengths may be `?`.
+
+    ```mlir
+    %o = convopt.attention %q, %k, %v kv_lengths(%n : tensor<4xi32>) {causal = "bottom_right"}
+        : (tensor<4x8x128x64xf16>, tensor<4x2x512x64xf16>, tensor<4x2x512x64xf16>)
+        -> tensor<4x8x128x64xf16>
+    ```
+  }];
+  let arguments = !con(
+      (ins AnyRankedTensor:$query, AnyRankedTensor:$key, AnyRankedTensor:$value,
+           Optional<AnyRankedTensor>:$mask, Optional<AnyRankedTensor>:$kv_lengths,
+           OptionalAttr<StrAttr>:$layout, OptionalAttr<AnyFloatAttr>:$scale,
+           OptionalAttr<StrAttr>:$causal, OptionalAttr<I64ArrayAttr>:$window,
+           OptionalAttr<AnyFloatAttr>:$softcap),
+      tunableAttributes);
+  let assemblyFormat = [{
+    $query `,` $key `,` $value
+    oilist(`mask` `(` $mask `:` type($mask) `)`
+           | `kv_lengths` `(` $kv_lengths `:` type($kv_lengths) `)`) attr-dict
+    `:` `(` type($query) `,` type($key) `,` type($value) `)` `->` type($result)
+  }];
+  let extraClassDeclaration = [{
+    enum Axis : uint8_t { kBatch, kHead, kLength, kWidth };
+    /// Reorders a value for each axis between `layout` and that order, either way.
+    SmallVector<Size> reorder(SmallVector<Size> values);
+    double getScaleOrDefault();
+    void normalize();
+  }];
+}
+
 def ConvOpt_Im2winOp : ConvOpt_NamedOp<"im2win"> {
   let summary = "The window-order transform";
   let description = [{
@@ -184,10 +240,12 @@ def ConvOpt_Im2winOp : ConvOpt_NamedOp<"im2win"> {
 // Ops over views
 //===----------------------------------------------------------------------===//
 
+def Tile_ViewsAttr : TypedArrayAttrBase<Tile_ViewAttr, "views">;
+
 class ConvOpt_ViewOp<string mnemonic>
     : ConvOpt_Op<mnemonic, [ConvOpt_SizedOp, IsolatedFromAbove, SingleBlock]> {
   dag views = (ins StrAttr:$label, Variadic<AnyRankedTensor>:$inputs,
-                   TypedArrayAttrBase<Tile_ViewAttr, "views">:$views,
+                   Tile_ViewsAttr:$views,
                    Tile_ViewAttr:$result_view, Tile_SizesAttr:$sizes);
   let results = (outs AnyRankedTensor:$result);
   let regions = (region SizedRegion<1>:$region);
@@ -196,12 +254,13 @@ class ConvOpt_ViewOp<string mnemonic>
     $region attr-dict `:` functional-type($inputs, $result)
   }];
   let hasRegionVerifier = 1;
-  let extraClassDeclaration = [{
+  string viewMethods = [{
     const View &getView(unsigned input) {
       return cast<tile::ViewAttr>(getViews()[input]).getValue();
     }
     SmallVector<Size> inferSizes() { return llvm::to_vector(getSizes()); }
   }];
+  let extraClassDeclaration = viewMethods;
 }
 
 def ConvOpt_ContractOp : ConvOpt_ViewOp<"contract"> {
@@ -217,6 +276,41 @@ def ConvOpt_ContractOp : ConvOpt_ViewOp<"contract"> {
   let arguments = !con(views, tunableAttributes);
 }
 
+def ConvOpt_AttendOp : ConvOpt_ViewOp<"attend"> {
+  let summary = "Attention over views";
+  let description = [{
+    ```
+    score[z, m, n] = region(sum over d of q[z, m, d] * k[z, n, d], mask[z, m, n]...)
+    weight[z, m, n] = 2 ^ (factor * score[z, m, n])
+    result[z, m, e] = sum over n of weight[z, m, n] * v[z, e, n] / sum over n of weight[z, m, n]
+    ```
+
+    The inputs are `q`, `k`, `v`, any masks, and with `has_lengths` an `i32` for
+    each batch at which `n` ends. `factor` is positive. It is folded into one
+    multiply-add with the row's maximum, unless `subtract_first` says that the
+    scores may be too large for that.
+
+    Row `m`'s diagonal is `m / group`, counted so that the last row's is the last
+    key if `from_end`. Keys more than `before` or `after` from it are left out.
+
+    With `split_k = s` in the configuration, the result has `s` times the
+    batches, each over its own part of the keys, and is not divided. The two
+    `statistics` views then say where in it each row's maximum and sum go.
+  }];
+  let arguments = !con(views, (ins F32Attr:$factor, UnitAttr:$subtract_first,
+                                   UnitAttr:$has_lengths, ConfinedAttr<I32Attr, [IntPositive]>:$group,
+                                   UnitAttr:$from_end,
+                                   OptionalAttr<ConfinedAttr<I32Attr, [IntNonNegative]>>:$before,
+                                   OptionalAttr<ConfinedAttr<I32Attr, [IntNonNegative]>>:$after,
+                                   OptionalAttr<Tile_ViewsAttr>:$statistics),
+                       tunableAttributes);
+  let extraClassDeclaration = viewMethods # [{
+    OperandRange getMasks() { return getInputs().drop_front(3).drop_back(getHasLengths()); }
+    /// What turns a difference of two maxima into a power of two.
+    float getMaximumFactor() { return getSubtractFirst() ? getFactor().convertToFloat() : 1; }
+  }];
+}
+
 def ConvOpt_MapOp : ConvOpt_ViewOp<"map"> {
   let summary = "An elementwise function over views";
   let description = [{
@@ -227,7 +321,7 @@ def ConvOpt_MapOp : ConvOpt_ViewOp<"map"> {
   let arguments = views;
 }
 
-def ConvOpt_YieldOp : ConvOpt_Op<"yield", [Terminator, ParentOneOf<["ContractOp", "MapOp"]>]> {
+def ConvOpt_YieldOp : ConvOpt_Op<"yield", [Terminator, ParentOneOf<["AttendOp", "ContractOp", "MapOp"]>]> {
   let summary = "Gives a region's value";
   let arguments = (ins AnyType:$value);
   let assemblyFormat = "$value attr-dict `:` type($value)";

@@ -18,7 +18,17 @@ inline int bytesOf(Operands operands) {
 /// What the rules need to know of a kernel, besides its configuration.
 struct KernelKind {
   Operands operands;
+  /// In a chain, each step's product is the first operand of a second product.
+  /// These are then the first's whole depth and the second's whole width.
+  int depth = 0, width = 0;
+
+  bool isChain() const { return depth > 0; }
 };
+
+/// How much of the (first) product's reduction one step covers.
+int tileDepth(const Config &config, const KernelKind &kind);
+/// The columns of the result's tile.
+int tileWidth(const Config &config, const KernelKind &kind);
 
 /// A broken rule. A configuration that breaks a later rule, or the same one by
 /// less, is nearer to legal.

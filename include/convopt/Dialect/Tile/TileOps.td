@@ -70,17 +70,18 @@ def Tile_GlobalAccess : OpInterface<"GlobalAccess"> {
     InterfaceMethod<"", "::mlir::Value", "getCol">,
     InterfaceMethod<"", "::mlir::Value", "getEnable">,
     InterfaceMethod<"", "::std::optional<uint32_t>", "getStep">,
+    InterfaceMethod<"", "::mlir::Value", "getEnd">,
   ];
 }
 
 class Tile_GlobalOp<string mnemonic, list<Trait> traits = []>
-    : Tile_Op<mnemonic, traits # [Tile_GlobalAccess]> {
+    : Tile_Op<mnemonic, traits # [Tile_GlobalAccess, AttrSizedOperandSegments]> {
   dag place = (ins Tile_GlobalType:$tensor, I32:$batch, I32:$row, I32:$col,
-                   Optional<I1>:$enable, Tile_ViewAttr:$view,
+                   Optional<I1>:$enable, Optional<I32>:$end, Tile_ViewAttr:$view,
                    OptionalAttr<Tile_DimAttr>:$step);
   string placeFormat = [{
     qualified($view) `of` $tensor `[` $batch `,` $row `,` $col `]` (`if` $enable^)?
-    (`step` $step^)?
+    (`step` $step^)? (`until` $end^)?
   }];
   let hasVerifier = 1;
 }
@@ -94,7 +95,8 @@ def Tile_LoadOp : Tile_GlobalOp<"load", [MemoryEffects<[MemRead]>]> {
 
     `step` names the dimension, 0 for rows and 1 for columns, along which a loop
     advances. It changes no value: addresses are arranged so that all else is
-    computed once, before the loop.
+    computed once, before the loop. `until` ends that dimension early, at an
+    index in elements.
 
     ```mlir
     %a = tile.load #view of %x[%b, %m, %k] step 1
@@ -125,6 +127,47 @@ def Tile_SplatOp : Tile_Op<"splat", [Pure,
   let arguments = (ins AnyType:$value);
   let results = (outs Tile_Tile:$result);
   let assemblyFormat = "$value attr-dict `:` type($result)";
+}
+
+def Tile_ItemOp : Tile_Op<"item", [Pure,
+    TypesMatchWith<"the result is an element", "source", "result",
+                   "::llvm::cast<::mlir::ShapedType>($_self).getElementType()">]> {
+  let summary = "The one element of a 1x1 tile";
+  let arguments = (ins Tile_Tile:$source);
+  let results = (outs AnyType:$result);
+  let assemblyFormat = "$source attr-dict `:` type($source)";
+  let hasVerifier = 1;
+}
+
+def Tile_IotaOp : Tile_Op<"iota", [Pure]> {
+  let summary = "A tile that counts up from `start` along its rows (0) or columns (1)";
+  let arguments = (ins I32:$start, Tile_DimAttr:$dim);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = "$start `along` $dim attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+def Tile_BroadcastOp : Tile_Op<"broadcast", [Pure, SameOperandsAndResultElementType]> {
+  let summary = "Repeats a tile's one column";
+  let description = [{ Both tiles have one layout, so it costs nothing. }];
+  let arguments = (ins Tile_Tile:$source);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = "$source attr-dict `:` type($source) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+def Tile_ReduceOp : Tile_Op<"reduce", [Pure, SameOperandsAndResultElementType]> {
+  let summary = "Sums a tile's columns, or with `max` takes their maximum";
+  let description = [{
+    `result[m, j]` combines each `source[m, n]` with `n mod width = j`. The
+    result's width is a power of two, and usually one. A wider result spares the
+    shuffles between lanes, so a loop can put those off until its end. The
+    maximum passes over NaNs. A row must lie within one warp.
+  }];
+  let arguments = (ins Tile_Tile:$source, UnitAttr:$max);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = "(`max` $max^)? $source attr-dict `:` type($source) `->` type($result)";
+  let hasVerifier = 1;
 }
 
 def Tile_DotOp : Tile_Op<"dot", [Pure, AllTypesMatch<["c", "result"]>]> {

@@ -20,13 +20,25 @@ void ConvOptDialect::initialize() {
       >();
 }
 
-tile::KernelKind convopt::kernelKindOf(Operation *op) {
+static tile::Operands operandsOf(Operation *op) {
   using tile::Operands;
   Type element = getElementTypeOrSelf(op->getOperand(0));
   if (!element.isF32())
-    return {element.isF16() ? Operands::F16 : Operands::BF16};
+    return element.isF16() ? Operands::F16 : Operands::BF16;
   auto precision = op->getAttrOfType<StringAttr>("precision");
-  return {precision && precision == "tf32" ? Operands::TF32 : Operands::F32};
+  return precision && precision == "tf32" ? Operands::TF32 : Operands::F32;
+}
+
+tile::KernelKind convopt::kernelKindOf(Operation *op) {
+  tile::KernelKind kind{operandsOf(op)};
+  if (auto attention = dyn_cast<AttentionOp>(op)) {
+    kind.depth = attention.getQuery().getType().getShape().back();
+    kind.width = attention.getValue().getType().getShape().back();
+  } else if (auto attend = dyn_cast<AttendOp>(op)) {
+    kind.depth = *attend.getView(0).extent(Cols).constant();
+    kind.width = *attend.getView(2).extent(Rows).constant();
+  }
+  return kind;
 }
 
 RankedTensorType convopt::tensorType(ArrayRef<Size> sizes, Type element) {
@@ -120,26 +132,42 @@ LogicalResult ConvOptDialect::verifyRegionResultAttribute(Operation *op,
 // Ops over views
 //===----------------------------------------------------------------------===//
 
-/// The region takes `leading`, then an element of each of `mapped`.
+/// The region takes `leading`, then an element of each of `mapped`. It gives
+/// `yielded`, by default an element of the result.
 template <typename Op>
 static LogicalResult verifyViewsAndRegion(Op op, SmallVector<Type> leading,
-                                          ValueRange mapped) {
+                                          ValueRange mapped,
+                                          Type yielded = {}) {
   if (op.getViews().size() != op.getInputs().size())
     return op.emitOpError("needs one view for each input");
   if (int64_t(op.getSizes().size()) != op.getType().getRank())
     return op.emitOpError("needs one size for each axis of the result");
-  for (Value input : mapped)
-    leading.push_back(getElementTypeOrSelf(input));
-  Block &body = *op.getBody();
-  auto yield = dyn_cast<YieldOp>(body.getTerminator());
-  if (!llvm::equal(body.getArgumentTypes(), leading) || !yield ||
-      yield.getValue().getType() != op.getType().getElementType())
-    return op.emitOpError("needs a region from ")
-           << TypeRange(leading) << " to " << op.getType().getElementType();
-  for (Operation &inner : body.without_terminator())
-    if (!inner.hasTrait<OpTrait::Elementwise>() &&
-        !inner.hasTrait<OpTrait::ConstantLike>())
-      return inner.emitOpError("is not elementwise");
+  return verifyScalarRegion(op, std::move(leading), mapped,
+                            yielded ? yielded : op.getType().getElementType());
+}
+
+LogicalResult AttendOp::verifyRegions() {
+  if (getInputs().size() < 3u + getHasLengths() ||
+      (getHasLengths() &&
+       !getElementTypeOrSelf(getInputs().back()).isInteger(32)))
+    return emitOpError("needs a query, a key, a value, and any lengths as i32");
+  Type f32 = Float32Type::get(getContext());
+  if (failed(verifyFloats(*this, getInputs().take_front(3), getResult())) ||
+      failed(verifyViewsAndRegion(*this, {f32}, getMasks(), f32)))
+    return failure();
+  const View &q = getView(0), &k = getView(1), &v = getView(2);
+  auto isWidth = [](const Size &size) {
+    return size.range({}).within({1, kMaxHeadWidth}) && size.constant();
+  };
+  if (q.extent(Cols) != k.extent(Cols) || k.extent(Rows) != v.extent(Cols) ||
+      !isWidth(q.extent(Cols)) || !isWidth(v.extent(Rows)))
+    return emitOpError("needs views of shapes MxD, NxD and ExN, with D and E "
+                       "from 1 to ")
+           << kMaxHeadWidth;
+  bool splits = getConfig().value_or(Config())[Key::SplitK] > 1;
+  if ((getStatistics() ? getStatistics()->size() : 0) != (splits ? 2 : 0))
+    return emitOpError(
+        "needs two statistics views if it is split, and otherwise none");
   return success();
 }
 

@@ -110,3 +110,21 @@ LogicalResult convopt::verifyResult(Operation *op, ArrayRef<Size> expected) {
       op, "the result has shape {0}, but the operands and attributes give {1}",
       shapeText(declared), shapeText(expected));
 }
+
+LogicalResult convopt::verifyScalarRegion(Operation *op,
+                                          SmallVector<Type> leading,
+                                          ValueRange mapped, Type yielded) {
+  for (Value input : mapped)
+    leading.push_back(getElementTypeOrSelf(input));
+  Block &body = op->getRegion(0).front();
+  auto yield = dyn_cast<YieldOp>(body.getTerminator());
+  if (!llvm::equal(body.getArgumentTypes(), leading) || !yield ||
+      yield.getValue().getType() != yielded)
+    return op->emitOpError("needs a region from ")
+           << TypeRange(leading) << " to " << yielded;
+  for (Operation &inner : body.without_terminator())
+    if (!inner.hasTrait<OpTrait::Elementwise>() &&
+        !inner.hasTrait<OpTrait::ConstantLike>())
+      return inner.emitOpError("is not elementwise");
+  return success();
+}

@@ -34,6 +34,11 @@ LogicalResult verifyBias(Operation *op, Value bias, const Size &length);
 LogicalResult verifyStatic(Operation *op, const Size &extent,
                            const Twine &noun);
 
+/// `op`'s region is elementwise ops from `leading` and an element of each of
+/// `mapped` to `yielded`.
+LogicalResult verifyScalarRegion(Operation *op, SmallVector<Type> leading,
+                                 ValueRange mapped, Type yielded);
+
 /// The result's type agrees with `expected` wherever both are constant.
 LogicalResult verifyResult(Operation *op, ArrayRef<Size> expected);
 

@@ -211,6 +211,10 @@ static Value form(OpBuilder &builder, Im2winOp op) {
                    {x.base, from}, {op.getType(), sizesOf(op), to});
 }
 
+static Value form(OpBuilder &builder, AttentionOp op) {
+  return formAttention(builder, op);
+}
+
 /// Each axis of a strided result must step over all those of smaller stride.
 static LogicalResult requireNoOverlap(func::FuncOp function) {
   for (auto [index, result] :
@@ -253,8 +257,8 @@ LogicalResult convopt::formContractions(func::FuncOp function) {
     return failure();
   for (Operation &op : llvm::make_early_inc_range(function.front())) {
     OpBuilder builder(&op);
-    llvm::TypeSwitch<Operation *>(&op).Case<ConvOp, MatmulOp, Im2winOp>(
-        [&](auto named) {
+    llvm::TypeSwitch<Operation *>(&op)
+        .Case<AttentionOp, ConvOp, MatmulOp, Im2winOp>([&](auto named) {
           named.replaceAllUsesWith(form(builder, named));
           named.erase();
         });

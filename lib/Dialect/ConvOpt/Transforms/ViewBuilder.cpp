@@ -14,44 +14,58 @@ Value convopt::convertFloat(OpBuilder &builder, Location loc, Value value,
   return arith::TruncFOp::create(builder, loc, type, value);
 }
 
-/// The region takes `arguments`, and an element of each input but the first
-/// `skip`.
-template <typename Op>
-static Op buildOp(OpBuilder &builder, Location loc, StringRef label,
-                  ArrayRef<Viewed> inputs, const Destination &destination,
-                  SmallVector<Type> arguments, size_t skip,
-                  RegionBuilder body) {
+Operation *convopt::buildOverViews(OpBuilder &builder, OperationState state,
+                                   StringRef label, ArrayRef<Viewed> inputs,
+                                   const Destination &destination,
+                                   TypeRange arguments, RegionBuilder body) {
   auto attrOf = [&](const View &view) {
     return builder.getAttr<tile::ViewAttr>(view.simplified());
   };
-  SmallVector<Value> bases;
   SmallVector<Attribute> views;
   for (const Viewed &input : inputs) {
-    bases.push_back(input.base);
+    state.addOperands(input.base);
     views.push_back(attrOf(input.view));
   }
-  typename Op::Properties properties;
-  properties.label = builder.getStringAttr(label);
-  properties.views = builder.getArrayAttr(views);
-  properties.result_view = attrOf(destination.view);
-  properties.sizes =
-      tile::SizesAttr::get(builder.getContext(), destination.sizes);
-  auto op = Op::create(builder, loc, destination.type, bases, properties);
+  state.addAttribute("label", builder.getStringAttr(label));
+  state.addAttribute("views", builder.getArrayAttr(views));
+  state.addAttribute("result_view", attrOf(destination.view));
+  state.addAttribute(
+      "sizes", tile::SizesAttr::get(builder.getContext(), destination.sizes));
+  state.addTypes(destination.type);
+  state.addRegion();
+  Operation *op = builder.create(state);
 
-  for (Value base : llvm::drop_begin(bases, skip))
-    arguments.push_back(getElementTypeOrSelf(base));
   OpBuilder::InsertionGuard guard(builder);
+  Location loc = state.location;
   Block *block =
-      builder.createBlock(&op.getRegion(), {}, arguments,
+      builder.createBlock(&op->getRegion(0), {}, arguments,
                           SmallVector<Location>(arguments.size(), loc));
   YieldOp::create(builder, loc, body(builder, loc, block->getArguments()));
   return op;
 }
 
+OperationState convopt::successorOf(TunableOp origin, StringRef name) {
+  OperationState state(origin.getLoc(), name);
+  for (StringRef kept : {StringRef("precision"), StringRef("config"),
+                         StringRef(tile::kOriginAttr)})
+    if (Attribute value = origin->getAttr(kept))
+      state.addAttribute(kept, value);
+  return state;
+}
+
+SmallVector<Type> convopt::elementTypes(ArrayRef<Viewed> inputs,
+                                        SmallVector<Type> leading) {
+  for (const Viewed &input : inputs)
+    leading.push_back(getElementTypeOrSelf(input.base));
+  return leading;
+}
+
 MapOp convopt::buildMap(OpBuilder &builder, Location loc, StringRef label,
                         ArrayRef<Viewed> inputs, const Destination &destination,
                         RegionBuilder body) {
-  return buildOp<MapOp>(builder, loc, label, inputs, destination, {}, 0, body);
+  return cast<MapOp>(buildOverViews(builder, {loc, MapOp::getOperationName()},
+                                    label, inputs, destination,
+                                    elementTypes(inputs), body));
 }
 
 MapOp convopt::buildMove(OpBuilder &builder, Location loc, StringRef label,
@@ -79,6 +93,12 @@ static Destination partialSums(MLIRContext *context, const View &result,
   return {tensorType(sizes, Float32Type::get(context)), sizes, view};
 }
 
+View convopt::partOf(View view, int split) {
+  view.offset += view.dims[Batch].front().stride * split;
+  view.dims[Batch].erase(view.dims[Batch].begin());
+  return view;
+}
+
 Value convopt::buildContraction(OpBuilder &builder, TunableOp origin,
                                 ArrayRef<Viewed> inputs,
                                 const Destination &destination,
@@ -86,14 +106,12 @@ Value convopt::buildContraction(OpBuilder &builder, TunableOp origin,
   Location loc = origin.getLoc();
   auto contract = [&](ArrayRef<Viewed> operands, const Destination &into,
                       RegionBuilder body) {
-    auto op =
-        buildOp<ContractOp>(builder, loc, origin->getName().stripDialect(),
-                            operands, into, {builder.getF32Type()}, 2, body);
-    for (StringRef name : {StringRef("precision"), StringRef("config"),
-                           StringRef(tile::kOriginAttr)})
-      if (Attribute value = origin->getAttr(name))
-        op->setAttr(name, value);
-    return op.getResult();
+    return buildOverViews(
+               builder, successorOf(origin, ContractOp::getOperationName()),
+               origin->getName().stripDialect(), operands, into,
+               elementTypes(operands.drop_front(2), {builder.getF32Type()}),
+               body)
+        ->getResult(0);
   };
   int splits = origin.getConfig().value_or(Config())[Key::SplitK];
   if (splits == 1)
@@ -105,11 +123,8 @@ Value convopt::buildContraction(OpBuilder &builder, TunableOp origin,
       inputs.take_front(2), partial,
       [](OpBuilder &, Location, ValueRange elements) { return elements[0]; });
   SmallVector<Viewed, 0> parts;
-  for (int split : llvm::seq(splits)) {
-    View &view = parts.emplace_back(Viewed{sums, partial.view}).view;
-    view.offset = view.dims[Batch].front().stride * split;
-    view.dims[Batch].erase(view.dims[Batch].begin());
-  }
+  for (int split : llvm::seq(splits))
+    parts.push_back({sums, partOf(partial.view, split)});
   llvm::append_range(parts, inputs.drop_front(2));
   return buildMap(builder, loc, "sum", parts, destination,
                   [&](OpBuilder &inner, Location at, ValueRange elements) {

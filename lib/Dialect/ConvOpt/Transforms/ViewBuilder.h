@@ -26,6 +26,22 @@ using RegionBuilder = function_ref<Value(OpBuilder &, Location, ValueRange)>;
 /// `value` widened or rounded to the float type `type`.
 Value convertFloat(OpBuilder &builder, Location loc, Value value, Type type);
 
+/// Completes and creates any op over views. Its region takes `arguments`.
+Operation *buildOverViews(OpBuilder &builder, OperationState state,
+                          StringRef label, ArrayRef<Viewed> inputs,
+                          const Destination &destination, TypeRange arguments,
+                          RegionBuilder body);
+
+/// The start of an op called `name` that keeps `origin`'s configuration.
+OperationState successorOf(TunableOp origin, StringRef name);
+
+/// `leading`, then the type of an element of each input.
+SmallVector<Type> elementTypes(ArrayRef<Viewed> inputs,
+                               SmallVector<Type> leading = {});
+
+/// One part of `view`, whose first batch axis counts the parts.
+View partOf(View view, int split);
+
 MapOp buildMap(OpBuilder &builder, Location loc, StringRef label,
                ArrayRef<Viewed> inputs, const Destination &destination,
                RegionBuilder body);
@@ -39,6 +55,9 @@ MapOp buildMove(OpBuilder &builder, Location loc, StringRef label,
 Value buildContraction(OpBuilder &builder, TunableOp origin,
                        ArrayRef<Viewed> inputs, const Destination &destination,
                        RegionBuilder epilogue);
+
+// FormAttention.cpp
+Value formAttention(OpBuilder &builder, AttentionOp op);
 
 } // namespace convopt
 

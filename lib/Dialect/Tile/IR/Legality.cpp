@@ -1,6 +1,7 @@
 #include "convopt/Dialect/Tile/Legality.h"
 
 #include "convopt/Algebra/Atom.h"
+#include "convopt/Algebra/SharedLayout.h"
 
 using namespace convopt;
 using namespace convopt::tile;
@@ -9,13 +10,43 @@ constexpr int kMaxWarps = 32, kRegistersPerSM = 65536, kMaxRegisters = 255;
 /// What a thread needs besides accumulators, at the very least.
 constexpr int kLeastOtherRegisters = 32;
 
+int tile::tileDepth(const Config &config, const KernelKind &kind) {
+  if (!kind.isChain())
+    return config[Key::TileK];
+  return llvm::alignTo(kind.depth,
+                       sliceDepth(config.atom(), bytesOf(kind.operands)));
+}
+
+int tile::tileWidth(const Config &config, const KernelKind &kind) {
+  if (!kind.isChain())
+    return config[Key::TileN];
+  return llvm::alignTo(kind.width, kind.width > 8 ? 16 : 8);
+}
+
 int tile::operandSharedBytes(const Config &config, const KernelKind &kind) {
-  return config[Key::Stages] * (config[Key::TileM] + config[Key::TileN]) *
-         config[Key::TileK] * bytesOf(kind.operands);
+  int rows = config[Key::TileM], cols = config[Key::TileN],
+      stages = config[Key::Stages];
+  int depth = tileDepth(config, kind), bytes = bytesOf(kind.operands);
+  if (!kind.isChain())
+    return stages * (rows + cols) * depth * bytes;
+
+  auto buffer = [&](int elements) -> int {
+    return llvm::alignTo(elements * bytes, kBufferAlignment);
+  };
+  int fixed = buffer(stages ? rows * depth : 0);
+  int moving = buffer(stages * cols * depth) +
+               buffer(stages * cols * tileWidth(config, kind));
+  // Only 16-bit tensor-core results are laid out as the next product needs
+  // them.
+  if (config.atom() == Atom::Fma || bytes == 4)
+    moving += buffer(rows * cols);
+  return config[Key::Hoist] ? std::max(fixed, moving) : fixed + moving;
 }
 
 int tile::accumulatorRegisters(const Config &config, const KernelKind &kind) {
-  return config[Key::TileM] * config[Key::TileN] / (config.warps() * kWarpSize);
+  int cols =
+      config[Key::TileN] + (kind.isChain() ? tileWidth(config, kind) : 0);
+  return config[Key::TileM] * cols / (config.warps() * kWarpSize);
 }
 
 int tile::registerBudget(int warps) {
@@ -64,6 +95,12 @@ std::optional<Violation> tile::checkLegal(const Config &config,
                   config[Key::WarpsM], config[Key::WarpsN], config.warps(),
                   kMaxWarps);
 
+  if (kind.isChain() && config[Key::WarpsN] > 1)
+    return broken(2, config[Key::WarpsN],
+                  "warps_n={0} would spread each row of the first product over "
+                  "warps; use warps_n=1",
+                  config[Key::WarpsN]);
+
   // 3. The tile is a whole number of atoms for each warp.
   for (auto [dim, tile, warps] : {std::tuple{Rows, Key::TileM, Key::WarpsM},
                                   {Cols, Key::TileN, Key::WarpsN}}) {
@@ -75,11 +112,12 @@ std::optional<Violation> tile::checkLegal(const Config &config,
           nameOf(tile), config[tile], least * config[warps], least,
           nameOf(warps), config[warps]);
   }
+  Key summed = kind.isChain() ? Key::TileN : Key::TileK;
   if (int depth = sliceDepth(atom, bytesOf(kind.operands));
-      config[Key::TileK] % depth)
+      config[summed] % depth)
     return broken(3, depth,
-                  "tile_k={0} must be a multiple of the atom's depth, {1}",
-                  config[Key::TileK], depth);
+                  "{0}={1} must be a multiple of the atom's depth, {2}",
+                  nameOf(summed), config[summed], depth);
 
   // 4. The accumulators fit the registers.
   int accumulators = accumulatorRegisters(config, kind);
@@ -101,7 +139,7 @@ std::optional<Violation> tile::checkLegal(const Config &config,
         "stages={0} of a {1}x{2}x{3} tile need {4} bytes of shared memory, but "
         "a block on {5} has {6}; lower stages or shrink the tile",
         config[Key::Stages], config[Key::TileM], config[Key::TileN],
-        config[Key::TileK], bytes, architecture.name,
+        tileDepth(config, kind), bytes, architecture.name,
         architecture.sharedPerBlock);
   return std::nullopt;
 }

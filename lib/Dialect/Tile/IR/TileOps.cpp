@@ -54,6 +54,8 @@ Layout tile::layoutOf(Value tile) {
 //===----------------------------------------------------------------------===//
 
 int tile::vectorWidth(GlobalAccess access, Dim dim) {
+  if (access.getEnd() && access.getStep() == dim)
+    return 1;
   GlobalType pointer = access.getTensor().getType();
   int bytes =
       std::min<int>(pointer.getAlignment(), configOf(access)[Key::VectorBytes]);
@@ -72,6 +74,8 @@ static LogicalResult verifyAccess(GlobalAccess access, Type element) {
   if (pointer.getElementType() != element)
     return access.emitOpError("moves ")
            << element << ", but the tensor holds " << pointer.getElementType();
+  if (access.getEnd() && !access.getStep())
+    return access.emitOpError("needs a step to have an end");
   if (!llvm::isPowerOf2_32(pointer.getAlignment()))
     return access.emitOpError("needs an alignment that is a power of two");
   return success();
@@ -141,6 +145,38 @@ LogicalResult DotOp::verify() {
         "needs operands of one of f32, f16 and bf16, and an f32 sum");
   if (llvm::any_of(getOperands(), hasLayout) && !getAtom())
     return emitOpError("has layouts that suit neither mma.sync nor FMA");
+  return success();
+}
+
+LogicalResult ItemOp::verify() {
+  if (shapeOf(getSource()) != Coord{1, 1})
+    return emitOpError("needs a 1x1 tile");
+  return success();
+}
+
+LogicalResult IotaOp::verify() {
+  if (!getType().getElementType().isInteger(32))
+    return emitOpError("counts in i32");
+  return success();
+}
+
+LogicalResult BroadcastOp::verify() {
+  if (shapeOf(getSource()) != Coord{shapeOf(getResult())[Rows], 1} ||
+      encodingOf(getSource()) != encodingOf(getResult()))
+    return emitOpError("needs one column of the result's height and layout");
+  return success();
+}
+
+LogicalResult ReduceOp::verify() {
+  Coord from = shapeOf(getSource()), to = shapeOf(getResult());
+  if (from[Rows] != to[Rows] || powerOfTwoIn(from[Cols]) % to[Cols] != 0 ||
+      encodingOf(getSource()) != encodingOf(getResult()) ||
+      !getType().getElementType().isF32())
+    return emitOpError("needs f32 tiles of one height and layout, and a width "
+                       "that is a power of two in the source's");
+  if (hasLayout(getSource()) &&
+      layoutOf(getSource()).warps != layoutOf(getResult()).warps)
+    return emitOpError("cannot combine the columns of different warps");
   return success();
 }
 

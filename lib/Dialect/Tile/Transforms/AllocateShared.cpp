@@ -18,9 +18,6 @@ namespace convopt::tile {
 using namespace convopt;
 using namespace convopt::tile;
 
-/// A swizzle permutes the banks of one line, so buffers start at a line.
-constexpr int kBufferAlignment = 128;
-
 namespace {
 /// The kernel's outermost ops that hold a buffer's first and last use.
 struct Life {

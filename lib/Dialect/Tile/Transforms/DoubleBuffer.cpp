@@ -271,6 +271,11 @@ void Pipeline::build(int stages, bool prefetch) {
   for (CommitOp commit : llvm::make_early_inc_range(loop.getOps<CommitOp>()))
     commit.erase();
 
+  // The rings' first wait also covers copies that began just before the loop.
+  if (auto earlier = dyn_cast_if_present<WaitOp>(loop->getPrevNode());
+      earlier && wait.getPending())
+    earlier.erase();
+
   SmallVector<Value> initial = buildPrologue(stages, prefetch);
   IRRewriter rewriter(loop);
   loop = cast<scf::ForOp>(

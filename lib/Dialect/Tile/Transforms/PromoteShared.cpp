@@ -9,6 +9,7 @@
 // Where there is no cp.async for it, a copy is a load and a write. A change of
 // layout that moves data between threads becomes a write and a read too. Each
 // buffer takes the swizzle under which its writer and reader conflict least.
+// With `hoist`, a tile that is loaded outside a loop is also read outside it.
 
 #include "convopt/Algebra/Atom.h"
 #include "convopt/Dialect/Tile/Passes.h"
@@ -74,6 +75,8 @@ private:
   int vectorBytes;
   /// The promoted tiles, and their buffers.
   llvm::MapVector<Value, Value> buffers;
+  /// The wait after which each promoted load may be read.
+  DenseMap<Value, Operation *> waits;
   Value zero;
 };
 } // namespace
@@ -127,8 +130,8 @@ bool Promotion::fill(LoadOp load) {
       targetOf(kernel).architecture->hasAsyncCopy()) {
     CopyOp::create(builder, load.getLoc(), load.getTensor(), load.getBatch(),
                    load.getRow(), load.getCol(), load.getEnable(),
-                   load.getViewAttr(), load.getStepAttr(), buffer, firstSlot(),
-                   encoding);
+                   load.getEnd(), load.getViewAttr(), load.getStepAttr(),
+                   buffer, firstSlot(), encoding);
     return true;
   }
   Value fetched = builder.clone(*load)->getResult(0);
@@ -149,8 +152,11 @@ void Promotion::fill(ArrayRef<LoadOp> loads) {
   Location loc = loads.back()->getLoc();
   if (asynchronous)
     CommitOp::create(builder, loc);
-  WaitOp::create(builder, loc, filled,
-                 asynchronous ? builder.getI32IntegerAttr(0) : nullptr);
+  auto wait =
+      WaitOp::create(builder, loc, filled,
+                     asynchronous ? builder.getI32IntegerAttr(0) : nullptr);
+  for (LoadOp load : loads)
+    waits[load] = wait;
 }
 
 void Promotion::fill(ConvertOp convert) {
@@ -164,6 +170,11 @@ void Promotion::fill(ConvertOp convert) {
 
 Value Promotion::part(Value tile, Coord origin, Coord shape) {
   auto at = builder.getDenseI32ArrayAttr(origin);
+  OpBuilder::InsertionGuard guard(builder);
+  if (Operation *wait = waits.lookup(tile);
+      wait && configOf(kernel)[Key::Hoist] &&
+      wait->getBlock() != builder.getBlock())
+    builder.setInsertionPointAfter(wait);
   if (Value buffer = buffers.lookup(tile))
     return ReadOp::create(builder, tile.getLoc(), reshaped(tile, shape), buffer,
                           firstSlot(), at);

@@ -1,0 +1,248 @@
+// Attention's tiling: a block takes a tile of queries, and walks over the tiles
+// of keys that any of them can see, with a running softmax.
+//
+//   q = load(Q, m)
+//   for n in the visible tiles:
+//     s = region(dot(q, load(K, n)))
+//     if tile n is on a boundary: s = visible ? s : -inf
+//     maximum = max(maximum, rowmax(s)); p = 2 ^ (s - maximum)
+//     sum    = shrink * sum + rowsum(p)        shrink = 2 ^ (old - new maximum)
+//     output = shrink * output + dot(p, load(V, n))
+//   store(output / sum, m)
+//
+// The maximum starts at the lowest finite float, not at -inf. So a row that has
+// seen no key yet needs no special case: its weights come out as zero.
+
+#include "KernelBuilder.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/IR/TypeUtilities.h"
+
+using namespace convopt;
+using namespace mlir::arith;
+
+/// The columns of the running sum. With eight, mma's lanes add on their own.
+constexpr int kSumWidth = 8;
+
+namespace {
+/// The keys that a query can see, from `first` up to `end`: scalars or columns.
+struct Span {
+  Value first, end;
+};
+
+class Attention : KernelBuilder {
+public:
+  Attention(AttendOp op, const Config &config, SymbolTable &symbols);
+  LogicalResult build();
+
+private:
+  /// `value`, or if `like` is a tile, a tile of its shape that holds `value`.
+  Value shaped(Value value, Value like) {
+    return tile::isTile(like.getType()) ? splat(value, tile::shapeOf(like))
+                                        : value;
+  }
+  Value widen(Value column, int width) {
+    return make<tile::BroadcastOp>(
+        tile::tileType({rows, width}, getElementTypeOrSelf(column)), column);
+  }
+  Value reduce(Value source, int width, bool max) {
+    return make<tile::ReduceOp>(tile::tileType({rows, width}, getF32Type()),
+                                source, max);
+  }
+  Value iota(Value start, Dim dim, Coord shape) {
+    return make<tile::IotaOp>(tile::tileType(shape, getI32Type()), start, dim);
+  }
+  Value times(Value source, float factor) {
+    return factor == 1
+               ? source
+               : make<MulFOp>(source, splat(factor, tile::shapeOf(source)));
+  }
+  Value narrow(Value source, Type element) {
+    return element.isF32()
+               ? source
+               : make<TruncFOp>(tile::tileType(tile::shapeOf(source), element),
+                                source);
+  }
+
+  Value keyCount();
+  Span visibleTo(Value row);
+  Steps findTiles(Value firstRow);
+  Value hide(Value scores, Value n);
+  SmallVector<Value> step(Value q, Value n, Value output, Value maximum,
+                          Value sum);
+  void storeResult(TileIndex index, Value output, Value maximum, Value sum);
+
+  AttendOp op;
+  int rows, cols, depth, width, splits;
+  Value batch, m, keys;
+  /// What each of the block's rows can see, and what all of them can.
+  Span each, common;
+};
+} // namespace
+
+Attention::Attention(AttendOp op, const Config &config, SymbolTable &symbols)
+    : KernelBuilder(op, config, symbols), op(op), rows(config[Key::TileM]),
+      cols(config[Key::TileN]),
+      depth(tile::tileDepth(config, kernelKindOf(op))),
+      width(tile::tileWidth(config, kernelKindOf(op))),
+      splits(config[Key::SplitK]) {}
+
+Value Attention::keyCount() {
+  Value all = size(op.getView(1).extent(Rows));
+  if (!op.getHasLengths())
+    return all;
+  Value length =
+      make<tile::ItemOp>(getI32Type(), load(op.getInputs().size() - 1,
+                                            {batch, size(0), size(0)}, {1, 1}));
+  return make<MinSIOp>(make<MaxSIOp>(length, size(0)), all);
+}
+
+/// Clamping before adding a distance keeps every sum within an i32.
+Span Attention::visibleTo(Value row) {
+  auto like = [&](Value value) { return shaped(value, row); };
+  Value diagonal = make<DivUIOp>(row, like(size(op.getGroup())));
+  if (op.getFromEnd()) {
+    Value queries = size(op.getView(0).extent(Rows).floorDiv(op.getGroup()));
+    diagonal = make<AddIOp>(diagonal, like(make<SubIOp>(keys, queries)));
+  }
+  Span span = {like(size(0)), like(keys)};
+  if (op.getBefore()) {
+    Value distance = like(size(*op.getBefore()));
+    span.first = make<SubIOp>(make<MaxSIOp>(diagonal, distance), distance);
+  }
+  if (op.getAfter()) {
+    Value distance = like(size(*op.getAfter() + 1));
+    span.end = make<AddIOp>(
+        make<MinSIOp>(diagonal, make<SubIOp>(span.end, distance)), distance);
+  }
+  return span;
+}
+
+Steps Attention::findTiles(Value firstRow) {
+  Value lastRow = make<MinSIOp>(make<AddIOp>(firstRow, size(rows - 1)),
+                                size(op.getView(0).extent(Rows) - 1));
+  Span top = visibleTo(firstRow), bottom = visibleTo(lastRow);
+  common = {bottom.first, top.end};
+  Value first = make<DivUIOp>(top.first, size(cols));
+  Value end =
+      make<DivUIOp>(make<AddIOp>(bottom.end, size(cols - 1)), size(cols));
+  return {first, make<SelectOp>(
+                     make<CmpIOp>(CmpIPredicate::slt, top.first, bottom.end),
+                     end, first)};
+}
+
+Value Attention::hide(Value scores, Value n) {
+  if (!op.getBefore() && !op.getAfter() && !op.getHasLengths() &&
+      op.getView(1).extent(Rows).isMultipleOf(cols))
+    return scores;
+  Value start = make<MulIOp>(n, size(cols));
+  Value isBoundary = make<CmpIOp>(CmpIPredicate::sgt,
+                                  make<AddIOp>(start, size(cols)), common.end);
+  if (op.getBefore())
+    isBoundary = make<OrIOp>(
+        isBoundary, make<CmpIOp>(CmpIPredicate::slt, start, common.first));
+
+  auto branch = scf::IfOp::create(*this, scores.getType(), isBoundary,
+                                  /*withElseRegion=*/true);
+  InsertionGuard guard(*this);
+  setInsertionPointToStart(branch.thenBlock());
+  Value key = iota(start, Cols, {rows, cols});
+  Value visible = make<CmpIOp>(CmpIPredicate::slt, key, widen(each.end, cols));
+  if (op.getBefore())
+    visible = make<AndIOp>(visible, make<CmpIOp>(CmpIPredicate::sge, key,
+                                                 widen(each.first, cols)));
+  scf::YieldOp::create(
+      *this, make<SelectOp>(visible, scores, splat(-INFINITY, {rows, cols})));
+  setInsertionPointToStart(branch.elseBlock());
+  scf::YieldOp::create(*this, scores);
+  return branch.getResult(0);
+}
+
+SmallVector<Value> Attention::step(Value q, Value n, Value output,
+                                   Value maximum, Value sum) {
+  Value zero = size(0), end = op.getHasLengths() ? keys : Value();
+  Value k = load(1, {batch, n, zero}, {cols, depth}, Rows, end);
+  Value v = load(2, {batch, zero, n}, {width, cols}, Cols, end);
+  Value zeros = splat(0.0f, {rows, cols});
+  SmallVector<Value> arguments = {
+      make<tile::DotOp>(zeros.getType(), q, k, zeros)};
+  for (unsigned mask : llvm::seq(op.getMasks().size()))
+    arguments.push_back(load(3 + mask, {batch, m, n}, {rows, cols}, Cols));
+  Value scores = hide(apply(op.getRegion(), arguments, {rows, cols}), n);
+
+  float factor = op.getFactor().convertToFloat();
+  Value greatest = reduce(scores, 1, /*max=*/true);
+  Value next = make<MaxNumFOp>(
+      maximum, op.getSubtractFirst() ? greatest : times(greatest, factor));
+  Value exponents = op.getSubtractFirst()
+                        ? times(make<SubFOp>(scores, widen(next, cols)), factor)
+                        : make<math::FmaOp>(scores, splat(factor, {rows, cols}),
+                                            widen(make<NegFOp>(next), cols));
+  Value weights = make<math::Exp2Op>(exponents);
+  Value shrink = make<math::Exp2Op>(
+      times(make<SubFOp>(maximum, next), op.getMaximumFactor()));
+
+  sum = make<math::FmaOp>(sum, widen(shrink, kSumWidth),
+                          reduce(weights, kSumWidth, /*max=*/false));
+  output = make<MulFOp>(output, widen(shrink, width));
+  output = make<tile::DotOp>(
+      output.getType(), narrow(weights, getElementTypeOrSelf(v)), v, output);
+  return {output, next, sum};
+}
+
+void Attention::storeResult(TileIndex index, Value output, Value maximum,
+                            Value sum) {
+  sum = reduce(sum, 1, /*max=*/false);
+  if (ArrayAttr views = op.getStatisticsAttr()) {
+    store(maximum, index, cast<tile::ViewAttr>(views[0]));
+    store(sum, index, cast<tile::ViewAttr>(views[1]));
+    return store(output, index);
+  }
+  Value zeros = splat(0.0f, {rows, 1});
+  Value isEmpty = make<CmpFOp>(CmpFPredicate::OEQ, sum, zeros);
+  output = make<MulFOp>(
+      output, widen(make<DivFOp>(splat(1.0f, {rows, 1}), sum), width));
+  output = make<SelectOp>(widen(isEmpty, width), widen(zeros, width), output);
+  store(narrow(output, op.getType().getElementType()), index);
+}
+
+LogicalResult Attention::build() {
+  Size batches = op.getView(0).extent(Batch),
+       tiles = op.getView(0).extent(Rows).ceilDiv(rows);
+  SmallVector<Value> grid = splitGrid({batches, splits, tiles});
+  batch = grid[0];
+  // Under a diagonal the last rows see most keys, so they start first.
+  m = op.getAfter() ? make<SubIOp>(size(tiles - 1), grid[2]) : grid[2];
+
+  keys = keyCount();
+  Value firstRow = make<MulIOp>(m, size(rows));
+  Steps steps = shareOf(findTiles(firstRow), grid[1], splits);
+  each = visibleTo(iota(firstRow, Rows, {rows, 1}));
+
+  SmallVector<Value> initial = {
+      splat(0.0f, {rows, width}),
+      splat(std::numeric_limits<float>::lowest(), {rows, 1}),
+      splat(0.0f, {rows, kSumWidth})};
+  Value zero = size(0), one = size(1),
+        q = load(0, {batch, m, zero}, {rows, depth});
+  auto loop = scf::ForOp::create(*this, steps.first, steps.end, one, initial);
+  setInsertionPointToStart(loop.getBody());
+  ValueRange carried = loop.getRegionIterArgs();
+  scf::YieldOp::create(*this, step(q, loop.getInductionVar(), carried[0],
+                                   carried[1], carried[2]));
+  setInsertionPointAfter(loop);
+  storeResult({batchOfPart(grid[1], batches, batch), m, zero},
+              loop.getResult(0), loop.getResult(1), loop.getResult(2));
+  return finish();
+}
+
+LogicalResult convopt::tileOp(AttendOp op, SymbolTable &symbols) {
+  Config config =
+      op.getConfig().value_or(Config().set(Key::TileN, 16).set(Key::WarpsM, 4));
+  if (!config.has(Key::WarpsN))
+    config.set(Key::WarpsN, 1);
+  FailureOr<Config> legal = legalConfig(op, config);
+  return failed(legal) ? failure() : Attention(op, *legal, symbols).build();
+}

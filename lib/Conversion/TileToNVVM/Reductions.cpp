@@ -1,0 +1,38 @@
+// A reduction: first within each thread's registers, then between lanes.
+
+#include "Emitter.h"
+
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+
+using namespace convopt;
+using namespace convopt::tile;
+
+LogicalResult tile::lower(Emitter &emitter, ReduceOp op) {
+  const Fragment &source = emitter.fragment(op.getSource());
+  Fragment &result = emitter.define(op);
+  int width = shapeOf(op)[Cols];
+  auto combine = [&](Value a, Value b) -> Value {
+    if (op.getMax())
+      return arith::MaxNumFOp::create(emitter, a, b);
+    return arith::AddFOp::create(emitter, a, b);
+  };
+
+  for (Coord place : source.places()) {
+    Value value = emitter.scalar(source[place], source.type);
+    Element &partial = result[{place[Rows], place[Cols] % width}];
+    partial = {partial.word ? combine(partial.word, value) : value};
+  }
+  // A butterfly leaves the whole in every lane that held a part.
+  for (auto [bit, basis] : llvm::enumerate(source.layout().lanes)) {
+    if (basis[Cols] < width)
+      continue;
+    for (Element &partial : result.elements)
+      partial.word =
+          combine(partial.word,
+                  NVVM::ShflOp::create(emitter, source.type, emitter.i32(-1),
+                                       partial.word, emitter.i32(1 << bit),
+                                       emitter.i32(kWarpSize - 1),
+                                       NVVM::ShflKind::bfly, UnitAttr()));
+  }
+  return success();
+}

@@ -1,0 +1,257 @@
+// The constants are round figures for recent chips. The model only has to order
+// configurations; it is not fitted to measurements.
+
+#include "BlockCost.h"
+
+#include "convopt/Algebra/Atom.h"
+
+#include <cmath>
+
+using namespace convopt;
+
+/// In cycles.
+constexpr double kSharedLatency = 30, kBarrierLatency = 40;
+/// In a cycle, on one multiprocessor.
+constexpr double kSharedBytesPerCycle = 128, kL2BytesPerCycle = 36,
+                 kExponentialsPerCycle = 16;
+constexpr double kSectorBytes = 32, kLineBytes = 128;
+/// For indices, pointers and predicates.
+constexpr int kBaseRegisters = 20;
+
+namespace {
+/// Adds up the parts of a block's work.
+class Estimate : public BlockCost {
+public:
+  Estimate(const Product &product, const Config &config, const Target &target);
+  void contraction();
+  void chain();
+
+private:
+  /// What it takes to bring in one tile. `stepping` is where a loop advances.
+  struct Fetch {
+    Load load;
+    bool asynchronous;
+    int registers;
+  };
+  Fetch fetch(const Traffic &traffic, Coord shape, Dim stepping) const;
+  void fetchEachStep(const Traffic &traffic, Coord shape, Dim stepping);
+  Load multiply(Coord shape, int depth) const;
+  int fragmentRegisters(Coord shape, bool alongDepth) const;
+  void store(Coord shape, int regionOps);
+
+  const Product &product;
+  const Config &config;
+  const Architecture &architecture;
+  const Gpu &gpu;
+  int rows, cols, warps, threads, bytes, splits;
+  bool prefetches;
+};
+} // namespace
+
+Estimate::Estimate(const Product &product, const Config &config,
+                   const Target &target)
+    : product(product), config(config), architecture(*target.architecture),
+      gpu(*target.gpu), rows(config[Key::TileM]), cols(config[Key::TileN]),
+      warps(config.warps()), threads(warps * kWarpSize),
+      bytes(tile::bytesOf(product.kind.operands)), splits(config[Key::SplitK]),
+      prefetches(config[Key::Prefetch] && config[Key::Stages] > 1) {
+  registers = kBaseRegisters + tile::accumulatorRegisters(config, product.kind);
+  sharedBytes = tile::operandSharedBytes(config, product.kind);
+  stalls =
+      prefetches ? kBarrierLatency : 2 * (kBarrierLatency + kSharedLatency);
+  step.issue = warps * (6 + 6.0 / config[Key::Unroll]) / kSchedulers;
+}
+
+Estimate::Fetch Estimate::fetch(const Traffic &traffic, Coord shape,
+                                Dim stepping) const {
+  Dim dim = traffic.contiguous;
+  int elements = shape[Rows] * shape[Cols], width = powerOfTwoIn(shape[dim]);
+  int vector =
+      std::min({traffic.vector, width,
+                std::max(1, config[Key::VectorBytes] / traffic.elementBytes)});
+  int vectorBytes = vector * traffic.elementBytes;
+  Fetch result{{}, architecture.hasAsyncCopy() && vectorBytes >= 4};
+
+  // A thread's vectors lie on some fixed lines and some stepping ones. Each
+  // fixed line keeps an offset and a word of taps; a stepping one that may span
+  // taps is decoded anew.
+  int busy =
+      std::min(threads, width / vector * powerOfTwoIn(shape[across(dim)]));
+  int vectors = elements / vector / busy;
+  int along = shape[dim] / vector / std::min(busy, width / vector);
+  int fixedLines = dim == stepping ? vectors / along : along,
+      steppingLines = vectors / fixedLines;
+  bool guarded = !traffic.view.guards.empty(),
+       uniform = traffic.view.splitsAt(stepping, shape[stepping]);
+  double decoding = traffic.view.dims[stepping].size() > 1
+                        ? (uniform ? 10 : 14 * steppingLines)
+                        : 1;
+  result.load.issue =
+      (vectors * ((result.asynchronous ? 3 : 5) + guarded) + decoding) * warps /
+      kSchedulers;
+  result.registers =
+      fixedLines *
+          (guarded ? 3
+                   : (traffic.view.dims[across(stepping)].size() > 1 ? 2 : 1)) +
+      (result.asynchronous
+           ? vectors / 2
+           : vectors * std::max(1, vectorBytes / 4) + vectors / 2) +
+      (uniform ? 0 : 2 * steppingLines);
+
+  // A warp's request takes a cycle in L1 for each line that it touches.
+  double run = std::min<double>(traffic.run, width),
+         spread = traffic.stride * traffic.elementBytes;
+  double runBytes = run * std::min(spread, kLineBytes);
+  double lines =
+      std::max(1.0, kWarpSize * vector / run) *
+      std::ceil(std::min(runBytes, kWarpSize * vector * spread) / kLineBytes);
+  double requests = double(elements) / vector / kWarpSize;
+  result.load.shared =
+      requests * (std::min<double>(lines, kWarpSize) +
+                  !result.asynchronous * std::ceil(vectorBytes / 4.0));
+
+  // Narrow requests go through L1, where neighbouring taps find their sectors.
+  double sectorBytes =
+      std::ceil(run * std::min(spread, kSectorBytes) / kSectorBytes) *
+      kSectorBytes;
+  double waste = sectorBytes / (run * traffic.elementBytes);
+  result.load.l2 = elements * traffic.elementBytes *
+                   (vectorBytes < 16 ? std::sqrt(waste) : waste) /
+                   kL2BytesPerCycle;
+  return result;
+}
+
+void Estimate::fetchEachStep(const Traffic &traffic, Coord shape,
+                             Dim stepping) {
+  Fetch one = fetch(traffic, shape, stepping);
+  step += one.load;
+  asynchronous &= one.asynchronous;
+  registers += one.registers;
+  // The fills past the last step fetch nothing, but are issued.
+  once.issue += std::max(config[Key::Stages] - 1, 0) * one.load.issue;
+}
+
+Load Estimate::multiply(Coord shape, int depth) const {
+  double warpRows = shape[Rows] / double(config[Key::WarpsM]),
+         warpCols = shape[Cols] / double(config[Key::WarpsN]);
+  double products = double(shape[Rows]) * shape[Cols] * depth;
+  double teraflops = config.atom() == Atom::Fma
+                         ? gpu.fmaTeraflops
+                         : gpu.tensorTeraflops * 2 / bytes;
+  // From Hopper on, mma.sync reaches only part of the tensor cores' peak.
+  if (config.atom() == Atom::Mma && architecture.capability / 10 == 9)
+    teraflops *= 0.63;
+  if (config.atom() == Atom::Mma && architecture.capability / 10 == 10)
+    teraflops *= 0.3;
+
+  Load load{products /
+            (teraflops * 1e3 / 2 / gpu.gigahertz / gpu.multiprocessors)};
+  if (config.atom() == Atom::Fma) {
+    double values = warps * depth * (warpRows / 4 + warpCols / 8);
+    double reads = values / std::clamp(config[Key::VectorBytes] / bytes, 1, 4);
+    load.shared = std::max(reads, values * bytes / 8);
+    load.issue =
+        (products / kWarpSize + reads + (bytes < 4 ? values : 0)) / kSchedulers;
+  } else {
+    double fragmentBytes = warps * (warpRows + warpCols) * depth * bytes;
+    load.shared = fragmentBytes / kSharedBytesPerCycle;
+    load.issue = (products * bytes / 4096 + fragmentBytes / 512 +
+                  (bytes == 4 ? fragmentBytes / 64 : 0)) /
+                 kSchedulers;
+  }
+  return load;
+}
+
+/// `alongDepth` says that an operand is read in vectors along the reduction.
+int Estimate::fragmentRegisters(Coord shape, bool alongDepth) const {
+  int warpRows = shape[Rows] / config[Key::WarpsM],
+      warpCols = shape[Cols] / config[Key::WarpsN];
+  int count = config.atom() == Atom::Fma
+                  ? (warpRows / 4 + warpCols / 8) * (alongDepth ? 4 : 1)
+                  : (warpRows + warpCols) / 4;
+  return prefetches ? count * 7 / 4 : count;
+}
+
+void Estimate::store(Coord shape, int regionOps) {
+  int resultBytes = splits > 1 ? 4 : product.result.elementBytes,
+      elements = shape[Rows] * shape[Cols];
+  double each = 1 + regionOps + 6.0 / product.result.vector,
+         total = elements * resultBytes;
+  once += {0, (each * elements / kWarpSize + 120 * warps) / kSchedulers,
+           2 * total / kSharedBytesPerCycle, total / kL2BytesPerCycle};
+  if (config.atom() != Atom::Fma &&
+      total <= tile::stagingBudget(resultBytes, architecture))
+    sharedBytes = std::max<int>(sharedBytes, total);
+}
+
+void Estimate::contraction() {
+  const Traffic &a = product.inputs[0], &b = product.inputs[1];
+  int depth = config[Key::TileK];
+  blocks =
+      a.batches * splits * std::ceil(a.rows / rows) * std::ceil(b.rows / cols);
+  steps = std::ceil(std::ceil(a.cols / depth) / splits);
+  fetchEachStep(a, {rows, depth}, Cols);
+  fetchEachStep(b, {cols, depth}, Cols);
+  step += multiply({rows, cols}, depth);
+  registers += fragmentRegisters({rows, cols},
+                                 a.contiguous == Cols || b.contiguous == Cols);
+  store({rows, cols}, product.regionOps);
+}
+
+void Estimate::chain() {
+  const Traffic &q = product.inputs[0];
+  int depth = tile::tileDepth(config, product.kind),
+      width = tile::tileWidth(config, product.kind);
+  blocks = q.batches * splits * std::ceil(q.rows / rows);
+  // A block sees the keys that any of its rows does, in whole tiles.
+  double keys = std::min(product.inputs[1].rows,
+                         product.visibleKeys +
+                             product.isBanded *
+                                 (std::min<double>(rows, q.rows) + cols) / 2);
+  steps = std::ceil(std::ceil(keys / cols) / splits);
+  once += fetch(q, {rows, depth}, Cols).load;
+  fetchEachStep(product.inputs[1], {cols, depth}, Rows);
+  fetchEachStep(product.inputs[2], {width, cols}, Cols);
+  step += multiply({rows, cols}, depth);
+  step += multiply({rows, width}, cols);
+
+  int scores = rows * cols;
+  bool isFma = config.atom() == Atom::Fma;
+  // What stays in registers is not read again.
+  double kept = (config[Key::Hoist] ? rows * depth : 0) +
+                (isFma || bytes == 4 ? 0 : scores);
+  step.shared -= kept * bytes / kSharedBytesPerCycle;
+  // Within a warp, the softmax and the products take turns.
+  double softmax = ((5.0 + product.regionOps) * scores + rows * width) /
+                       kWarpSize / kSchedulers +
+                   8 * warps;
+  step.issue += softmax;
+  stalls += std::max(softmax, scores / kExponentialsPerCycle);
+  if (product.inputs.size() > 3 && !product.inputs[3].view.dims[Cols].empty()) {
+    Load mask = fetch(product.inputs[3], {rows, cols}, Cols).load;
+    step += mask;
+    registers += scores / threads / 2 + 12;
+  }
+
+  int ownRows = rows / warps / (isFma ? 4 : 8);
+  registers +=
+      (isFma ? fragmentRegisters({rows, std::max(cols, width / 4)}, true)
+             : 16 + prefetches * (cols / 4)) +
+      ownRows * (product.isBanded ? 5 : 3);
+  if (config[Key::Hoist])
+    registers += rows * depth * bytes / 4 / threads * (isFma ? 8 : 1);
+  // Fully unrolled, a long step outgrows the instruction cache.
+  step.issue *=
+      std::max(1.0, std::sqrt(step.issue * kSchedulers / warps / 4096));
+  store({rows, width}, 2);
+}
+
+BlockCost convopt::blockCost(const Product &product, const Config &config,
+                             const Target &target) {
+  Estimate estimate(product, config, target);
+  if (product.kind.isChain())
+    estimate.chain();
+  else
+    estimate.contraction();
+  return static_cast<BlockCost &>(estimate);
+}

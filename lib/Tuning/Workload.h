@@ -1,0 +1,54 @@
+// What the cost model needs to know of a problem's kernels.
+
+#ifndef CONVOPT_LIB_TUNING_WORKLOAD_H
+#define CONVOPT_LIB_TUNING_WORKLOAD_H
+
+#include "convopt/Dialect/ConvOpt/Storage.h"
+#include "convopt/Tuning/Problem.h"
+
+namespace convopt {
+
+/// One view, at the problem's typical sizes.
+struct Traffic {
+  Traffic(Value base, const View &view, ArrayRef<int64_t> sizes);
+
+  View view;
+  int elementBytes;
+  /// Along `contiguous`: the elements that one instruction can move, the
+  /// distance between neighbours, and how many follow each other at that
+  /// distance.
+  Dim contiguous;
+  int vector;
+  double stride = 1, run = 1;
+  double batches, rows, cols;
+  /// The distinct bytes that the view touches.
+  double bytes;
+};
+
+/// One kernel whose tiles are tuned.
+struct Product {
+  tile::KernelKind kind;
+  /// As the op has them: the operands, then whatever its region takes.
+  std::vector<Traffic> inputs;
+  Traffic result;
+  /// The ops in its region.
+  int regionOps;
+  /// In a chain: the keys that a row sees on average, and whether that differs
+  /// from row to row.
+  double visibleKeys = 0;
+  bool isBanded = false;
+};
+
+/// The kernels that a problem comes to under one arrangement of its operands.
+struct Workload {
+  /// `arrangement` must suit the problem's op.
+  Workload(const Problem &problem, const Config &arrangement);
+
+  std::vector<Product> products;
+  /// What each map reads and writes. No tile size changes their time.
+  std::vector<std::pair<Traffic, Traffic>> maps;
+};
+
+} // namespace convopt
+
+#endif // CONVOPT_LIB_TUNING_WORKLOAD_H

@@ -1,0 +1,129 @@
+"""What attention loads, stores and launches."""
+
+import re
+
+import numpy as np
+import pytest
+
+from harness import ROOT
+from programs import Attention, program
+
+
+def loaded_bytes(launch, name):
+    return sum(each["load_bytes"] for each in launch["allocations"] if each["name"] == name)
+
+
+@pytest.mark.parametrize(
+    "features",
+    [
+        {"causal": "top_left"},
+        {"causal": "bottom_right"},
+        {"causal": "top_left", "window": (40, 0)},
+        {"window": (16, 70)},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("lengths", [(200, 320), (320, 128)])
+@pytest.mark.parametrize("split", [1, 3])
+def test_only_tiles_with_a_visible_key_are_visited(tools, features, lengths, split):
+    attention = Attention(1, (1, 1), lengths, (16, 16), **features)
+    launch = tools.stats(attention.mlir(), f"--config=tile_m=64,tile_n=32,split_k={split}")[0]
+    [visible] = attention.visible()
+    tiles = sum(
+        visible[m : m + 64, n : n + 32].any()
+        for m in range(0, lengths[0], 64)
+        for n in range(0, lengths[1], 32)
+    )
+    assert loaded_bytes(launch, "argument 1") == tiles * 32 * 16 * 2
+    assert loaded_bytes(launch, "argument 2") == tiles * 32 * 16 * 2
+    assert launch["mma_multiply_adds"] == tiles * 2 * 64 * 32 * 16
+
+
+def test_only_boundary_tiles_are_masked(tools):
+    def selects(keys):
+        attention = Attention(1, (1, 1), (16, keys), (16, 16), causal="bottom_right")
+        [launch] = tools.stats(attention.mlir(), "--config=tile_m=16,tile_n=128,split_k=1,stages=1")
+        return launch["instructions"]["selp"]
+
+    # Masking a tile takes a select for each of a thread's 64 scores.
+    assert selects(256) >= 64
+    assert selects(1280) - selects(256) < 64
+
+
+def test_decoding_splits_the_keys_and_loads_them_once(tools):
+    attention = Attention(1, (8, 2), (1, 2048), (64, 64))
+    first, merge = tools.stats(attention.mlir(), "--target=sm_80")
+    assert (first["kernel"], merge["kernel"]) == ("main_attention", "main_merge")
+    assert first["grid"][0] > 2
+    assert (
+        loaded_bytes(first, "argument 1") == loaded_bytes(first, "argument 2") == 2 * 2048 * 64 * 2
+    )
+
+
+@pytest.mark.parametrize("keys", [512, 65536])
+@pytest.mark.parametrize("split", [1, 2, 16])
+def test_workspace_is_the_output_times_the_split(tools, keys, split):
+    mlir = Attention(2, (4, 4), (32, keys), (64, 64)).mlir()
+    [function] = tools.explain(mlir, f"--config=split_k={split}")["functions"]
+    assert function["workspace_bytes"] == (split > 1) * split * 2 * 4 * 32 * (64 + 4) * 4
+
+
+@pytest.mark.parametrize("split", [1, 4])
+def test_one_kernel_serves_any_lengths(tools, split):
+    q, kv = "tensor<?x4x?x32xf16>", "tensor<?x2x?x32xf16>"
+    mlir = program("attention", [q, kv, kv], q, causal="bottom_right")
+    runs, flags = [], []
+    for index, (batch, lengths) in enumerate([(2, (70, 131)), (1, (1, 300)), (1, (5, 0))]):
+        attention = Attention(batch, (4, 2), lengths, (32, 32), causal="bottom_right")
+        inputs = attention.inputs(np.random.default_rng(index))
+        runs.append((attention, inputs))
+        flags += ["--then", *tools.save(*inputs, stem=f"in{index}_"), f"--output=out{index}.npy"]
+    tools.succeed("conv-run", tools.write(mlir), f"--config=split_k={split}", *flags[1:])
+    for index, (attention, inputs) in enumerate(runs):
+        attention.check(tools.load(f"out{index}.npy"), *inputs)
+
+
+def test_packed_qkv_takes_one_launch(tools):
+    mlir = (ROOT / "examples/vit_attention.mlir").read_text()
+    [function] = tools.explain(mlir)["functions"]
+    assert [launch["kernel"] for launch in function["launches"]] == ["main_attention"]
+    assert function["workspace_bytes"] == 0
+
+    attention = Attention(2, (12, 12), (197, 197), (64, 64), layout="blhd")
+    inputs = attention.inputs(np.random.default_rng(0))
+    attention.check(tools.run(mlir, [np.stack(inputs, axis=2)])[0], *inputs)
+
+
+@pytest.mark.parametrize("split", [1, 3])
+def test_a_row_of_the_lowest_float_is_not_hidden(tools, split):
+    attention = Attention(1, (1, 1), (3, 80), (8, 8), "f32", mask="f32", mask_shape=(1, 1, 3, 80))
+    q, k, v, _ = attention.inputs(np.random.default_rng(0))
+    mask = np.zeros(attention.mask_shape, np.float32)
+    mask[..., 0, :], mask[..., 1, :] = np.finfo(np.float32).min, -np.inf
+    [got] = tools.run(attention.mlir(), [q, k, v, mask], f"--config=tile_n=16,split_k={split}")
+    attention.check(got, q, k, v, mask)
+    np.testing.assert_allclose(got[0, 0, 0], v[0, 0].mean(axis=0), atol=1e-6)
+    assert not got[0, 0, 1].any()
+
+
+@pytest.mark.parametrize("target", ["sm_75", "sm_80", "sm_86", "sm_90a"])
+@pytest.mark.parametrize(
+    ("dtype", "width"),
+    [("f16", 64), ("f16", 128), ("f16", 256), ("bf16", 160), ("f32", 64), ("f32", 256)],
+)
+def test_default_configuration_does_not_spill(tools, target, dtype, width):
+    mlir = Attention(4, (8, 8), (1000, 1000), (width, width), dtype, causal="top_left").mlir()
+    assert {
+        kernel["spill_bytes"] for kernel in tools.explain(mlir, f"--target={target}")["kernels"]
+    } == {0}
+
+
+def test_nothing_after_tiling_knows_of_attention():
+    folders = ["include/convopt/Dialect/Tile", "lib/Dialect/Tile", "lib/Conversion/TileToNVVM"]
+    files = [path for folder in folders for path in (ROOT / folder).rglob("*.*")]
+    assert len(files) > 20
+    assert not [
+        path
+        for path in files
+        if re.search("attention|attend|softmax", path.read_text(), re.IGNORECASE)
+    ]
