@@ -19,11 +19,14 @@ static Coord sumOf(ArrayRef<Coord> bases, int number) {
   return place;
 }
 
-Layout Layout::coalesced(Coord shape, Dim dim, int vector, int warps) {
-  SmallVector<Coord> steps;
+Layout Layout::coalesced(Coord shape, Dim dim, int vector, int warps,
+                         int span) {
+  SmallVector<Coord> steps, last;
   for (Dim next : {dim, across(dim)})
     for (int step = 1; step < powerOfTwoIn(shape[next]); step *= 2)
-      steps.push_back(Coord::along(next, step));
+      (next == dim && step >= span ? last : steps)
+          .push_back(Coord::along(next, step));
+  steps.append(last);
 
   Layout layout;
   const Coord *step = steps.begin();

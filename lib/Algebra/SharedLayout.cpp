@@ -2,7 +2,7 @@
 
 using namespace convopt;
 
-constexpr int kBanks = 32, kBankBytes = 4, kLineBytes = kBanks * kBankBytes;
+constexpr int kBanks = 32, kBankBytes = 4;
 constexpr int kChunkBytes = 16;
 
 int SharedLayout::panelWidth() const {

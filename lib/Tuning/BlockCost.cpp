@@ -14,7 +14,7 @@ constexpr double kSharedLatency = 30, kBarrierLatency = 40;
 /// In a cycle, on one multiprocessor.
 constexpr double kSharedBytesPerCycle = 128, kL2BytesPerCycle = 36,
                  kExponentialsPerCycle = 16;
-constexpr double kSectorBytes = 32, kLineBytes = 128;
+constexpr double kSectorBytes = 32;
 /// For indices, pointers and predicates.
 constexpr int kBaseRegisters = 20;
 
@@ -65,7 +65,9 @@ Estimate::Estimate(const Product &product, const Config &config,
 Estimate::Fetch Estimate::fetch(const Traffic &traffic, Coord shape,
                                 Dim stepping) const {
   Dim dim = traffic.contiguous;
-  int elements = shape[Rows] * shape[Cols], width = powerOfTwoIn(shape[dim]);
+  int elements = shape[Rows] * shape[Cols],
+      width =
+          std::min(powerOfTwoIn(shape[dim]), kLineBytes / traffic.elementBytes);
   int vector =
       std::min({traffic.vector, width,
                 std::max(1, config[Key::VectorBytes] / traffic.elementBytes)});
@@ -75,10 +77,11 @@ Estimate::Fetch Estimate::fetch(const Traffic &traffic, Coord shape,
   // A thread's vectors lie on some fixed lines and some stepping ones. Each
   // fixed line keeps an offset and a word of taps; a stepping one that may span
   // taps is decoded anew.
-  int busy =
-      std::min(threads, width / vector * powerOfTwoIn(shape[across(dim)]));
+  int busy = std::min(threads, powerOfTwoIn(shape[dim]) / vector *
+                                   powerOfTwoIn(shape[across(dim)]));
   int vectors = elements / vector / busy;
-  int along = shape[dim] / vector / std::min(busy, width / vector);
+  int along =
+      std::min(vectors, shape[dim] / vector / std::min(busy, width / vector));
   int fixedLines = dim == stepping ? vectors / along : along,
       steppingLines = vectors / fixedLines;
   bool guarded = !traffic.view.guards.empty(),
@@ -101,7 +104,7 @@ Estimate::Fetch Estimate::fetch(const Traffic &traffic, Coord shape,
   // A warp's request takes a cycle in L1 for each line that it touches.
   double run = std::min<double>(traffic.run, width),
          spread = traffic.stride * traffic.elementBytes;
-  double runBytes = run * std::min(spread, kLineBytes);
+  double runBytes = run * std::min<double>(spread, kLineBytes);
   double lines =
       std::max(1.0, kWarpSize * vector / run) *
       std::ceil(std::min(runBytes, kWarpSize * vector * spread) / kLineBytes);
@@ -222,9 +225,11 @@ void Estimate::chain() {
                 (isFma || bytes == 4 ? 0 : scores);
   step.shared -= kept * bytes / kSharedBytesPerCycle;
   // Within a warp, the softmax and the products take turns.
-  double softmax = ((5.0 + product.regionOps) * scores + rows * width) /
-                       kWarpSize / kSchedulers +
-                   8 * warps;
+  double perCycle =
+      std::min(kWarpSize * kSchedulers,
+               gpu.fmaTeraflops * 500 / gpu.gigahertz / gpu.multiprocessors);
+  double softmax =
+      ((5.0 + product.regionOps) * scores + rows * (width + 64)) / perCycle;
   step.issue += softmax;
   stalls += std::max(softmax, scores / kExponentialsPerCycle);
   if (product.inputs.size() > 3 && !product.inputs[3].view.dims[Cols].empty()) {
@@ -236,7 +241,7 @@ void Estimate::chain() {
   int ownRows = rows / warps / (isFma ? 4 : 8);
   registers +=
       (isFma ? fragmentRegisters({rows, std::max(cols, width / 4)}, true)
-             : 16 + prefetches * (cols / 4)) +
+             : 30 + prefetches * (cols / 4)) +
       ownRows * (product.isBanded ? 5 : 3);
   if (config[Key::Hoist])
     registers += rows * depth * bytes / 4 / threads * (isFma ? 8 : 1);

@@ -45,8 +45,11 @@ struct Layout {
   SmallVector<Coord, 4> warps;
 
   /// Gives each thread runs of `vector` elements along `dim`, and neighbouring
-  /// threads neighbouring runs.
-  static Layout coalesced(Coord shape, Dim dim, int vector, int warps);
+  /// threads neighbouring runs, up to `span` elements. Beyond that they go
+  /// across `dim` first, so that what else a thread has is at small, constant
+  /// distances.
+  static Layout coalesced(Coord shape, Dim dim, int vector, int warps,
+                          int span = INT32_MAX);
 
   /// Whether the bases keep the rules above, and tile `shape` evenly.
   Error verify(Coord shape) const;

@@ -7,8 +7,10 @@
 
 namespace convopt {
 
+/// What the banks of shared memory serve at once, and a line of the caches.
+constexpr int kLineBytes = 128;
 /// A swizzle permutes the banks of one line, so buffers start at a line.
-constexpr int kBufferAlignment = 128;
+constexpr int kBufferAlignment = kLineBytes;
 
 /// Flips `bits` bits of a byte offset, from bit `to` up, by those from bit
 /// `from` up. {3, 7, 4} is the hardware's 128-byte swizzle.

@@ -203,7 +203,10 @@ void Attention::storeResult(TileIndex index, Value output, Value maximum,
   Value zeros = splat(0.0f, {rows, 1});
   Value isEmpty = make<CmpFOp>(CmpFPredicate::OEQ, sum, zeros);
   output = make<MulFOp>(
-      output, widen(make<DivFOp>(splat(1.0f, {rows, 1}), sum), width));
+      output,
+      widen(make<DivFOp>(splat(1.0f, {rows, 1}), sum,
+                         getAttr<FastMathFlagsAttr>(FastMathFlags::afn)),
+            width));
   output = make<SelectOp>(widen(isEmpty, width), widen(zeros, width), output);
   store(narrow(output, op.getType().getElementType()), index);
 }

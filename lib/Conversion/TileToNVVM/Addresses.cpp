@@ -191,7 +191,7 @@ GlobalAddresses::Address GlobalAddresses::at(Coord place) {
   Int offset = emitter.add(emitter.add(line.fixed, step.fixed),
                            {{}, step.moving.constant});
   // A constant that a copy cannot hold would be added in 64 bits at each step.
-  int64_t immediate = access.getStep()
+  int64_t immediate = isa<CopyOp>(access) && access.getStep()
                           ? offset.constant % (kImmediateBytes / bytes)
                           : offset.constant;
   if (offset.constant != immediate)

@@ -65,8 +65,10 @@ int tile::vectorWidth(GlobalAccess access, Dim dim) {
 
 Layout tile::coalescedLayout(GlobalAccess access, Coord shape) {
   Dim dim = access.getView().closestDim();
+  int line =
+      kLineBytes / bytesOf(access.getTensor().getType().getElementType());
   return Layout::coalesced(shape, dim, vectorWidth(access, dim),
-                           configOf(access).warps());
+                           configOf(access).warps(), line);
 }
 
 static LogicalResult verifyAccess(GlobalAccess access, Type element) {

@@ -228,11 +228,12 @@ void Pipeline::buildBody(int stages, bool prefetch, ValueRange carried) {
     }
   }
 
-  // Copies start one to a slice, so that they do not queue behind each other.
+  // With prefetching, copies start one to a slice, so that none waits for
+  // another.
   SmallVector<Operation *> fetched;
   Operation *lastCopy = nullptr;
   for (auto [index, fill] : llvm::enumerate(fills)) {
-    if (fill.write)
+    if (fill.write || !prefetch)
       builder.setInsertionPoint(wait);
     else
       builder.setInsertionPoint(
