@@ -6,6 +6,7 @@ add_convopt_library(ConvOptExecution
   Elements.cpp
   Emulator.cpp
   Executable.cpp
+  GuardZones.cpp
   Invocation.cpp
   Plan.cpp
   Timing.cpp

@@ -76,6 +76,7 @@ Error Device::query(int ordinal) {
     result = api->deviceGetName(name, sizeof name, handle);
   for (auto [value, attribute] : {std::pair(&major, Api::CapabilityMajor),
                                   {&minor, Api::CapabilityMinor},
+                                  {&multiprocessorCount, Api::Multiprocessors},
                                   {&l2Bytes, Api::L2CacheSize}})
     if (!result)
       result = api->deviceGetAttribute(value, attribute, handle);
@@ -132,7 +133,8 @@ Expected<DeviceAddress> Device::allocate(uint64_t bytes) {
     return address;
   size_t unused = 0, total = 0;
   if (Error error = call("allocating " + llvm::Twine(bytes) + " bytes", [&] {
-        int result = api->memAlloc(&address, bytes);
+        int result =
+            api->memAlloc(&address, llvm::SaturatingAdd(bytes, 2 * guardBytes));
         return result == Api::kOutOfMemory ? api->memGetInfo(&unused, &total)
                                            : result;
       }))
@@ -142,10 +144,12 @@ Expected<DeviceAddress> Device::allocate(uint64_t bytes) {
                      "free of {3:f1}; use smaller tensors",
                      bytes / 0x1p30, productName, unused / 0x1p30,
                      total / 0x1p30);
-  return address;
+  return guardBytes ? guard(address, bytes) : address;
 }
 
 void Device::free(DeviceAddress address) {
+  if (guardBytes && guarded.erase(address))
+    address -= guardBytes;
   // This fails only after a fault, which has been reported.
   if (address)
     llvm::consumeError(call("", [&] { return api->memFree(address); }));

@@ -38,6 +38,7 @@ struct Device::Api {
 
   static constexpr int kOutOfMemory = 2;
   enum Attribute : uint8_t {
+    Multiprocessors = 16,
     L2CacheSize = 38,
     CapabilityMajor = 75,
     CapabilityMinor = 76,

@@ -8,6 +8,8 @@
 #include "convopt/Target/Target.h"
 #include "llvm/ADT/STLFunctionalExtras.h"
 
+#include <map>
+
 namespace convopt {
 
 using DeviceAddress = uint64_t;
@@ -37,6 +39,7 @@ public:
   /// 80 for compute capability 8.0. The emulator's is that of the chip that it
   /// played when it was opened.
   int capability() const { return computeCapability; }
+  int multiprocessors() const { return multiprocessorCount; }
   Expected<Target> target() const;
   /// Null on a real GPU.
   const Emulator *emulator() const { return control ? &*control : nullptr; }
@@ -49,6 +52,12 @@ public:
   Error fill(DeviceAddress address, uint8_t value, uint64_t bytes);
   /// Waits for all work. A fault in a kernel shows here.
   Error synchronize();
+
+  /// Puts zones of NaN around later allocations, so that on a GPU a stray read
+  /// shows in the result. From here on, only one thread may allocate and free.
+  void enableGuardZones();
+  /// Fails if anything has written to one of them.
+  Error checkGuardZones();
 
   /// Times what `enqueue` puts on the default stream, each time with a cold L2
   /// cache. The emulator goes through the same steps but gives no figures,
@@ -67,6 +76,8 @@ private:
   Device();
   Error initialize(const char *driverPath, int ordinal);
   Error query(int ordinal);
+  /// Gives the address of `bytes` between zones, in the allocation at `start`.
+  Expected<DeviceAddress> guard(DeviceAddress start, uint64_t bytes);
   /// Makes driver calls with the context current. `action` gives a CUresult.
   Error call(const llvm::Twine &what, llvm::function_ref<int()> action);
   Error check(const llvm::Twine &what, int result) const;
@@ -78,7 +89,10 @@ private:
   int handle = 0;
   void *context = nullptr;
   std::string productName;
-  int computeCapability = 0, l2Bytes = 0;
+  int computeCapability = 0, multiprocessorCount = 0, l2Bytes = 0;
+  uint64_t guardBytes = 0;
+  /// The sizes of the allocations that lie between guard zones.
+  std::map<DeviceAddress, uint64_t> guarded;
 };
 
 /// Owns device memory.
