@@ -113,13 +113,19 @@ ConvOptStatus convoptProgramTensorLayout(const ConvOptProgram *program,
                                          const int64_t *sizes, size_t sizeCount,
                                          size_t tensor, int64_t *shape,
                                          int64_t *strides, size_t rank);
+/* The workspace serves these sizes and all smaller ones. It includes room for
+ * the packed weights, which convoptModuleLaunchPrepared does not need. */
 ConvOptStatus convoptProgramWorkspaceSize(const ConvOptProgram *program,
                                           uint32_t function,
                                           const int64_t *sizes,
                                           size_t sizeCount, size_t *bytes);
+/* What convoptModulePrepare fills; 0 with no `convopt.weight` arguments. */
+ConvOptStatus convoptProgramPackedSize(const ConvOptProgram *program,
+                                       uint32_t function, size_t *bytes);
 
 /*===-- Launching ---------------------------------------------------------===*/
 
+/* Uploads the kernels and the constants, and waits for that. */
 ConvOptStatus convoptModuleLoad(ConvOptDevice *device,
                                 const ConvOptProgram *program,
                                 ConvOptModule **module);
@@ -129,14 +135,28 @@ void convoptModuleDestroy(ConvOptModule *module);
 /* Checks every size and pointer, then enqueues the function's kernels on
  * `stream`, a CUstream or null. It neither allocates device memory nor waits,
  * so a CUDA graph can capture it. The workspace is aligned to 16 bytes, needs
- * no initialising, and serves one call at a time. */
+ * no initialising, and serves one call at a time. Weights are packed anew. */
 ConvOptStatus convoptModuleLaunch(const ConvOptModule *module,
                                   uint32_t function, const int64_t *sizes,
                                   size_t sizeCount, const void *const *tensors,
                                   size_t tensorCount, void *workspace,
                                   size_t workspaceBytes, void *stream);
 
-/* The kernels that convoptModuleLaunch has launched in this process. */
+/* These two do the same in two steps. The first enqueues the work that depends
+ * on `convopt.weight` arguments alone, and reads no other entry of `tensors`.
+ * It fills `packed`, which is aligned to 16 bytes, and which the second reads
+ * in the weights' place, for any sizes and any number of calls. */
+ConvOptStatus convoptModulePrepare(const ConvOptModule *module,
+                                   uint32_t function,
+                                   const void *const *tensors,
+                                   size_t tensorCount, void *packed,
+                                   size_t packedBytes, void *stream);
+ConvOptStatus convoptModuleLaunchPrepared(
+    const ConvOptModule *module, uint32_t function, const int64_t *sizes,
+    size_t sizeCount, const void *const *tensors, size_t tensorCount,
+    const void *packed, void *workspace, size_t workspaceBytes, void *stream);
+
+/* The kernels that the functions above have launched in this process. */
 uint64_t convoptLaunchCount(void);
 
 #ifdef __cplusplus

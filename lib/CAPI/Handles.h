@@ -42,7 +42,9 @@ ConvOptStatus report(ConvOptStatus status, Error error);
 ConvOptStatus requireNonNull(
     std::initializer_list<std::pair<const char *, const void *>> pointers);
 
-/// Checks `function` and `sizes`, and gives the workspace that they need.
+Error checkFunction(const Program &program, uint32_t function);
+/// Checks `function` and `sizes`, and gives the workspace that a prepared call
+/// needs.
 Expected<uint64_t> checkSizes(const Program &program, const Plan &plan,
                               uint32_t function, const int64_t *sizes,
                               size_t sizeCount);

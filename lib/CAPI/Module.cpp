@@ -23,24 +23,58 @@ ConvOptStatus convoptModuleLoad(ConvOptDevice *device,
 
 void convoptModuleDestroy(ConvOptModule *module) { delete module; }
 
-/// Checks what the launch core takes on trust: counts and lengths.
-static Error checkCounts(const Executable &executable, uint32_t function,
-                         const int64_t *sizes, size_t sizeCount,
-                         size_t tensorCount, size_t workspaceBytes) {
-  Expected<uint64_t> needed = checkSizes(
-      executable.program(), executable.plan(), function, sizes, sizeCount);
+// The launch core takes counts and lengths on trust, so they are checked here.
+
+static ConvOptStatus checkTensors(const ConvOptModule *module,
+                                  uint32_t function, const void *const *tensors,
+                                  size_t count) {
+  if (auto status = requireNonNull({{"module", module}, {"tensors", tensors}}))
+    return status;
+  const Program &program = module->executable->program();
+  if (Error error = checkFunction(program, function))
+    return report(CONVOPT_INVALID_ARGUMENT, std::move(error));
+  const Function &callee = program.functions[function];
+  if (count == callee.arguments.size() + callee.results.size())
+    return CONVOPT_SUCCESS;
+  return report(
+      CONVOPT_INVALID_ARGUMENT,
+      makeError(
+          "@{0} takes {1} argument(s) and {2} result(s), but got {3} tensor(s)",
+          callee.name, callee.arguments.size(), callee.results.size(), count));
+}
+
+static ConvOptStatus checkLength(const Function &callee, StringRef what,
+                                 size_t bytes, size_t needed) {
+  if (bytes >= needed)
+    return CONVOPT_SUCCESS;
+  return report(CONVOPT_INVALID_ARGUMENT,
+                makeError("{0} has {1} bytes, but @{2} needs {3}", what, bytes,
+                          callee.name, needed));
+}
+
+/// Of a workspace whose first `reserved` bytes serve something else.
+static ConvOptStatus checkWorkspace(const Executable &executable,
+                                    const ConvOptRtCall &call, size_t sizeCount,
+                                    size_t bytes, size_t reserved) {
+  const Program &program = executable.program();
+  Expected<uint64_t> needed = checkSizes(program, executable.plan(),
+                                         call.function, call.sizes, sizeCount);
   if (!needed)
-    return needed.takeError();
-  const Function &callee = executable.program().functions[function];
-  if (tensorCount != callee.arguments.size() + callee.results.size())
-    return makeError("@{0} takes {1} argument(s) and {2} result(s), but got "
-                     "{3} tensor(s)",
-                     callee.name, callee.arguments.size(),
-                     callee.results.size(), tensorCount);
-  if (workspaceBytes < *needed)
-    return makeError("the workspace has {0} bytes, but @{1} needs {2}",
-                     workspaceBytes, callee.name, *needed);
-  return Error::success();
+    return report(CONVOPT_INVALID_ARGUMENT, needed.takeError());
+  return checkLength(program.functions[call.function], "the workspace", bytes,
+                     reserved + *needed);
+}
+
+static ConvOptStatus reportCall(Error error) {
+  bool refused = error.isA<RefusedCall>();
+  return report(refused ? CONVOPT_INVALID_ARGUMENT : CONVOPT_DEVICE_ERROR,
+                std::move(error));
+}
+
+static ConvOptStatus count(Expected<unsigned> launched) {
+  if (launched)
+    launchCount += *launched;
+  return reportCall(launched.takeError());
 }
 
 ConvOptStatus convoptModuleLaunch(const ConvOptModule *module,
@@ -48,21 +82,53 @@ ConvOptStatus convoptModuleLaunch(const ConvOptModule *module,
                                   size_t sizeCount, const void *const *tensors,
                                   size_t tensorCount, void *workspace,
                                   size_t workspaceBytes, void *stream) {
-  if (auto status = requireNonNull({{"module", module}, {"tensors", tensors}}))
+  if (auto status = checkTensors(module, function, tensors, tensorCount))
     return status;
-  if (Error error = checkCounts(*module->executable, function, sizes, sizeCount,
-                                tensorCount, workspaceBytes))
-    return report(CONVOPT_INVALID_ARGUMENT, std::move(error));
-
-  Expected<unsigned> launched = module->executable->enqueue(
-      function, {sizes, sizeCount}, {tensors, tensorCount}, workspace, stream);
-  if (launched) {
-    launchCount += *launched;
-    return CONVOPT_SUCCESS;
+  const Executable &executable = *module->executable;
+  size_t packedBytes =
+      executable.program().functions[function].preparation.packedBytes;
+  ConvOptRtCall call{function, sizes, tensors, workspace, workspace, stream};
+  if (auto status = checkWorkspace(executable, call, sizeCount, workspaceBytes,
+                                   packedBytes))
+    return status;
+  if (packedBytes) {
+    if (auto status = requireNonNull({{"the workspace", workspace}}))
+      return status;
+    call.workspace = static_cast<char *>(workspace) + packedBytes;
+    if (auto status = reportCall(executable.check(call)))
+      return status;
+    if (auto status = count(executable.prepare(call)))
+      return status;
   }
-  bool refused = launched.errorIsA<RefusedCall>();
-  return report(refused ? CONVOPT_INVALID_ARGUMENT : CONVOPT_DEVICE_ERROR,
-                launched.takeError());
+  return count(executable.enqueue(call));
+}
+
+ConvOptStatus convoptModulePrepare(const ConvOptModule *module,
+                                   uint32_t function,
+                                   const void *const *tensors,
+                                   size_t tensorCount, void *packed,
+                                   size_t packedBytes, void *stream) {
+  if (auto status = checkTensors(module, function, tensors, tensorCount))
+    return status;
+  const Function &callee = module->executable->program().functions[function];
+  if (auto status = checkLength(callee, "the packed buffer", packedBytes,
+                                callee.preparation.packedBytes))
+    return status;
+  return count(module->executable->prepare(
+      {function, nullptr, tensors, packed, nullptr, stream}));
+}
+
+ConvOptStatus convoptModuleLaunchPrepared(
+    const ConvOptModule *module, uint32_t function, const int64_t *sizes,
+    size_t sizeCount, const void *const *tensors, size_t tensorCount,
+    const void *packed, void *workspace, size_t workspaceBytes, void *stream) {
+  if (auto status = checkTensors(module, function, tensors, tensorCount))
+    return status;
+  ConvOptRtCall call{function, sizes, tensors, packed, workspace, stream};
+  if (auto status = checkWorkspace(*module->executable, call, sizeCount,
+                                   workspaceBytes, 0))
+    return status;
+  return count(module->executable->enqueue(call));
 }
 
 uint64_t convoptLaunchCount() { return launchCount; }

@@ -137,12 +137,18 @@ ConvOptStatus convoptProgramFindFunction(const ConvOptProgram *program,
                 findFunction(program->program, name).moveInto(*function));
 }
 
+Error capi::checkFunction(const Program &program, uint32_t function) {
+  if (function < program.functions.size())
+    return Error::success();
+  return makeError("there is no function {0}; the program has {1}", function,
+                   program.functions.size());
+}
+
 Expected<uint64_t> capi::checkSizes(const Program &program, const Plan &plan,
                                     uint32_t function, const int64_t *sizes,
                                     size_t sizeCount) {
-  if (function >= program.functions.size())
-    return makeError("there is no function {0}; the program has {1}", function,
-                     program.functions.size());
+  if (Error error = checkFunction(program, function))
+    return error;
   const Function &callee = program.functions[function];
   if (sizeCount != callee.sizes.size() || (sizeCount && !sizes))
     return makeError("@{0} takes {1} run-time size(s), but got {2}",
@@ -193,8 +199,20 @@ ConvOptStatus convoptProgramWorkspaceSize(const ConvOptProgram *program,
                                           size_t sizeCount, size_t *bytes) {
   if (auto status = requireNonNull({{"program", program}, {"bytes", bytes}}))
     return status;
-  return report(
-      CONVOPT_INVALID_ARGUMENT,
-      checkSizes(program->program, program->plan, function, sizes, sizeCount)
-          .moveInto(*bytes));
+  Expected<uint64_t> needed =
+      checkSizes(program->program, program->plan, function, sizes, sizeCount);
+  if (needed)
+    *bytes =
+        *needed + program->program.functions[function].preparation.packedBytes;
+  return report(CONVOPT_INVALID_ARGUMENT, needed.takeError());
+}
+
+ConvOptStatus convoptProgramPackedSize(const ConvOptProgram *program,
+                                       uint32_t function, size_t *bytes) {
+  if (auto status = requireNonNull({{"program", program}, {"bytes", bytes}}))
+    return status;
+  if (Error error = checkFunction(program->program, function))
+    return report(CONVOPT_INVALID_ARGUMENT, std::move(error));
+  *bytes = program->program.functions[function].preparation.packedBytes;
+  return CONVOPT_SUCCESS;
 }

@@ -20,6 +20,8 @@ void convopt::buildPipeline(OpPassManager &passes,
   passes.addPass(createPackOperandsPass());
   // From here on, no pass can tell one named op from another.
   passes.addPass(createFormContractionsPass());
+  // Every packing is a map by now, whichever op asked for it.
+  passes.addPass(createFoldConstantsPass());
   passes.addPass(createTilePass());
 
   // Promotion picks swizzles by who reads them, so layouts come first.

@@ -1,16 +1,16 @@
 // Reads the launch plans out of a lowered module, and lays out their
-// workspaces.
+// workspaces. Each launch goes to the earliest stage that knows its inputs:
+// loading, preparing, or the call.
 
 #include "Pipeline.h"
 
+#include "convopt/Dialect/ConvOpt/Constants.h"
 #include "convopt/Dialect/ConvOpt/Passes.h"
 
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace convopt;
-
-constexpr int64_t kWorkspaceAlignment = 256;
 
 static TensorSpec specOf(Value tensor) {
   Storage storage = storageOf(tensor);
@@ -33,8 +33,7 @@ public:
   explicit Workspace(ArrayRef<Interval> ranges) : ranges(ranges) {}
 
   BufferRef allocate(tile::LaunchOp launch) {
-    Size bytes = product(launch.getSizes()) *
-                 tile::bytesOf(launch.getType().getElementType());
+    Size bytes = product(launch.getSizes()) * elementBytes(launch);
     auto isFree = [&](const Part &part) {
       return (part.capacity - bytes).range(ranges).min >= 0 &&
              llvm::all_of(part.owner.getUsers(), [&](Operation *user) {
@@ -44,7 +43,7 @@ public:
     auto part = llvm::find_if(parts, isFree);
     if (part == parts.end()) {
       part = parts.insert(part, {total, bytes});
-      total += bytes.alignUp(kWorkspaceAlignment);
+      total += bytes.alignUp(kPartAlignment);
     }
     part->owner = launch;
     return {BufferRef::Kind::Workspace, 0, part->offset, bytes};
@@ -77,42 +76,136 @@ static Size blocksOf(tile::LaunchOp launch, ArrayRef<Interval> ranges) {
   return launch.getBlocks() * readers.ceilDiv(INT32_MAX);
 }
 
-static Function planFunction(func::FuncOp host,
-                             const DenseMap<StringAttr, unsigned> &kernels) {
-  Function function{host.getName().str()};
-  SmallVector<Interval> ranges = tile::symbolRanges(host);
+namespace {
+/// Adds one function to a program.
+class Planner {
+public:
+  Planner(func::FuncOp host, Program &program)
+      : host(host), program(program),
+        function(program.functions.emplace_back()),
+        variant(function.variants.emplace_back()) {}
+  void run(const DenseMap<StringAttr, unsigned> &kernels);
+
+private:
+  void describeSignature();
+  BufferRef addConstant(Constant constant);
+  BufferRef addPacked(int64_t bytes);
+  BufferRef allocate(tile::LaunchOp op, Stage stage, Workspace &workspace);
+  /// Where a launch of `stage` finds `tensor`.
+  BufferRef bufferOf(Value tensor, Stage stage);
+
+  func::FuncOp host;
+  Program &program;
+  Function &function;
+  Variant &variant;
+  DenseMap<Value, BufferRef> buffers, copiedWeights;
+};
+} // namespace
+
+void Planner::describeSignature() {
+  function.name = host.getName();
+  variant.ranges = tile::symbolRanges(host);
   if (auto names = host->getAttrOfType<ArrayAttr>(kSymbolsAttr))
     for (auto [name, range] :
-         llvm::zip(names.getAsValueRange<StringAttr>(), ranges))
+         llvm::zip(names.getAsValueRange<StringAttr>(), variant.ranges))
       function.sizes.push_back({name.str(), range});
   for (const auto &[value, range, noun] : requirementsOf(host))
-    function.requirements.push_back({value, range, noun});
+    variant.requirements.push_back({value, range, noun});
 
-  DenseMap<Value, BufferRef> buffers;
   for (BlockArgument argument : host.getArguments()) {
     buffers[argument] = {BufferRef::Kind::Argument, argument.getArgNumber()};
     function.arguments.push_back(specOf(argument));
+    function.arguments.back().isWeight = stageOf(argument) == Stage::Prepare;
   }
   for (OpOperand &result : host.front().getTerminator()->getOpOperands()) {
     buffers[result.get()] = {BufferRef::Kind::Result,
                              result.getOperandNumber()};
     function.results.push_back(specOf(result.get()));
   }
+}
 
-  Workspace workspace(ranges);
+BufferRef Planner::addConstant(Constant constant) {
+  program.constants.push_back(std::move(constant));
+  return {BufferRef::Kind::Constant, unsigned(program.constants.size() - 1)};
+}
+
+BufferRef Planner::addPacked(int64_t bytes) {
+  int64_t &total = function.preparation.packedBytes;
+  return {BufferRef::Kind::Packed, 0,
+          std::exchange(total, total + llvm::alignTo(bytes, kPartAlignment)),
+          bytes};
+}
+
+/// From the first element to the last, of a tensor with static extents.
+static int64_t spannedBytes(Value tensor) {
+  Storage storage = storageOf(tensor);
+  return product(storage.sizes) == 0
+             ? 0
+             : *storage.span().constant() * elementBytes(tensor);
+}
+
+BufferRef Planner::allocate(tile::LaunchOp op, Stage stage,
+                            Workspace &workspace) {
+  if (stage == Stage::Call)
+    return workspace.allocate(op);
+  return stage == Stage::Load ? addConstant({spannedBytes(op)})
+                              : addPacked(spannedBytes(op));
+}
+
+BufferRef Planner::bufferOf(Value tensor, Stage stage) {
+  if (isConstantTensor(tensor.getDefiningOp()) && !buffers.contains(tensor))
+    buffers[tensor] = addConstant(
+        {spannedBytes(tensor), std::make_shared<std::string>(
+                                   bytesOfConstant(tensor.getDefiningOp()))});
+  BufferRef buffer = buffers.at(tensor);
+  if (stage != Stage::Call || buffer.kind != BufferRef::Kind::Argument ||
+      !function.arguments[buffer.index].isWeight)
+    return buffer;
+
+  // A call is not given the weights, even those that need no packing.
+  auto [copy, isNew] = copiedWeights.try_emplace(tensor);
+  if (int64_t bytes = spannedBytes(tensor); isNew) {
+    copy->second = addPacked(bytes);
+    if (bytes > 0)
+      function.preparation.copies.push_back(
+          {buffer.index, *copy->second.offset.constant(), bytes});
+  }
+  return copy->second;
+}
+
+/// A kernel that takes a run-time size must wait for the call, and so must
+/// those that read what it writes.
+static Stage stageOfLaunch(tile::LaunchOp op,
+                           const DenseMap<Value, BufferRef> &buffers) {
+  bool waits =
+      !op.getBlocks().constant() ||
+      !op.getParameters().value_or(ArrayRef<Size>()).empty() ||
+      llvm::any_of(op.getInputs(), [&](Value input) {
+        return buffers.lookup(input).kind == BufferRef::Kind::Workspace;
+      });
+  return waits ? Stage::Call : stageOf(op);
+}
+
+void Planner::run(const DenseMap<StringAttr, unsigned> &kernels) {
+  describeSignature();
+  Workspace workspace(variant.ranges);
   for (tile::LaunchOp op : host.getOps<tile::LaunchOp>()) {
+    Stage stage = stageOfLaunch(op, buffers);
     if (!buffers.contains(op))
-      buffers[op] = workspace.allocate(op);
+      buffers[op] = allocate(op, stage, workspace);
     Launch launch{kernels.at(op.getKernelAttr().getAttr()),
-                  blocksOf(op, ranges)};
+                  stage == Stage::Call ? blocksOf(op, variant.ranges)
+                                       : op.getBlocks()};
     for (Value tensor : llvm::concat<Value>(op.getInputs(), op->getResults()))
-      launch.buffers.push_back(buffers.at(tensor));
+      launch.buffers.push_back(bufferOf(tensor, stage));
     llvm::append_range(launch.parameters,
                        op.getParameters().value_or(ArrayRef<Size>()));
-    function.launches.push_back(std::move(launch));
+    (stage == Stage::Call      ? variant.launches
+     : stage == Stage::Prepare ? function.preparation.launches
+                               : program.setup)
+        .push_back(std::move(launch));
   }
-  function.workspaceBytes = workspace.total;
-  return function;
+  variant.workspaceBytes = workspace.total;
 }
 
 static Kernel describeKernel(Operation *kernel) {
@@ -138,6 +231,6 @@ Program convopt::planProgram(ModuleOp module) {
     program.kernels.push_back(describeKernel(&op));
   }
   for (func::FuncOp host : hostFunctionsOf(module))
-    program.functions.push_back(planFunction(host, kernels));
+    Planner(host, program).run(kernels);
   return program;
 }

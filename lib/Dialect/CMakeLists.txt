@@ -14,6 +14,7 @@ convopt_forbid_link(ConvOptTile "^ConvOptDialect$")
 
 add_convopt_library(ConvOptDialect IR
   ConvOpt/IR/AttentionOp.cpp
+  ConvOpt/IR/Constants.cpp
   ConvOpt/IR/ConvOps.cpp
   ConvOpt/IR/ConvOptDialect.cpp
   ConvOpt/IR/MatmulOp.cpp
@@ -22,9 +23,10 @@ add_convopt_library(ConvOptDialect IR
   ConvOpt/IR/Window.cpp
   ConvOpt/Transforms/BindSizes.cpp
   ConvOpt/Transforms/CheckSupported.cpp
+  ConvOpt/Transforms/FoldConstants.cpp
   ConvOpt/Transforms/FormAttention.cpp
   ConvOpt/Transforms/FormContractions.cpp
   ConvOpt/Transforms/Im2win.cpp
   ConvOpt/Transforms/InsertCopies.cpp
   ConvOpt/Transforms/ViewBuilder.cpp
-  LINK ConvOptTile)
+  LINK ConvOptSupport ConvOptTile)

@@ -6,6 +6,9 @@
 // tensors are filled, and only the ends of the earlier kernels' grids run. If
 // the values come out wrong, the ends grow, until nothing is left out; only
 // then is the kernel to blame. They stop growing short of the host's memory.
+//
+// A persistent kernel gets its whole grid, so that each block does one piece of
+// its work, as in any other kernel. A block runs with the rest of its cluster.
 
 #include "convopt/Execution/Check.h"
 
@@ -20,17 +23,14 @@ constexpr int64_t kGrowth = 4, kMaxScale = 1024;
 
 /// Whether the launch writes a result that no later launch reads.
 static bool isFinal(const Launch &launch, ArrayRef<Launch> later) {
-  auto takes = [](const Launch &other, unsigned result) {
-    return llvm::any_of(other.buffers, [&](const BufferRef &buffer) {
-      return buffer.kind == BufferRef::Kind::Result && buffer.index == result;
-    });
+  const BufferRef &written = launch.buffers.back();
+  auto isWritten = [&](const BufferRef &buffer) {
+    return buffer.kind == written.kind && buffer.index == written.index;
   };
-  return llvm::any_of(launch.buffers, [&](const BufferRef &buffer) {
-    return buffer.kind == BufferRef::Kind::Result &&
-           llvm::none_of(later, [&](const Launch &other) {
-             return takes(other, buffer.index);
-           });
-  });
+  return written.kind == BufferRef::Kind::Result &&
+         llvm::none_of(later, [&](const Launch &other) {
+           return llvm::any_of(llvm::drop_end(other.buffers), isWritten);
+         });
 }
 
 namespace {
@@ -51,24 +51,29 @@ static bool liesIn(int64_t block, int64_t grid) {
 static Selection select(const Invocation &invocation, ArrayRef<int64_t> chosen,
                         int64_t reach) {
   Selection selection;
-  ArrayRef<Launch> launches = invocation.function().launches;
+  std::vector<Launch> launches = invocation.function().preparation.launches;
+  llvm::append_range(launches, invocation.variant().launches);
   for (auto [position, launch] : llvm::enumerate(launches)) {
     int64_t grid = launch.blocks.evaluate(invocation.operands().sizes);
-    const Program &program = invocation.executable().program();
-    auto &blocks = selection.blocks[program.kernels[launch.kernel].name];
-    if (isFinal(launch, launches.drop_front(position + 1))) {
+    const Kernel &kernel =
+        invocation.executable().program().kernels[launch.kernel];
+    auto add = [&kernel,
+                &blocks = selection.blocks[kernel.name]](int64_t block) {
+      for (int rank = 0; rank < kernel.cluster; ++rank)
+        blocks.push_back(block - block % kernel.cluster + rank);
+    };
+    if (isFinal(launch, ArrayRef(launches).drop_front(position + 1))) {
       selection.largestFinalGrid = std::max(selection.largestFinalGrid, grid);
       for (int64_t block : chosen)
         if (liesIn(block, grid))
-          blocks.push_back(block < 0 ? grid + block : block);
-
+          add(block < 0 ? grid + block : block);
       continue;
     }
     SmallVector<Stretch, 2> ends = endsOf(grid, reach);
     selection.complete &= ends.size() == 1;
     for (auto [first, count] : ends)
       for (int64_t block = first; block < first + count; ++block)
-        blocks.push_back(block);
+        add(block);
   }
   return selection;
 }
@@ -82,7 +87,7 @@ static Error run(const Invocation &invocation, Selection &selection) {
     emulator.selectBlocks(kernel.c_str(), blocks.data(), blocks.size());
   }
   emulator.resetStatistics();
-  return invocation.run();
+  return invocation.run(/*wholeGrids=*/true);
 }
 
 static bool isWithinReach(const Operands &operands, int64_t reach) {

@@ -45,10 +45,7 @@ Expected<std::unique_ptr<Device>> Device::open(DeviceKind kind, int ordinal) {
 Error Device::initialize(const char *driverPath, int ordinal) {
   ConvOptRtFailure failure{};
   if (ConvOptRtStatus status = convoptRtOpenDriver(&core, driverPath, &failure))
-    return makeError(
-        "{0} ({1}{2})", convoptRtStatusString(status), failure.what,
-        failure.driverResult ? ", error " + std::to_string(failure.driverResult)
-                             : "");
+    return toError(status, failure);
   Symbols symbols{core.library};
   api = std::make_unique<Api>(symbols);
   if (symbols.missing)
@@ -73,13 +70,13 @@ Error Device::query(int ordinal) {
   int major = 0, minor = 0;
   int result = api->deviceGet(&handle, ordinal);
   if (!result)
-    result = api->deviceGetName(name, sizeof name, handle);
+    result = core.deviceGetName(name, sizeof name, handle);
   for (auto [value, attribute] : {std::pair(&major, Api::CapabilityMajor),
                                   {&minor, Api::CapabilityMinor},
                                   {&multiprocessorCount, Api::Multiprocessors},
                                   {&l2Bytes, Api::L2CacheSize}})
     if (!result)
-      result = api->deviceGetAttribute(value, attribute, handle);
+      result = core.deviceGetAttribute(value, attribute, handle);
   productName = control ? "emulator" : name;
   computeCapability = 10 * major + minor;
   return check("querying the GPU", result);
@@ -91,7 +88,7 @@ Expected<Target> Device::target() const {
 
 std::string Device::describe(int result) const {
   const char *name = nullptr;
-  api->getErrorName(result, &name);
+  core.getErrorName(result, &name);
   return name ? name : "CUDA error " + std::to_string(result);
 }
 
@@ -102,11 +99,11 @@ Error Device::check(const llvm::Twine &what, int result) const {
 }
 
 Error Device::call(const llvm::Twine &what, llvm::function_ref<int()> action) {
-  int result = api->ctxPushCurrent(context);
+  int result = core.ctxPushCurrent(context);
   if (!result) {
     result = action();
     void *popped = nullptr;
-    api->ctxPopCurrent(&popped);
+    core.ctxPopCurrent(&popped);
   }
   return check(what, result);
 }
@@ -120,10 +117,7 @@ Error Device::withContext(
         return 0;
       }))
     return error;
-  if (!failure.driverResult)
-    return toError(status, failure);
-  return makeError("{0} ({1}: {2})", convoptRtStatusString(status),
-                   failure.what, describe(failure.driverResult));
+  return toError(status, failure, &core);
 }
 
 Expected<DeviceAddress> Device::allocate(uint64_t bytes) {
@@ -134,7 +128,7 @@ Expected<DeviceAddress> Device::allocate(uint64_t bytes) {
   size_t unused = 0, total = 0;
   if (Error error = call("allocating " + llvm::Twine(bytes) + " bytes", [&] {
         int result =
-            api->memAlloc(&address, llvm::SaturatingAdd(bytes, 2 * guardBytes));
+            core.memAlloc(&address, llvm::SaturatingAdd(bytes, 2 * guardBytes));
         return result == Api::kOutOfMemory ? api->memGetInfo(&unused, &total)
                                            : result;
       }))
@@ -152,12 +146,12 @@ void Device::free(DeviceAddress address) {
     address -= guardBytes;
   // This fails only after a fault, which has been reported.
   if (address)
-    llvm::consumeError(call("", [&] { return api->memFree(address); }));
+    llvm::consumeError(call("", [&] { return core.memFree(address); }));
 }
 
 Error Device::upload(DeviceAddress to, StringRef bytes) {
   return call("copying to the device", [&] {
-    return bytes.empty() ? 0 : api->memcpyHtoD(to, bytes.data(), bytes.size());
+    return bytes.empty() ? 0 : core.memcpyHtoD(to, bytes.data(), bytes.size());
   });
 }
 

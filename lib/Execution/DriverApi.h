@@ -13,20 +13,12 @@ struct Device::Api {
   /// The suffixes are those that cuda.h adds by macro: the bare names take
   /// 32-bit addresses. cuEventElapsedTime_v2 is too new for drivers before 570.
   explicit Api(Symbols &symbols) {
-    symbols.bind(getErrorName, "cuGetErrorName");
     symbols.bind(deviceGetCount, "cuDeviceGetCount");
     symbols.bind(deviceGet, "cuDeviceGet");
-    symbols.bind(deviceGetName, "cuDeviceGetName");
-    symbols.bind(deviceGetAttribute, "cuDeviceGetAttribute");
     symbols.bind(primaryCtxRetain, "cuDevicePrimaryCtxRetain");
     symbols.bind(primaryCtxRelease, "cuDevicePrimaryCtxRelease_v2");
-    symbols.bind(ctxPushCurrent, "cuCtxPushCurrent_v2");
-    symbols.bind(ctxPopCurrent, "cuCtxPopCurrent_v2");
     symbols.bind(ctxSynchronize, "cuCtxSynchronize");
     symbols.bind(memGetInfo, "cuMemGetInfo_v2");
-    symbols.bind(memAlloc, "cuMemAlloc_v2");
-    symbols.bind(memFree, "cuMemFree_v2");
-    symbols.bind(memcpyHtoD, "cuMemcpyHtoD_v2");
     symbols.bind(memcpyDtoH, "cuMemcpyDtoH_v2");
     symbols.bind(memsetD8, "cuMemsetD8_v2");
     symbols.bind(eventCreate, "cuEventCreate");
@@ -44,20 +36,12 @@ struct Device::Api {
     CapabilityMinor = 76,
   };
 
-  int (*getErrorName)(int result, const char **name);
   int (*deviceGetCount)(int *count);
   int (*deviceGet)(int *device, int ordinal);
-  int (*deviceGetName)(char *name, int length, int device);
-  int (*deviceGetAttribute)(int *value, int attribute, int device);
   int (*primaryCtxRetain)(void **context, int device);
   int (*primaryCtxRelease)(int device);
-  int (*ctxPushCurrent)(void *context);
-  int (*ctxPopCurrent)(void **context);
   int (*ctxSynchronize)();
   int (*memGetInfo)(size_t *free, size_t *total);
-  int (*memAlloc)(DeviceAddress *address, size_t bytes);
-  int (*memFree)(DeviceAddress address);
-  int (*memcpyHtoD)(DeviceAddress to, const void *from, size_t bytes);
   int (*memcpyDtoH)(void *to, DeviceAddress from, size_t bytes);
   int (*memsetD8)(DeviceAddress address, unsigned char value, size_t bytes);
   int (*eventCreate)(void **event, unsigned flags);

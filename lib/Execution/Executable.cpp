@@ -64,8 +64,7 @@ Executable::load(Device &device, const Program &program, StringRef cubin) {
   std::unique_ptr<Executable> result(new Executable(device, program, cubin));
   if (Error error = device.withContext([&](ConvOptRtFailure *failure) {
         return convoptRtLoad(&result->module, &device.driver(),
-                             &result->launchPlan.data(), result->kernels.data(),
-                             failure);
+                             &result->launchPlan.data(), failure);
       }))
     return error;
   return result;
@@ -78,15 +77,35 @@ Executable::~Executable() {
   }));
 }
 
-Expected<unsigned> Executable::enqueue(unsigned function,
-                                       ArrayRef<int64_t> sizes,
-                                       ArrayRef<const void *> tensors,
-                                       void *workspace, void *stream) const {
-  ConvOptRtCall call{function, sizes.data(), tensors.data(), workspace, stream};
+Error Executable::onItsChip(
+    llvm::function_ref<ConvOptRtStatus(ConvOptRtFailure *)> action) const {
+  // Encoding a tensor map asks about the device, not about a module.
+  std::optional<PlayedChip> chip;
+  if (owner.emulator())
+    chip.emplace(owner, source.target);
+  return owner.withContext(action);
+}
+
+Error Executable::check(const ConvOptRtCall &call) const {
+  return onItsChip([&](ConvOptRtFailure *failure) {
+    return convoptRtCheck(&module, &call, failure);
+  });
+}
+
+Expected<unsigned> Executable::submit(decltype(convoptRtCall) work,
+                                      const ConvOptRtCall &call) const {
   uint32_t launched = 0;
-  if (Error error = owner.withContext([&](ConvOptRtFailure *failure) {
-        return convoptRtCall(&module, &call, &launched, failure);
+  if (Error error = onItsChip([&](ConvOptRtFailure *failure) {
+        return work(&module, &call, &launched, failure);
       }))
     return error;
   return launched;
+}
+
+Expected<unsigned> Executable::prepare(const ConvOptRtCall &call) const {
+  return submit(convoptRtPrepare, call);
+}
+
+Expected<unsigned> Executable::enqueue(const ConvOptRtCall &call) const {
+  return submit(convoptRtCall, call);
 }

@@ -37,40 +37,62 @@ Error Operands::poisonResults(int64_t reach) {
   return Error::success();
 }
 
+/// A GPU hands back freed memory as it was, where an earlier call's values
+/// could stand in for missing ones. The emulator poisons memory by itself.
+static Expected<Buffer> allocatePoisoned(Device &device, uint64_t bytes) {
+  Expected<Buffer> buffer = Buffer::allocate(device, bytes);
+  if (buffer && !device.emulator())
+    if (Error error = device.fill(buffer->address(), 0xFF, bytes))
+      return error;
+  return buffer;
+}
+
 Expected<Invocation> Invocation::create(const Executable &executable,
                                         unsigned function, Operands &operands) {
   auto bytes = executable.plan().workspaceBytes(function, operands.sizes);
   if (!bytes)
     return bytes.takeError();
   Invocation invocation(executable, function, operands);
-  if (Error error = Buffer::allocate(executable.device(), *bytes)
+  if (Error error = allocatePoisoned(executable.device(), *bytes)
                         .moveInto(invocation.workspace))
     return error;
-  // A GPU hands back freed memory as it was, where an earlier call's values
-  // could stand in for missing ones. The emulator poisons memory by itself.
-  if (Device &device = executable.device(); !device.emulator())
-    if (Error error = device.fill(invocation.workspaceAddress(), 0xFF, *bytes))
-      return error;
+  if (Error error =
+          allocatePoisoned(executable.device(),
+                           invocation.function().preparation.packedBytes)
+              .moveInto(invocation.packed))
+    return error;
   return invocation;
 }
 
-Error Invocation::enqueue() const {
+Error Invocation::submit(decltype(&Executable::enqueue) work,
+                         bool wholeGrids) const {
   SmallVector<const void *> pointers;
   for (const DeviceTensor &tensor :
        llvm::concat<const DeviceTensor>(tensors->arguments, tensors->results))
     pointers.push_back(reinterpret_cast<const void *>(tensor.address()));
-  return code
-      ->enqueue(index, tensors->sizes, pointers,
-                reinterpret_cast<void *>(workspace.address()), nullptr)
+  return (code->*work)(
+             {.function = index,
+              .sizes = tensors->sizes.data(),
+              .tensors = pointers.data(),
+              .packed = reinterpret_cast<void *>(packed.address()),
+              .workspace = reinterpret_cast<void *>(workspace.address()),
+              .keepsWholeGrids = wholeGrids})
       .takeError();
 }
 
-Error Invocation::run() const {
-  if (Error error = enqueue())
-    return error;
+Error Invocation::run(bool wholeGrids) const {
+  for (auto work : {&Executable::prepare, &Executable::enqueue})
+    if (Error error = submit(work, wholeGrids))
+      return error;
   return code->device().synchronize();
 }
 
 Expected<std::optional<Timing>> Invocation::time() const {
-  return code->device().time([&] { return enqueue(); });
+  if (Error error = submit(&Executable::prepare))
+    return error;
+  return code->device().time([&] { return submit(&Executable::enqueue); });
+}
+
+Expected<std::optional<Timing>> Invocation::timePreparation() const {
+  return code->device().time([&] { return submit(&Executable::prepare); });
 }

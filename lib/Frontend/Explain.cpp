@@ -24,17 +24,21 @@ static const Resources *resourcesOf(const Kernel &kernel, const Cubin *cubin) {
   return found == cubin->kernels.end() ? nullptr : &found->second;
 }
 
-static SmallVector<std::string> sizeNames(const Function &function) {
-  SmallVector<std::string> names;
-  for (const RuntimeSize &size : function.sizes)
-    names.push_back(size.name);
-  return names;
+static StringRef nameOf(BufferRef::Kind kind) {
+  static constexpr StringRef kNames[] = {"argument", "result", "workspace",
+                                         "packed", "constant"};
+  return kNames[unsigned(kind)];
 }
 
-static StringRef nameOf(BufferRef::Kind kind) {
-  return kind == BufferRef::Kind::Argument ? "argument"
-         : kind == BufferRef::Kind::Result ? "result"
-                                           : "workspace";
+/// Whether `buffer` is a part of a larger one, and so has no index.
+static bool isPart(const BufferRef &buffer) {
+  return buffer.kind == BufferRef::Kind::Workspace ||
+         buffer.kind == BufferRef::Kind::Packed;
+}
+
+static int64_t constantBytes(const Program &program) {
+  return llvm::sum_of(llvm::map_range(
+      program.constants, [](auto &constant) { return constant.bytes; }));
 }
 
 //===----------------------------------------------------------------------===//
@@ -55,27 +59,79 @@ static void print(raw_ostream &os, const Kernel &kernel, const Cubin *cubin) {
   } else {
     os << "registers unknown without ptxas\n";
   }
+  if (kernel.isPersistent || kernel.cluster > 1)
+    os << "  grid:      " << (kernel.isPersistent ? "persistent, " : "")
+       << kernel.cluster << " block(s) a cluster\n";
+  for (const std::string &note : kernel.notes)
+    os << "  note:      " << note << '\n';
 }
 
-static void print(raw_ostream &os, const Function &function,
-                  const Program &program) {
-  SmallVector<std::string> names = sizeNames(function);
-  os << "function " << function.name << '\n';
-  for (const auto &[name, range] : function.sizes)
-    os << "  size " << name << ": " << range.min << " to " << range.max << '\n';
-  os << "  workspace: " << function.workspaceBytes.str(names) << " bytes\n";
-  for (const Launch &launch : function.launches) {
-    os << "  launch " << program.kernels[launch.kernel].name << ": "
-       << launch.blocks.str(names) << " blocks\n";
-    for (const BufferRef &buffer : launch.buffers) {
-      if (buffer.kind == BufferRef::Kind::Workspace)
-        os << "    " << buffer.bytes.str(names) << " bytes of workspace at "
-           << buffer.offset.str(names) << '\n';
-      else
-        os << "    " << nameOf(buffer.kind) << ' ' << buffer.index << '\n';
+namespace {
+/// Prints the parts of one function, whose sizes have `names`.
+struct FunctionPrinter {
+  void print(const BufferRef &buffer) const {
+    if (!isPart(buffer))
+      os << nameOf(buffer.kind) << ' ' << buffer.index;
+    else
+      os << buffer.bytes.str(names) << " bytes of "
+         << (buffer.kind == BufferRef::Kind::Packed ? "packed weights"
+                                                    : "workspace")
+         << " at " << buffer.offset.str(names);
+  }
+
+  void print(ArrayRef<Launch> launches, llvm::indent margin) const {
+    for (const Launch &launch : launches) {
+      const Kernel &kernel = program.kernels[launch.kernel];
+      os << margin << "launch " << kernel.name << ": "
+         << (kernel.isPersistent ? "at most " : "") << launch.blocks.str(names)
+         << " blocks\n";
+      for (auto [index, buffer] : llvm::enumerate(launch.buffers)) {
+        os << margin + 2;
+        print(buffer);
+        for (const TensorMap &map : launch.tensorMaps)
+          if (map.buffer == index)
+            os << (map.lowerCorner.empty() ? ", by tiled TMA"
+                                           : ", by im2col TMA");
+        os << '\n';
+      }
     }
   }
-}
+
+  void print(const Function &function) const {
+    os << "function " << function.name << '\n';
+    for (const auto &[name, range] : function.sizes)
+      os << "  size " << name << ": " << range.min << " to " << range.max
+         << '\n';
+    if (function.hasWeights()) {
+      os << "  prepare once: " << function.preparation.packedBytes
+         << " bytes of packed weights\n";
+      for (auto [argument, offset, bytes] : function.preparation.copies)
+        os << "    copy argument " << argument << ": " << bytes << " bytes at "
+           << offset << '\n';
+      print(function.preparation.launches, llvm::indent(4));
+    }
+    for (const Variant &variant : function.variants) {
+      llvm::indent margin(2);
+      if (function.variants.size() > 1) {
+        os << "  for";
+        llvm::ListSeparator separator(",");
+        for (auto [name, range] : llvm::zip(names, variant.ranges))
+          os << separator << ' ' << name << " from " << range.min << " to "
+             << range.max;
+        os << '\n';
+        margin += 2;
+      }
+      os << margin << "workspace: " << variant.workspaceBytes.str(names)
+         << " bytes\n";
+      print(variant.launches, margin);
+    }
+  }
+
+  raw_ostream &os;
+  const Program &program;
+  SmallVector<std::string> names;
+};
+} // namespace
 
 std::string convopt::explain(const Program &program, const Cubin *cubin) {
   std::string text;
@@ -86,8 +142,11 @@ std::string convopt::explain(const Program &program, const Cubin *cubin) {
   os << '\n';
   for (const Kernel &kernel : program.kernels)
     print(os, kernel, cubin);
+  if (!program.constants.empty())
+    os << "constants: " << constantBytes(program) << " bytes\n";
+  FunctionPrinter{os, program}.print(program.setup, llvm::indent(2));
   for (const Function &function : program.functions)
-    print(os, function, program);
+    FunctionPrinter{os, program, function.sizeNames()}.print(function);
   return text;
 }
 
@@ -121,11 +180,12 @@ struct FunctionWriter {
     return json::Object{{"type", nameOf(tensor.type)},
                         {"shape", list(tensor.sizes)},
                         {"strides", list(tensor.strides)},
-                        {"alignment", tensor.alignment}};
+                        {"alignment", tensor.alignment},
+                        {"weight", tensor.isWeight}};
   }
 
   json::Value write(const BufferRef &buffer) const {
-    if (buffer.kind != BufferRef::Kind::Workspace)
+    if (!isPart(buffer))
       return json::Object{{"kind", nameOf(buffer.kind)},
                           {"index", buffer.index}};
     return json::Object{{"kind", nameOf(buffer.kind)},
@@ -133,19 +193,50 @@ struct FunctionWriter {
                         {"bytes", write(buffer.bytes)}};
   }
 
+  json::Value write(const TensorMap &map) const {
+    return json::Object{{"buffer", map.buffer},
+                        {"mode", map.lowerCorner.empty() ? "tiled" : "im2col"},
+                        {"shape", list(map.sizes)},
+                        {"box", json::Array(map.box)},
+                        {"swizzle", map.swizzleBytes}};
+  }
+
+  json::Value write(const WeightCopy &copy) const {
+    return json::Object{{"argument", copy.argument},
+                        {"offset", copy.offset},
+                        {"bytes", copy.bytes}};
+  }
+
   json::Value write(const Launch &launch) const {
     return json::Object{{"kernel", program.kernels[launch.kernel].name},
                         {"blocks", write(launch.blocks)},
-                        {"buffers", list(launch.buffers)}};
+                        {"buffers", list(launch.buffers)},
+                        {"tensor_maps", list(launch.tensorMaps)}};
+  }
+
+  json::Object write(const Variant &variant) const {
+    std::vector<RuntimeSize> sizes;
+    for (auto [name, range] : llvm::zip(names, variant.ranges))
+      sizes.push_back({name, range});
+    return json::Object{{"sizes", list(sizes)},
+                        {"workspace_bytes", write(variant.workspaceBytes)},
+                        {"launches", list(variant.launches)}};
   }
 
   json::Value write(const Function &function) const {
-    return json::Object{{"name", function.name},
-                        {"sizes", list(function.sizes)},
-                        {"arguments", list(function.arguments)},
-                        {"results", list(function.results)},
-                        {"workspace_bytes", write(function.workspaceBytes)},
-                        {"launches", list(function.launches)}};
+    json::Object object =
+        function.variants.size() == 1
+            ? write(function.variants.front())
+            : json::Object{{"sizes", list(function.sizes)},
+                           {"variants", list(function.variants)}};
+    object["name"] = function.name;
+    object["arguments"] = list(function.arguments);
+    object["results"] = list(function.results);
+    object["prepare"] =
+        json::Object{{"packed_bytes", function.preparation.packedBytes},
+                     {"copies", list(function.preparation.copies)},
+                     {"launches", list(function.preparation.launches)}};
+    return object;
   }
 
   const Program &program;
@@ -158,7 +249,10 @@ static json::Value asJson(const Kernel &kernel, const Cubin *cubin) {
                       {"config", kernel.config},
                       {"origin", kOrigins[unsigned(kernel.origin)].first},
                       {"threads", kernel.threads},
-                      {"shared_bytes", kernel.sharedBytes}};
+                      {"shared_bytes", kernel.sharedBytes},
+                      {"cluster", kernel.cluster},
+                      {"persistent", kernel.isPersistent},
+                      {"notes", kernel.notes}};
   if (const Resources *resources = resourcesOf(kernel, cubin)) {
     object["registers"] = resources->registers;
     object["spill_bytes"] = resources->spillBytes;
@@ -172,8 +266,10 @@ json::Value convopt::explainAsJson(const Program &program, const Cubin *cubin) {
     kernels.push_back(asJson(kernel, cubin));
   for (const Function &function : program.functions)
     functions.push_back(
-        FunctionWriter{program, sizeNames(function)}.write(function));
+        FunctionWriter{program, function.sizeNames()}.write(function));
   return json::Object{{"target", program.target.architecture->name},
                       {"kernels", std::move(kernels)},
+                      {"constant_bytes", constantBytes(program)},
+                      {"setup", FunctionWriter{program}.list(program.setup)},
                       {"functions", std::move(functions)}};
 }

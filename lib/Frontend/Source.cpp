@@ -1,5 +1,6 @@
 #include "convopt/Frontend/Source.h"
 
+#include "convopt/Execution/Plan.h"
 #include "convopt/Support/Files.h"
 #include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/IR/Diagnostics.h"
@@ -115,6 +116,8 @@ Expected<Program> Source::compile(const CompileOptions &options) {
   mlir::FailureOr<Program> program = convopt::compile(*module, options);
   if (failed(program))
     return takeError();
+  if (Error error = checkLimits(*program))
+    return error;
   return std::move(*program);
 }
 

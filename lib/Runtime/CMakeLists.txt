@@ -1,4 +1,4 @@
-add_library(ConvOptRuntime STATIC Launch.c)
+add_library(ConvOptRuntime STATIC Launch.c Load.c Sizes.c Status.c)
 target_include_directories(ConvOptRuntime PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(ConvOptRuntime PUBLIC ${CMAKE_DL_LIBS})
 set_target_properties(ConvOptRuntime PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)

@@ -1,5 +1,6 @@
 #include "convopt/Tuning/Problem.h"
 
+#include "convopt/Dialect/ConvOpt/Constants.h"
 #include "convopt/Dialect/ConvOpt/Passes.h"
 
 #include "mlir/IR/IRMapping.h"
@@ -95,6 +96,8 @@ void Isolation::addArgument(Value base) {
   }
   if (!type.hasStaticShape())
     described.set(kDimsAttr, builder.getArrayAttr(names));
+  if (stageOf(base) != Stage::Call)
+    described.set(kWeightAttr, builder.getUnitAttr());
   attributes.push_back(described.getDictionary(base.getContext()));
 }
 

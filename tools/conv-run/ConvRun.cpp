@@ -96,7 +96,10 @@ RunTool::RunTool() {
       {{"auto", Coverage::Affordable},
        {"all", Coverage::All},
        {"sample", Coverage::Sample}});
-  commandLine.add("--benchmark", "Times a call on the GPU", benchmark);
+  commandLine.add(
+      "--benchmark",
+      "Times a call on the GPU, and apart from it the packing of weights",
+      benchmark);
   commandLine.addChoice(
       "--stats[=text|json]",
       "Counts bytes, sectors, bank conflicts and instructions on the emulator",
@@ -216,11 +219,19 @@ Error RunTool::reportTime(const Invocation &invocation) const {
     reports() << "time: not measured, as the emulator does not tell time\n";
     return Error::success();
   }
-  reports() << llvm::formatv(
-      "time: {0} on {1} (median of {2} calls, {3} to {4})\n",
-      formatSeconds((*timing)->median), device->name(), (*timing)->repetitions,
-      formatSeconds((*timing)->fastest), formatSeconds((*timing)->slowest));
-  return Error::success();
+  auto print = [&](StringRef label, const Timing &times) {
+    reports() << llvm::formatv(
+        "{0}: {1} on {2} (median of {3} calls, {4} to {5})\n", label,
+        formatSeconds(times.median), device->name(), times.repetitions,
+        formatSeconds(times.fastest), formatSeconds(times.slowest));
+  };
+  print("time", **timing);
+  if (!invocation.function().hasWeights())
+    return Error::success();
+  timing = invocation.timePreparation();
+  if (timing)
+    print("preparing, once", **timing);
+  return timing.takeError();
 }
 
 /// The emulator's memory is mapped lazily, so too much of it would not fail to
@@ -228,7 +239,8 @@ Error RunTool::reportTime(const Invocation &invocation) const {
 static Error requireHostMemory(const Invocation &invocation) {
   const Function &function = invocation.function();
   ArrayRef<int64_t> sizes = invocation.operands().sizes;
-  double bytes = function.workspaceBytes.evaluate(sizes);
+  double bytes = invocation.variant().workspaceBytes.evaluate(sizes) +
+                 function.preparation.packedBytes;
   for (const TensorSpec &spec :
        llvm::concat<const TensorSpec>(function.arguments, function.results))
     bytes += double(Placement(spec, sizes).span()) * bytesOf(spec.type);

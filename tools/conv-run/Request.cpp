@@ -15,13 +15,6 @@ Error Request::addSizes(StringRef text) {
   return Error::success();
 }
 
-static SmallVector<std::string> sizeNames(const Function &function) {
-  SmallVector<std::string> names;
-  for (const RuntimeSize &size : function.sizes)
-    names.push_back(size.name);
-  return names;
-}
-
 Error Request::checkCounts(const Function &function) const {
   if (!inputPaths.empty() && inputPaths.size() != function.arguments.size())
     return makeError("@{0} takes {1} arguments, but got {2} --input; give one "
@@ -60,7 +53,7 @@ static std::string declaredShape(const TensorSpec &spec) {
 }
 
 Error Request::findSizes(const Function &function) {
-  SmallVector<std::string> names = sizeNames(function);
+  SmallVector<std::string> names = function.sizeNames();
   for (const auto &[name, value] : givenSizes)
     if (!llvm::is_contained(names, name))
       return makeError("@{0} has no size '{1}'; {2}", function.name, name,

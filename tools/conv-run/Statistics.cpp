@@ -21,6 +21,12 @@ static std::string roleOf(const json::Object &allocation,
   for (auto [index, tensor] : llvm::enumerate(invocation.operands().results))
     if (holds(tensor.address()))
       return "result " + std::to_string(index);
+  const Executable &executable = invocation.executable();
+  for (size_t index : llvm::seq(executable.program().constants.size()))
+    if (holds(executable.constantAddress(index)))
+      return "constant " + std::to_string(index);
+  if (holds(invocation.packedAddress()))
+    return "packed";
   return holds(invocation.workspaceAddress()) ? "workspace" : "other";
 }
 
@@ -29,7 +35,8 @@ Expected<json::Value> convopt::collectStatistics(const Invocation &invocation) {
       json::parse(invocation.executable().device().emulator()->statistics());
   if (!statistics)
     return statistics;
-  for (json::Value &launch : *statistics->getAsObject()->getArray("launches")) {
+  json::Array &launches = *statistics->getAsObject()->getArray("launches");
+  for (json::Value &launch : launches) {
     json::Array &allocations = *launch.getAsObject()->getArray("allocations");
     for (json::Value &value : allocations) {
       json::Object &allocation = *value.getAsObject();
@@ -42,6 +49,15 @@ Expected<json::Value> convopt::collectStatistics(const Invocation &invocation) {
       return *value.getAsObject()->getString("name");
     });
   }
+
+  json::Array prepare;
+  for (const Launch &launch : invocation.function().preparation.launches) {
+    if (launch.blocks == 0)
+      continue;
+    prepare.push_back(std::move(launches.front()));
+    launches.erase(launches.begin());
+  }
+  (*statistics->getAsObject())["prepare"] = std::move(prepare);
   return statistics;
 }
 
@@ -85,14 +101,15 @@ static void printInstructions(raw_ostream &os, const json::Object &counts) {
   os << '\n';
 }
 
-void convopt::printStatistics(raw_ostream &os, const json::Value &statistics) {
-  for (const json::Value &value :
-       *statistics.getAsObject()->getArray("launches")) {
+static void printLaunches(raw_ostream &os, const json::Array &launches,
+                          StringRef remark) {
+  for (const json::Value &value : launches) {
     const json::Object &launch = *value.getAsObject();
     os << llvm::formatv(
-        "kernel {0}: {1} of {2} blocks run, {3} threads each\n",
+        "kernel {0}: {1} of {2} blocks run, {3} threads each{4}\n",
         *launch.getString("kernel"), count(launch, "blocks_run"),
-        launch.getArray("grid")->front(), launch.getArray("block")->front());
+        launch.getArray("grid")->front(), launch.getArray("block")->front(),
+        remark);
     printTraffic(os, "global", *launch.getObject("global"));
     for (const json::Value &allocation : *launch.getArray("allocations"))
       printTraffic(os,
@@ -103,4 +120,10 @@ void convopt::printStatistics(raw_ostream &os, const json::Value &statistics) {
                         count(launch, "mma_multiply_adds"));
     printInstructions(os, *launch.getObject("instructions"));
   }
+}
+
+void convopt::printStatistics(raw_ostream &os, const json::Value &statistics) {
+  const json::Object &lists = *statistics.getAsObject();
+  printLaunches(os, *lists.getArray("prepare"), "; only when preparing");
+  printLaunches(os, *lists.getArray("launches"), "");
 }

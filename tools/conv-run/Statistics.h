@@ -9,7 +9,8 @@
 namespace convopt {
 
 /// The counts since the last reset, as convopt/Emulator/Control.h lists them,
-/// with each allocation named for its part in `invocation`.
+/// with each allocation named for its part in `invocation`. The launches that
+/// pack weights are apart from the call's, under "prepare".
 Expected<llvm::json::Value> collectStatistics(const Invocation &invocation);
 
 void printStatistics(raw_ostream &os, const llvm::json::Value &statistics);

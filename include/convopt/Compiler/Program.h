@@ -18,6 +18,8 @@ struct TensorSpec {
   SmallVector<Size> sizes;
   SmallVector<Size> strides; ///< In elements.
   int64_t alignment;         ///< In bytes.
+  /// Only the function's preparation reads it. Its extents are static.
+  bool isWeight = false;
 };
 
 /// One independent `?` extent. The i-th is the symbol s<i>, and is by itself
@@ -35,17 +37,26 @@ struct Requirement {
   std::string what;
 };
 
+constexpr int64_t kPartAlignment = 256;
+
 /// A pointer that a kernel takes.
 struct BufferRef {
-  enum class Kind : uint8_t { Argument, Result, Workspace } kind;
-  unsigned index = 0; ///< Of the argument or result.
-  Size offset;        ///< Into the workspace, in bytes; a multiple of 256.
-  Size bytes;         ///< Taken from the workspace.
+  enum class Kind : uint8_t {
+    Argument,
+    Result,
+    Workspace,
+    Packed,
+    Constant
+  } kind;
+  unsigned index = 0; ///< Of the argument, the result or the constant.
+  /// The bytes that it takes of the workspace or of the packed buffer. The
+  /// offset is a multiple of kPartAlignment.
+  Size offset, bytes;
 };
 
 /// What cuTensorMapEncodeTiled or cuTensorMapEncodeIm2col needs. Axes go from
 /// the innermost out. Nothing is interleaved, and what lies outside reads as
-/// zero.
+/// zero. A kernel must not use the map of an empty tensor.
 struct TensorMap {
   unsigned buffer; ///< Indexes Launch::buffers.
   Size offset;     ///< Of the first element within that buffer, in bytes.
@@ -62,7 +73,7 @@ struct TensorMap {
 
 /// A kernel's parameters are `buffers`, as pointers, then `parameters`, as
 /// int64_t, then `tensorMaps`, by value. Grid and block are one-dimensional,
-/// and an empty grid is skipped.
+/// and an empty grid is skipped. The kernel writes the last buffer alone.
 struct Launch {
   unsigned kernel; ///< Indexes Program::kernels.
   Size blocks;
@@ -71,13 +82,50 @@ struct Launch {
   std::vector<TensorMap> tensorMaps;
 };
 
+/// What a call launches, for some of its function's sizes.
+struct Variant {
+  SmallVector<Interval> ranges; ///< Of each run-time size.
+  std::vector<Requirement> requirements;
+  Size workspaceBytes; ///< Aligned to 16 bytes at least; needs no initialising.
+  std::vector<Launch> launches;
+};
+
+/// A weight that goes into the packed buffer as it is.
+struct WeightCopy {
+  unsigned argument;
+  int64_t offset, bytes;
+};
+
+/// The work that depends on weights and constants alone. It fills the packed
+/// buffer, which calls read in the weights' place.
+struct Preparation {
+  int64_t packedBytes = 0;
+  std::vector<WeightCopy> copies;
+  std::vector<Launch> launches;
+};
+
 struct Function {
   std::string name;
   std::vector<RuntimeSize> sizes;
-  std::vector<Requirement> requirements;
   std::vector<TensorSpec> arguments, results;
-  Size workspaceBytes; ///< Aligned to 16 bytes at least; needs no initialising.
-  std::vector<Launch> launches;
+  Preparation preparation;
+  /// They share out the ranges of `sizes`.
+  std::vector<Variant> variants;
+
+  bool hasWeights() const {
+    return llvm::any_of(arguments, [](auto &spec) { return spec.isWeight; });
+  }
+  SmallVector<std::string> sizeNames() const {
+    return llvm::to_vector(
+        llvm::map_range(sizes, [](auto &size) { return size.name; }));
+  }
+};
+
+/// A tensor that lies on the device for as long as its program is loaded.
+struct Constant {
+  int64_t bytes;
+  /// Null if the program's setup computes it.
+  std::shared_ptr<const std::string> data;
 };
 
 /// Where a kernel's configuration came from.
@@ -100,6 +148,8 @@ struct Kernel {
   /// Whether the blocks loop over a launch's work. The grid is then cut down to
   /// the whole clusters that the GPU holds at once.
   bool isPersistent = false;
+  /// Sentences for `--explain`, such as why TMA was ruled out.
+  std::vector<std::string> notes;
 };
 
 struct Program {
@@ -107,6 +157,9 @@ struct Program {
   std::string ptx; ///< Holds every kernel.
   std::vector<Kernel> kernels;
   std::vector<Function> functions; ///< The public ones.
+  std::vector<Constant> constants;
+  /// The work that depends on constants alone. It runs on loading.
+  std::vector<Launch> setup;
 };
 
 } // namespace convopt

@@ -21,21 +21,27 @@ public:
   const Program &program() const { return source; }
   const Plan &plan() const { return launchPlan; }
 
-  /// Enqueues a call, and gives the number of kernels that it launched.
-  /// `tensors` are the arguments, then the results.
-  Expected<unsigned> enqueue(unsigned function, ArrayRef<int64_t> sizes,
-                             ArrayRef<const void *> tensors, void *workspace,
-                             void *stream) const;
+  DeviceAddress constantAddress(unsigned index) const {
+    return module.constants[index];
+  }
+
+  /// Fails if `enqueue` would refuse the call.
+  Error check(const ConvOptRtCall &call) const;
+  /// Each enqueues its work, and gives the number of kernels that it launched.
+  Expected<unsigned> prepare(const ConvOptRtCall &call) const;
+  Expected<unsigned> enqueue(const ConvOptRtCall &call) const;
 
 private:
   Executable(Device &device, const Program &program, StringRef cubin)
-      : owner(device), source(program), launchPlan(program, cubin),
-        kernels(program.kernels.size()) {}
+      : owner(device), source(program), launchPlan(program, cubin) {}
+  Error onItsChip(
+      llvm::function_ref<ConvOptRtStatus(ConvOptRtFailure *)> action) const;
+  Expected<unsigned> submit(decltype(convoptRtCall) work,
+                            const ConvOptRtCall &call) const;
 
   Device &owner;
   Program source;
   Plan launchPlan;
-  std::vector<void *> kernels;
   ConvOptRtModule module{};
 };
 

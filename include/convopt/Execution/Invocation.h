@@ -25,7 +25,8 @@ struct Operands {
 
 class Invocation {
 public:
-  /// Allocates the workspace. `executable` and `operands` must outlive this.
+  /// Allocates the workspace and the packed buffer. `executable` and `operands`
+  /// must outlive this.
   static Expected<Invocation> create(const Executable &executable,
                                      unsigned function, Operands &operands);
 
@@ -33,23 +34,31 @@ public:
   const Function &function() const { return code->program().functions[index]; }
   Operands &operands() const { return *tensors; }
   DeviceAddress workspaceAddress() const { return workspace.address(); }
+  DeviceAddress packedAddress() const { return packed.address(); }
+  const Variant &variant() const {
+    return variantFor(function(), tensors->sizes);
+  }
 
-  /// Launches on the default stream.
-  Error enqueue() const;
-  /// Launches and waits.
-  Error run() const;
-  /// As Device::time.
+  /// Packs the weights as they are now, calls, and waits. With `wholeGrids`,
+  /// a persistent kernel has a block for each piece of its work.
+  Error run(bool wholeGrids = false) const;
+  /// As Device::time: a call, whose weights are packed beforehand, and the
+  /// packing.
   Expected<std::optional<Timing>> time() const;
+  Expected<std::optional<Timing>> timePreparation() const;
 
 private:
   Invocation(const Executable &executable, unsigned function,
              Operands &operands)
       : code(&executable), index(function), tensors(&operands) {}
+  /// Launches Executable::prepare or Executable::enqueue on the default stream.
+  Error submit(decltype(&Executable::enqueue) work,
+               bool wholeGrids = false) const;
 
   const Executable *code;
   unsigned index;
   Operands *tensors;
-  Buffer workspace;
+  Buffer workspace, packed;
 };
 
 } // namespace convopt

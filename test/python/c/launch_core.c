@@ -35,31 +35,41 @@ static const char ptx[] =
 enum { COUNT, FOUR, BYTES, THIRTY_ONE, ROUNDED, BLOCKS, ZERO };
 static const ConvOptRtNode nodes[] = {
     [COUNT] = {CONVOPT_RT_SIZE, 0, 0, 0},
-    [FOUR] = {CONVOPT_RT_CONSTANT, 0, 0, 4},
+    [FOUR] = {CONVOPT_RT_LITERAL, 0, 0, 4},
     [BYTES] = {CONVOPT_RT_MULTIPLY, COUNT, FOUR, 0},
-    [THIRTY_ONE] = {CONVOPT_RT_CONSTANT, 0, 0, 31},
+    [THIRTY_ONE] = {CONVOPT_RT_LITERAL, 0, 0, 31},
     [ROUNDED] = {CONVOPT_RT_ADD, COUNT, THIRTY_ONE, 0},
     [BLOCKS] = {CONVOPT_RT_DIVIDE, ROUNDED, 0, 32},
-    [ZERO] = {CONVOPT_RT_CONSTANT, 0, 0, 0}};
+    [ZERO] = {CONVOPT_RT_LITERAL, 0, 0, 0}};
 
 /* The kernel runs twice: into the workspace, and out of it. */
-static const ConvOptRtParameter in[] = {{CONVOPT_RT_TENSOR, 0},
-                                        {CONVOPT_RT_WORKSPACE, ZERO},
-                                        {CONVOPT_RT_INTEGER, COUNT}};
-static const ConvOptRtParameter out[] = {{CONVOPT_RT_WORKSPACE, ZERO},
-                                         {CONVOPT_RT_TENSOR, 1},
-                                         {CONVOPT_RT_INTEGER, COUNT}};
-static const ConvOptRtLaunch launches[] = {{0, BLOCKS, in, 3},
-                                           {0, BLOCKS, out, 3}};
-static const ConvOptRtRequirement requirement = {COUNT, 0, INT64_MAX, "count"};
-static const ConvOptRtTensor tensors[] = {{COUNT, 16, "from"},
-                                          {COUNT, 16, "to"}};
-static const ConvOptRtFunction function = {&requirement, 1, tensors, 2,
-                                           launches,     2, BYTES};
-static const ConvOptRtKernel kernel = {"add", 32, 64 * 1024};
+static const ConvOptRtParameter in[] = {{CONVOPT_RT_TENSOR, 0, ZERO},
+                                        {CONVOPT_RT_WORKSPACE, 0, ZERO},
+                                        {CONVOPT_RT_INTEGER, 0, COUNT}};
+static const ConvOptRtParameter out[] = {{CONVOPT_RT_WORKSPACE, 0, ZERO},
+                                         {CONVOPT_RT_TENSOR, 1, ZERO},
+                                         {CONVOPT_RT_INTEGER, 0, COUNT}};
+static const ConvOptRtLaunch launches[] = {{0, BLOCKS, in, 3, NULL, 0},
+                                           {0, BLOCKS, out, 3, NULL, 0}};
+static const ConvOptRtRequirement range = {COUNT, 0, INT64_MAX, "count"};
+static const ConvOptRtTensor tensors[] = {{COUNT, 16, false, "from"},
+                                          {COUNT, 16, false, "to"}};
+static const ConvOptRtVariant variant = {&range, 1, launches, 2, BYTES};
+static const ConvOptRtFunction function = {.sizes = &range,
+                                           .sizeCount = 1,
+                                           .tensors = tensors,
+                                           .tensorCount = 2,
+                                           .variants = &variant,
+                                           .variantCount = 1};
 /* The driver refuses this cubin, so the PTX must serve. */
 static const char cubin[64] = "\177ELF";
-static const ConvOptRtPlan plan = {cubin, ptx, &kernel, 1, &function, nodes};
+static const ConvOptRtKernel kernel = {"add",     cubin, ptx,  32,
+                                       64 * 1024, 1,     false};
+static const ConvOptRtPlan plan = {.kernels = &kernel,
+                                   .kernelCount = 1,
+                                   .functions = &function,
+                                   .functionCount = 1,
+                                   .nodes = nodes};
 
 static ConvOptRtDriver driver;
 static ConvOptRtModule module;
@@ -80,7 +90,7 @@ static void copy(const char *how, void *to, const void *from, size_t bytes) {
 
 static ConvOptRtStatus call(int64_t count, void *from, void *to, void *space) {
   const void *pointers[] = {from, to};
-  ConvOptRtCall request = {0, &count, pointers, space, NULL};
+  ConvOptRtCall request = {0, &count, pointers, NULL, space, NULL, false};
   return convoptRtCall(&module, &request, &launched, &failure);
 }
 
@@ -92,12 +102,12 @@ int main(int argc, char **argv) {
   EXPECT(!strcmp(failure.what, "cuInit"));
   EXPECT(!convoptRtOpenDriver(&driver, argv[1], NULL));
 
-  void *handle, *context;
-  EXPECT(convoptRtLoad(&module, &driver, &plan, &handle, NULL) ==
+  void *context;
+  EXPECT(convoptRtLoad(&module, &driver, &plan, NULL) ==
          CONVOPT_RT_DRIVER_ERROR);
   EXPECT(!CUDA("cuDevicePrimaryCtxRetain", (void **, int))(&context, 0));
   EXPECT(!CUDA("cuCtxSetCurrent", (void *))(context));
-  EXPECT(!convoptRtLoad(&module, &driver, &plan, &handle, NULL));
+  EXPECT(!convoptRtLoad(&module, &driver, &plan, NULL));
 
   enum { N = 70 };
   int values[N];

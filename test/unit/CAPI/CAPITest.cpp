@@ -95,6 +95,45 @@ TEST_F(CAPITest, ThreadsCompileAndLaunchAtOnce) {
     });
 }
 
+TEST_F(CAPITest, WeightsArePackedInEachLaunchOrOnce) {
+  std::string text = kConv;
+  text.insert(text.find(") ->"), " {convopt.weight}");
+  convoptModuleDestroy(module);
+  convoptProgramDestroy(program);
+  EXPECT_OK(compile(text, {"config=im2win=global,split_k=1"}, &program));
+  ASSERT_EQ(convoptModuleLoad(device, program, &module), CONVOPT_SUCCESS);
+  uint64_t before = convoptLaunchCount();
+  EXPECT_THAT(convolve(2, 2), Each(72));
+  EXPECT_EQ(convoptLaunchCount(), before + 3);
+
+  int64_t batch = 1;
+  size_t packedBytes = 0, bytes = 0;
+  EXPECT_OK(convoptProgramPackedSize(program, 0, &packedBytes));
+  EXPECT_OK(convoptProgramWorkspaceSize(program, 0, &batch, 1, &bytes));
+  std::vector<float> y(32);
+  void *packed = upload(std::vector<float>(packedBytes / 4));
+  void *workspace = upload(std::vector<float>(bytes / 4));
+  void *weights[] = {nullptr, upload(std::vector<float>(288, 3)), nullptr};
+  void *others[] = {upload(std::vector<float>(64, 1)), nullptr, upload(y)};
+  EXPECT_FAILURE(convoptModulePrepare(module, 0, weights, 3, packed,
+                                      packedBytes - 1, nullptr),
+                 CONVOPT_INVALID_ARGUMENT, "the packed buffer has");
+  EXPECT_FAILURE(convoptModuleLaunch(module, 0, &batch, 1, weights, 3,
+                                     workspace, bytes, nullptr),
+                 CONVOPT_INVALID_ARGUMENT, "argument 0 is null");
+  EXPECT_OK(convoptModulePrepare(module, 0, weights, 3, packed, packedBytes,
+                                 nullptr));
+  EXPECT_EQ(convoptLaunchCount(), before + 4);
+  EXPECT_OK(convoptModuleLaunchPrepared(module, 0, &batch, 1, others, 3, packed,
+                                        workspace, bytes - packedBytes,
+                                        nullptr));
+  EXPECT_EQ(convoptLaunchCount(), before + 6);
+  EXPECT_OK(convoptDeviceDownload(device, y.data(), others[2], 4 * y.size()));
+  EXPECT_THAT(y, Each(108));
+  for (void *pointer : {packed, workspace, weights[1], others[0], others[2]})
+    convoptDeviceFree(device, pointer);
+}
+
 TEST_F(CAPITest, Inspects) {
   EXPECT_TRUE(convoptDeviceIsEmulator(device));
   EXPECT_THAT(convoptProgramDescription(program),

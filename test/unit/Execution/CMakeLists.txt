@@ -1,5 +1,6 @@
 add_convopt_unittest(ExecutionTests
   DeviceTensorTest.cpp
+  HopperTest.cpp
   PlanTest.cpp
   PtxasTest.cpp
   LINK ConvOptExecution)

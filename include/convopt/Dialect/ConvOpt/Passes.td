@@ -27,4 +27,8 @@ def FormContractionsPass : ConvOpt_Pass<"convopt-form-contractions"> {
   let summary = "Turn named ops into contractions and maps over views";
 }
 
+def FoldConstantsPass : ConvOpt_Pass<"convopt-fold-constants"> {
+  let summary = "Evaluate the maps that only move or convert a constant";
+}
+
 #endif // CONVOPT_CONVOPT_PASSES

@@ -1,6 +1,7 @@
 // Says, once and at its place, what in a function convopt cannot compile, so
 // that no later pass has to.
 
+#include "convopt/Dialect/ConvOpt/Constants.h"
 #include "convopt/Dialect/ConvOpt/Passes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -26,9 +27,8 @@ static LogicalResult checkTypes(func::FuncOp function, StringRef role,
 }
 
 static LogicalResult checkOp(Operation *op) {
-  if (isa<arith::ConstantOp>(op) && isa<TensorType>(op->getResult(0).getType()))
-    return errorAt(op,
-                   "cannot compile a constant tensor; pass it as an argument");
+  if (isConstantTensor(op))
+    return checkConstantTensor(op);
   bool ranked =
       llvm::none_of(op->getResultTypes(), llvm::IsaPred<UnrankedTensorType>);
   if (!ranked || !(isa<SizedOp, tile::LaunchOp, func::ReturnOp>(op) ||
@@ -56,6 +56,13 @@ LogicalResult convopt::checkSupported(func::FuncOp function) {
         "cannot compile a function that branches; keep it to one block");
   if (failed(checkTypes(function, "argument", function.getArgumentTypes())))
     return failure();
+  for (BlockArgument argument : function.getArguments())
+    if (function.getArgAttr(argument.getArgNumber(), kWeightAttr) &&
+        !cast<ShapedType>(argument.getType()).hasStaticShape())
+      return errorAt(function,
+                     "argument {0} is a weight, but has a '?' extent; make it "
+                     "static, or drop {1}",
+                     argument.getArgNumber(), kWeightAttr);
   for (Operation &op : function.front())
     if (failed(checkOp(&op)))
       return failure();

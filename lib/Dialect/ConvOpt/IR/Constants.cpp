@@ -1,0 +1,90 @@
+#include "convopt/Dialect/ConvOpt/Constants.h"
+
+#include "convopt/Dialect/ConvOpt/Storage.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/IR/TypeUtilities.h"
+
+using namespace convopt;
+
+/// As far as `value` itself tells, whatever it is computed from.
+static Stage ownStage(Value value) {
+  auto type = dyn_cast<ShapedType>(value.getType());
+  if (type && !type.hasStaticShape())
+    return Stage::Call;
+  if (auto argument = dyn_cast<BlockArgument>(value)) {
+    auto function = cast<func::FuncOp>(argument.getOwner()->getParentOp());
+    return function.getArgAttr(argument.getArgNumber(), kWeightAttr)
+               ? Stage::Prepare
+               : Stage::Call;
+  }
+  Operation *op = value.getDefiningOp();
+  bool isWritten = !isConstantTensor(op) && !isViewOp(op);
+  return isWritten &&
+                 llvm::any_of(value.getUsers(), llvm::IsaPred<func::ReturnOp>)
+             ? Stage::Call
+             : Stage::Load;
+}
+
+Stage convopt::stageOf(Value tensor) {
+  Stage stage = Stage::Load;
+  llvm::SetVector<Value> sources;
+  sources.insert(tensor);
+  for (size_t next = 0; next < sources.size() && stage != Stage::Call; ++next) {
+    stage = std::max(stage, ownStage(sources[next]));
+    if (Operation *op = sources[next].getDefiningOp())
+      sources.insert_range(op->getOperands());
+  }
+  return stage;
+}
+
+bool convopt::isConstantTensor(Operation *op) {
+  return isa_and_present<arith::ConstantOp>(op) &&
+         isa<RankedTensorType>(op->getResult(0).getType());
+}
+
+int64_t convopt::elementBytes(Value tensor) {
+  return llvm::divideCeil(getElementTypeOrSelf(tensor).getIntOrFloatBitWidth(),
+                          8);
+}
+
+LogicalResult convopt::checkConstantTensor(Operation *op) {
+  auto constant = cast<arith::ConstantOp>(op);
+  auto type = cast<RankedTensorType>(constant.getType());
+  Type element = type.getElementType();
+  if (!isa<Float32Type, Float16Type, BFloat16Type>(element) &&
+      !element.isSignlessInteger(1) && !element.isSignlessInteger(32))
+    return errorAt(
+        op,
+        "a constant of {0} cannot be compiled; use f32, f16, bf16, i32 or i1",
+        element);
+  if (isa<DenseElementsAttr>(constant.getValue()))
+    return success();
+  auto resource = dyn_cast<DenseResourceElementsAttr>(constant.getValue());
+  if (!resource)
+    return errorAt(op, "cannot read this constant; write it as dense<...> or "
+                       "dense_resource<...>");
+  Size bytes = product(sizesOf(constant)) * elementBytes(constant);
+  if (bytes != int64_t(resource.getData().size()))
+    return errorAt(op,
+                   "the constant takes {0} bytes, but its resource holds {1}; "
+                   "put its data in the file's dialect_resources",
+                   bytes, resource.getData().size());
+  return success();
+}
+
+std::string convopt::bytesOfConstant(Operation *op) {
+  Attribute value = cast<arith::ConstantOp>(op).getValue();
+  if (auto resource = dyn_cast<DenseResourceElementsAttr>(value))
+    return {resource.getData().begin(), resource.getData().end()};
+
+  auto dense = cast<DenseElementsAttr>(value);
+  std::string bytes;
+  if (dense.getElementType().isInteger(1)) {
+    llvm::append_range(bytes, dense.getValues<bool>());
+    return bytes;
+  }
+  ArrayRef<char> stored = dense.getRawData();
+  for (int64_t i = dense.isSplat() ? dense.size() : 1; i > 0; --i)
+    bytes.append(stored.data(), stored.size());
+  return bytes;
+}

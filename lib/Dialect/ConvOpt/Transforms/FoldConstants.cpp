@@ -1,0 +1,193 @@
+// Evaluates each map that only moves or converts a constant, so that a constant
+// filter is packed here and not on the GPU.
+//
+//   %w = arith.constant              =>   %packed = arith.constant
+//   %packed = convopt.map(%w)
+//
+// Other work on constants alone stays a kernel, which runs when the program is
+// loaded. Forms contractions first, where that has not been done.
+
+#include "convopt/Dialect/ConvOpt/Constants.h"
+#include "convopt/Dialect/ConvOpt/Passes.h"
+#include "convopt/Support/Numbers.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/IR/TypeUtilities.h"
+
+#include <cstring>
+
+namespace convopt {
+#define GEN_PASS_DEF_FOLDCONSTANTSPASS
+#include "convopt/Dialect/ConvOpt/Passes.h.inc"
+} // namespace convopt
+
+using namespace convopt;
+
+/// A map that repeats a constant more than this is cheaper to ship as a kernel.
+constexpr int64_t kMaxGrowth = 8, kSmallConstant = 1 << 16;
+
+namespace {
+/// Finds the elements of a view that has no run-time size.
+class Addressing {
+public:
+  /// Covers the indices that `bounds` has.
+  Addressing(const View &view, const View &bounds)
+      : offset(view.offset.evaluate({})) {
+    for (const Guard &guard : view.guards)
+      guards.emplace_back(guard.offset.evaluate({}), guard.extent.evaluate({}));
+    for (Dim dim : {Rows, Cols, Batch})
+      for (int64_t index : llvm::seq(bounds.extent(dim).evaluate({})))
+        shares[dim].push_back(shareOf(view.dims[dim], index));
+  }
+
+  std::optional<int64_t> addressOf(int64_t batch, int64_t row,
+                                   int64_t col) const {
+    const auto &a = shares[Batch][batch], &b = shares[Rows][row],
+               &c = shares[Cols][col];
+    if (!a || !b || !c)
+      return std::nullopt;
+    for (auto [i, guard] : llvm::enumerate(guards))
+      if (int64_t at = guard.first + a->guards[i] + b->guards[i] + c->guards[i];
+          at < 0 || at >= guard.second)
+        return std::nullopt;
+    return offset + a->address + b->address + c->address;
+  }
+
+private:
+  /// What one dimension's index adds to the address and to each guard's sum.
+  struct Share {
+    int64_t address = 0;
+    SmallVector<int64_t, 2> guards;
+  };
+
+  std::optional<Share> shareOf(ArrayRef<Axis> axes, int64_t index) const {
+    Share share{0, SmallVector<int64_t, 2>(guards.size())};
+    for (const Axis &axis : llvm::reverse(axes)) {
+      int64_t extent = axis.extent.evaluate({});
+      if (extent == 0)
+        return std::nullopt;
+      share.address += index % extent * axis.stride.evaluate({});
+      for (auto [guard, sum] : llvm::enumerate(share.guards))
+        sum += index % extent * axis.weight(guard);
+      index /= extent;
+    }
+    return index == 0 || axes.empty() ? std::optional(share) : std::nullopt;
+  }
+
+  int64_t offset;
+  SmallVector<std::pair<int64_t, int64_t>> guards; ///< Offsets and extents.
+  std::array<std::vector<std::optional<Share>>, 3> shares;
+};
+} // namespace
+
+static bool isStatic(const View &view) {
+  SmallVector<Size> sizes = {view.offset};
+  for (const Guard &guard : view.guards)
+    sizes.append({guard.offset, guard.extent});
+  for (const auto &axes : view.dims)
+    for (const Axis &axis : axes)
+      sizes.append({axis.extent, axis.stride});
+  return llvm::all_of(sizes, [](const Size &size) { return size.constant(); });
+}
+
+static bool canFold(MapOp map) {
+  if (map.getInputs().size() != 1 ||
+      !isConstantTensor(map.getInputs()[0].getDefiningOp()))
+    return false;
+  auto from = cast<ShapedType>(map.getInputs()[0].getType());
+  Block &body = map.getRegion().front();
+  Value value = body.getTerminator()->getOperand(0);
+  for (Operation &op : llvm::reverse(body.without_terminator())) {
+    if (!isa<arith::ExtFOp, arith::TruncFOp>(op) || value != op.getResult(0))
+      return false;
+    value = op.getOperand(0);
+  }
+  // A result that is returned must still be written by a kernel.
+  return llvm::all_of(map->getUsers(),
+                      [](Operation *user) { return user->hasAttr("views"); }) &&
+         isa<FloatType>(from.getElementType()) &&
+         map.getType().hasStaticShape() && isStatic(map.getView(0)) &&
+         isStatic(map.getResultView()) &&
+         map.getType().getNumElements() <=
+             kMaxGrowth * from.getNumElements() + kSmallConstant;
+}
+
+static FloatFormat formatOf(Value value) {
+  Type type = getElementTypeOrSelf(value);
+  return type.isF16() ? kF16 : type.isBF16() ? kBF16 : kF32;
+}
+
+static void fold(MapOp map) {
+  Operation *constant = map.getInputs()[0].getDefiningOp();
+  SmallVector<std::pair<FloatFormat, FloatFormat>> conversions;
+  for (Operation &op : map.getRegion().front().without_terminator())
+    conversions.emplace_back(formatOf(op.getOperand(0)),
+                             formatOf(op.getResult(0)));
+
+  View result = map.getResultView();
+  Addressing from(map.getView(0), result), to(result, result);
+  int64_t fromBytes = elementBytes(constant->getResult(0)),
+          toBytes = elementBytes(map);
+  std::string source = bytesOfConstant(constant);
+  std::vector<char> folded(map.getType().getNumElements() * toBytes);
+  auto indices = [&](Dim dim) {
+    return llvm::seq(result.extent(dim).evaluate({}));
+  };
+  auto rows = indices(Rows), cols = indices(Cols);
+  for (int64_t batch : indices(Batch)) {
+    for (int64_t row : rows) {
+      for (int64_t col : cols) {
+        std::optional<int64_t> read = from.addressOf(batch, row, col);
+        std::optional<int64_t> written = to.addressOf(batch, row, col);
+        if (!read || !written)
+          continue;
+        uint32_t bits = 0;
+        std::memcpy(&bits, &source[*read * fromBytes], fromBytes);
+        for (auto [before, after] : conversions)
+          bits = after.encode(before.decode(bits));
+        std::memcpy(&folded[*written * toBytes], &bits, toBytes);
+      }
+    }
+  }
+
+  OpBuilder builder(map);
+  map.replaceAllUsesWith(
+      arith::ConstantOp::create(
+          builder, map.getLoc(),
+          DenseElementsAttr::getFromRawBuffer(map.getType(), folded))
+          .getResult());
+  map.erase();
+  if (constant->use_empty())
+    constant->erase();
+}
+
+static LogicalResult requireRoomForConstants(func::FuncOp function) {
+  Size bytes = 0;
+  for (Operation &op : function.front()) {
+    if (!isConstantTensor(&op))
+      continue;
+    bytes += product(sizesOf(op.getResult(0))) * elementBytes(op.getResult(0));
+    if (bytes.constant() > kMaxConstantBytes)
+      return errorAt(
+          &op,
+          "the constants up to here take {0} bytes, but the limit is {1}; "
+          "pass some as {2} arguments",
+          bytes, kMaxConstantBytes, kWeightAttr);
+  }
+  return success();
+}
+
+namespace {
+struct FoldConstants : convopt::impl::FoldConstantsPassBase<FoldConstants> {
+  void runOnOperation() override {
+    for (func::FuncOp function : hostFunctionsOf(getOperation())) {
+      if (failed(formContractions(function)) ||
+          failed(requireRoomForConstants(function)))
+        return signalPassFailure();
+      for (MapOp map : llvm::make_early_inc_range(function.getOps<MapOp>()))
+        if (canFold(map))
+          fold(map);
+    }
+  }
+};
+} // namespace
