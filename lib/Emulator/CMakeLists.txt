@@ -5,6 +5,7 @@ add_library(ConvOptEmulator SHARED
   Decode/DecodeKernel.cpp
   Decode/Decoder.cpp
   Decode/Symbols.cpp
+  Decode/WatchRegisters.cpp
   Driver/Context.cpp
   Driver/Control.cpp
   Driver/Device.cpp
@@ -14,8 +15,10 @@ add_library(ConvOptEmulator SHARED
   Driver/Memory.cpp
   Driver/Module.cpp
   Driver/Stream.cpp
+  Driver/TensorMap.cpp
   Instructions/Atomic.cpp
   Instructions/Bits.cpp
+  Instructions/BulkCopy.cpp
   Instructions/Compare.cpp
   Instructions/ControlFlow.cpp
   Instructions/Convert.cpp
@@ -24,18 +27,26 @@ add_library(ConvOptEmulator SHARED
   Instructions/FloatFormats.cpp
   Instructions/Integer.cpp
   Instructions/Matrix.cpp
+  Instructions/Mbarrier.cpp
   Instructions/Memory.cpp
   Instructions/Move.cpp
+  Instructions/WarpgroupMatrix.cpp
   Machine/Addressing.cpp
+  Machine/AsyncLedger.cpp
   Machine/Barriers.cpp
   Machine/Block.cpp
+  Machine/Cluster.cpp
   Machine/CopyQueue.cpp
   Machine/GlobalMemory.cpp
   Machine/Lanes.cpp
   Machine/Launch.cpp
+  Machine/Mbarriers.cpp
+  Machine/RegisterPool.cpp
   Machine/SharedMemory.cpp
   Machine/Statistics.cpp
+  Machine/TensorMap.cpp
   Machine/Warp.cpp
+  Machine/Warpgroup.cpp
   Ptx/Image.cpp
   Ptx/Lexer.cpp
   Ptx/Parser.cpp

@@ -1,5 +1,8 @@
 #include "Chip.h"
 
+#include <algorithm>
+#include <cstdlib>
+
 namespace convopt::emulator {
 
 // Each architecture is played as one product: T4, A100, A10, L4, H100, B200 and
@@ -19,6 +22,18 @@ const Chip *findChip(std::string_view name) {
     if (chip.name == name)
       return &chip;
   return nullptr;
+}
+
+uint64_t positiveSetting(const char *name, uint64_t fallback) {
+  const char *text = std::getenv(name);
+  long long value = text ? std::strtoll(text, nullptr, 10) : 0;
+  return value > 0 ? value : fallback;
+}
+
+unsigned Chip::reportedMultiprocessors() const {
+  return std::min<uint64_t>(
+      positiveSetting("CONVOPT_EMULATOR_MULTIPROCESSORS", multiprocessors),
+      1 << 16);
 }
 
 } // namespace convopt::emulator

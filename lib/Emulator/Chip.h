@@ -24,12 +24,20 @@ struct Chip {
   unsigned memoryClockMHz;
   unsigned memoryBusBits;
 
+  /// $CONVOPT_EMULATOR_MULTIPROCESSORS overrides the product's count.
+  unsigned reportedMultiprocessors() const;
   uint64_t memoryBytes() const { return uint64_t{memoryGiB} << 30; }
 };
 
 /// Returns null for a name that is not in the table.
 const Chip *findChip(std::string_view name);
 
+/// The value of an environment variable, if that is a positive integer.
+uint64_t positiveSetting(const char *name, uint64_t fallback);
+
+constexpr unsigned RegistersPerMultiprocessor = 64 * 1024;
+/// The size that needs no opting in.
+constexpr unsigned MaxClusterBlocks = 8;
 constexpr unsigned MaxThreadsPerBlock = 1024;
 constexpr unsigned MaxBlockDepth = 64;
 constexpr unsigned MaxGridWidth = 0x7fffffff;

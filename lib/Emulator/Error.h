@@ -33,6 +33,7 @@ enum class Status : int {
   MisalignedAddress = 716,
   LaunchFailed = 719,
   NotSupported = 801,
+  InvalidClusterSize = 912,
   Unknown = 999,
 };
 

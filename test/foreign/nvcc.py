@@ -6,12 +6,20 @@ from importlib.metadata import distribution
 from pathlib import Path
 
 
+TOOLKIT = Path(distribution("nvidia-cuda-nvcc").locate_file("nvidia/cu13"))
+CUTLASS = Path(distribution("nvidia-cutlass").locate_file("cutlass_library/source"))
+
+
+def nvcc(source: str, *flags: str | Path) -> None:
+    """Compiles a file of this folder."""
+    includes = [f"-I{CUTLASS / folder}" for folder in ["include", "tools/util/include"]]
+    command = [TOOLKIT / "bin/nvcc", "-std=c++17", "--expt-relaxed-constexpr", *includes]
+    subprocess.run([*command, *flags, Path(__file__).with_name(source)], check=True)
+
+
 def compile_cuda(source: str, *flags: str) -> bytes:
-    """Compiles a file of this folder, and returns nvcc's output."""
-    nvcc = distribution("nvidia-cuda-nvcc").locate_file("nvidia/cu13/bin/nvcc")
-    cutlass = distribution("nvidia-cutlass").locate_file("cutlass_library/source/include")
+    """Returns nvcc's output."""
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "output")
-        common = ["-std=c++17", "--expt-relaxed-constexpr", f"-I{cutlass}", f"-o={output}"]
-        subprocess.run([str(nvcc), *common, *flags, Path(__file__).with_name(source)], check=True)
+        nvcc(source, f"-o={output}", *flags)
         return output.read_bytes()

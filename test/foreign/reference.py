@@ -2,6 +2,8 @@
 
 import numpy as np
 
+Pair = tuple[int, int]
+
 
 def operand(
     random: np.random.Generator, shape: tuple[int, ...], element: str
@@ -17,13 +19,19 @@ def operand(
     return stored, bits.view(np.float32).astype(np.float64)
 
 
+def windowed_convolution(
+    x: np.ndarray, w: np.ndarray, strides: Pair, dilations: Pair, before: Pair, after: Pair
+) -> np.ndarray:
+    """NHWC input and OHWI filter to NHWC output, with pads `before` and `after` each axis."""
+    padded = np.pad(x, [(0, 0), *zip(before, after, strict=True), (0, 0)])
+    reach = (np.array(w.shape[1:3]) - 1) * dilations + 1
+    windows = np.lib.stride_tricks.sliding_window_view(padded, reach, axis=(1, 2))
+    windows = windows[:, :: strides[0], :: strides[1], :, :: dilations[0], :: dilations[1]]
+    return np.asarray(np.einsum("npqcrs,krsc->npqk", windows, w, optimize=True))
+
+
 def convolution(x: np.ndarray, w: np.ndarray, stride: int, pad: int) -> np.ndarray:
-    """NHWC input and OHWI filter to NHWC output."""
-    padded = np.pad(x, [(0, 0), (pad, pad), (pad, pad), (0, 0)])
-    windows = np.lib.stride_tricks.sliding_window_view(padded, w.shape[1:3], axis=(1, 2))
-    return np.asarray(
-        np.einsum("npqcrs,krsc->npqk", windows[:, ::stride, ::stride], w, optimize=True)
-    )
+    return windowed_convolution(x, w, (stride, stride), (1, 1), (pad, pad), (pad, pad))
 
 
 def causal_attention(q: np.ndarray, k: np.ndarray, v: np.ndarray) -> np.ndarray:

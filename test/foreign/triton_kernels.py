@@ -84,3 +84,65 @@ def causal_attention(q, k, v, out, LENGTH: tl.constexpr, WIDTH: tl.constexpr):
         mass = mass * decay + tl.sum(weights, 1)
         highest = raised
     tl.store(out + head + rows * WIDTH + features, total / mass[:, None], rows < LENGTH)
+
+
+@triton.jit
+def tma_matmul(
+    a,
+    b,
+    c,
+    K: tl.constexpr,
+    TRANSPOSE_A: tl.constexpr,
+    TRANSPOSE_B: tl.constexpr,
+):
+    """Takes tensor descriptors, whose boxes are the tiles."""
+    tile_m: tl.constexpr = c.block_shape[0]
+    tile_n: tl.constexpr = c.block_shape[1]
+    tile_k: tl.constexpr = a.block_shape[0 if TRANSPOSE_A else 1]
+    row, column = tl.program_id(0) * tile_m, tl.program_id(1) * tile_n
+    total = tl.zeros((tile_m, tile_n), tl.float32)
+    for k in range(0, K, tile_k):
+        left = a.load([k, row]).T if TRANSPOSE_A else a.load([row, k])
+        right = b.load([column, k]).T if TRANSPOSE_B else b.load([k, column])
+        total = tl.dot(left, right, total)
+    c.store([row, column], total.to(c.dtype))
+
+
+@triton.jit
+def specialized_matmul(a, b, c, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr):
+    """A producer warp loads through the descriptors `a` and `b`, for two consumers."""
+    row, column = tl.program_id(0) * 128, tl.program_id(1) * 128
+    total = tl.zeros((128, 128), tl.float32)
+    for k in tl.range(0, K, 64, warp_specialize=True):
+        total = tl.dot(a.load([row, k]), b.load([column, k]).T, total)
+    # Were `row` used here, Triton would add the second consumer's offset twice.
+    rows = (tl.program_id(0) << 7) + tl.arange(0, 128)[:, None]
+    columns = column + tl.arange(0, 128)[None, :]
+    tl.store(c + rows * N + columns, total, (rows < M) & (columns < N))
+
+
+@triton.jit
+def tma_causal_attention(q, k, v, out):
+    """Takes descriptors of [head, position, feature] tensors."""
+    tile_m: tl.constexpr = q.block_shape[1]
+    tile_n: tl.constexpr = k.block_shape[1]
+    width: tl.constexpr = q.block_shape[2]
+    first, head = tl.program_id(0) * tile_m, tl.program_id(1)
+    rows = first + tl.arange(0, tile_m)[:, None]
+    queries = q.load([head, first, 0]).reshape(tile_m, width)
+    highest = tl.full((tile_m,), float("-inf"), tl.float32)
+    mass = tl.zeros((tile_m,), tl.float32)
+    total = tl.zeros((tile_m, width), tl.float32)
+    for start in range(0, first + tile_m, tile_n):
+        keys = k.load([head, start, 0]).reshape(tile_n, width)
+        scores = tl.dot(queries, keys.T) * width**-0.5
+        scores = tl.where(start + tl.arange(0, tile_n)[None, :] <= rows, scores, float("-inf"))
+        raised = tl.maximum(highest, tl.max(scores, 1))
+        weights = tl.exp(scores - raised[:, None])
+        decay = tl.exp(highest - raised)
+        values = v.load([head, start, 0]).reshape(tile_n, width)
+        total = tl.dot(weights.to(tl.float16), values, total * decay[:, None])
+        mass = mass * decay + tl.sum(weights, 1)
+        highest = raised
+    result = (total / mass[:, None]).to(tl.float16)
+    out.store([head, first, 0], result.reshape(1, tile_m, width))

@@ -2,7 +2,9 @@
 
 import ctypes
 import json
-from collections.abc import Sequence
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +12,7 @@ from typing import Any
 import numpy as np
 
 MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
+CLUSTER_DIMENSION = 4
 
 Argument = np.ndarray | np.generic
 
@@ -26,6 +29,7 @@ class Kernel:
     name: str
     threads: int
     shared_bytes: int = 0
+    cluster: tuple[int, int, int] | None = None
 
 
 class Driver:
@@ -71,25 +75,54 @@ class Driver:
             "cuFuncSetAttribute", function, MAX_DYNAMIC_SHARED_SIZE_BYTES, kernel.shared_bytes
         )
 
-        arrays = {i: self._upload(a) for i, a in enumerate(arguments) if isinstance(a, np.ndarray)}
-        values = [
-            arrays[i] if i in arrays else ctypes.create_string_buffer(argument.tobytes())
-            for i, argument in enumerate(arguments)
-        ]
-        pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+        attribute = ctypes.create_string_buffer(
+            struct.pack("I4x3I52x", CLUSTER_DIMENSION, *(kernel.cluster or (1, 1, 1)))
+        )
         extents = *(*grid, 1, 1)[:3], kernel.threads, 1, 1
+        attributes = ctypes.addressof(attribute), kernel.cluster is not None
+        launch = struct.pack("7IPPI4x", *extents, kernel.shared_bytes, 0, *attributes)
         try:
-            self._call(
-                "cuLaunchKernel", function, *extents, kernel.shared_bytes, None, pointers, None
-            )
-            self._call("cuCtxSynchronize")
-            for i, address in arrays.items():
-                array = np.asarray(arguments[i])
+            with self.resident(*(a for a in arguments if isinstance(a, np.ndarray))) as addresses:
+                scalars = (addresses.pop(0) if isinstance(a, np.ndarray) else a for a in arguments)
+                values = [ctypes.create_string_buffer(scalar.tobytes()) for scalar in scalars]
+                pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+                self._call("cuLaunchKernelEx", launch, function, pointers, None)
+                self._call("cuCtxSynchronize")
+        finally:
+            self._call("cuModuleUnload", module)
+
+    @contextmanager
+    def resident(self, *arrays: np.ndarray) -> Iterator[list[np.uint64]]:
+        """Gives the arrays' addresses on the device, and copies them back at the end."""
+        addresses = [self._upload(array) for array in arrays]
+        try:
+            yield [np.uint64(address.value) for address in addresses]
+            for array, address in zip(arrays, addresses, strict=True):
                 self._call("cuMemcpyDtoH_v2", array.ctypes, address, ctypes.c_size_t(array.nbytes))
         finally:
-            for address in arrays.values():
+            for address in addresses:
                 self._call("cuMemFree_v2", address)
-            self._call("cuModuleUnload", module)
+
+    def tiled_map(
+        self, address: np.uint64, array: np.ndarray, box: Sequence[int], element: int, swizzle: int
+    ) -> np.void:
+        """Encodes a tensor map of `array`. `box` is in NumPy's order; the enums are cuda.h's."""
+
+        def innermost_first(values: Sequence[int], dtype: type) -> bytes:
+            return np.array(values[::-1], dtype).tobytes()
+
+        spare = np.zeros(128 + 64, np.uint8)
+        encoded = spare[-spare.ctypes.data % 64 :][:128]
+        self._call(
+            "cuTensorMapEncodeTiled",
+            *(encoded.ctypes, element, array.ndim, ctypes.c_uint64(int(address))),
+            innermost_first(array.shape, np.uint64),
+            innermost_first(array.strides[:-1], np.uint64),
+            innermost_first(box, np.uint32),
+            innermost_first([1] * array.ndim, np.uint32),
+            *(0, swizzle, 0, 0),
+        )
+        return np.void(encoded.tobytes())
 
     def _upload(self, array: np.ndarray) -> ctypes.c_uint64:
         assert array.flags.c_contiguous

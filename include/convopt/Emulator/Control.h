@@ -25,7 +25,7 @@ int convoptEmulatorSetTarget(const char *name);
 /* Runs only some blocks in later launches of `kernel`, or, if that is null, of
  * every kernel without a selection of its own. A block's index is
  * x + grid.x * (y + grid.y * z); indices beyond a launch's grid are ignored.
- * With `count` 0, no block runs. */
+ * A block brings the rest of its cluster. With `count` 0, no block runs. */
 void convoptEmulatorSelectBlocks(const char *kernel, const uint64_t *blocks,
                                  size_t count);
 
@@ -43,6 +43,7 @@ void convoptEmulatorEnableStatistics(int enable);
  *     "blocks_run": 49,
  *     "global": {"load_bytes": 4096, "load_sectors": 128,
  *                "store_bytes": 2048, "store_sectors": 64},
+ *     "tma": {"load_bytes": 0, "store_bytes": 0},
  *     "allocations": [{"address": 140001, "size": 4096,
  *                      "load_bytes": 4096, "load_sectors": 128,
  *                      "store_bytes": 0, "store_sectors": 0}],
@@ -51,22 +52,25 @@ void convoptEmulatorEnableStatistics(int enable);
  *                       "accesses": 96, "wavefronts": 400,
  *                       "bank_conflicts": 16}],
  *     "barriers": 36,
- *     "mma_multiply_adds": 262144,
+ *     "mma_multiply_adds": 262144, "wgmma_multiply_adds": 0,
  *     "instructions": {"fma": 512, "ld.global": 8, "mma": 128}}]}
  *
  * - Bytes and 32-byte sectors are the distinct ones of each warp-wide access,
  *   summed; so bytes / (32 * sectors) is the sector efficiency. cp.async counts
  *   as a load and atomics as stores.
-
  *   "allocations" lists those that the launch touched, by rising address.
+ * - "tma" is the part of "global" that bulk copies moved. It leaves out what
+ *   lay outside a tensor, and counts a multicast once.
+ * - "wgmma_multiply_adds" is a part of "mma_multiply_adds".
  * - A shared access is one warp-wide instruction. Wavefronts are the
  *   passes over the 32 banks that it needs, and bank conflicts those that it
- *   would not need if no two words met in a bank.
+ *   would not need if no two words met in a bank. wgmma and TMA make none.
  * - "line" counts from 1 in the module's PTX. It is "in_loop" if it lies
  *   between a backward branch and that branch's target.
  * - "barriers" and "instructions" count once per warp. An instruction's key is
  *   its opcode without modifiers, but ld and st keep their state space, and
- *   cp.async.commit_group and cp.async.wait_group are apart from cp.async. */
+ *   cp, mbarrier and wgmma their action, as in cp.async.wait_group; a product
+ *   is plain wgmma. Polls that fail count too. */
 const char *convoptEmulatorStatistics(void);
 
 /* Empties the list of launches. */

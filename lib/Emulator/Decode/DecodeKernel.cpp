@@ -40,6 +40,13 @@ static DecodeFunction findDecodeFunction(std::string_view opcode) {
     add(decodeAtomic, {"atom", "red"});
     add(decodeAsyncCopy, {"cp"});
     add(decodeLoadMatrix, {"ldmatrix"});
+    add(decodeStoreMatrix, {"stmatrix"});
+    add(decodeWarpgroupMatrix, {"wgmma"});
+    add(decodeMbarrier, {"mbarrier"});
+    add(decodeMapAddress, {"mapa"});
+    add(decodeElect, {"elect"});
+    add(decodeSetRegisters, {"setmaxnreg"});
+    add(decodeIndexedBranch, {"brx"});
     add(decodeMatrixMultiply, {"mma"});
     add(decodeShuffle, {"shfl"});
     add(decodeVote, {"vote"});
@@ -71,18 +78,33 @@ static void setBlockLimits(const syntax::Entry &entry, Kernel &kernel) {
     kernel.requiredBlock = block;
 }
 
+static void setClusterLimits(const syntax::Module &module,
+                             const syntax::Entry &entry, Kernel &kernel) {
+  if (module.architecture < 90 &&
+      (entry.needsCluster || entry.requiredCluster ||
+       entry.maximumClusterBlocks))
+    refusePtx(entry.line, "clusters need sm_90, but the module's .target is ",
+              module.target);
+  kernel.needsCluster = entry.needsCluster;
+  kernel.maxClusterBlocks = std::min(
+      entry.maximumClusterBlocks.value_or(MaxClusterBlocks), MaxClusterBlocks);
+  if (auto extents = entry.requiredCluster)
+    kernel.requiredCluster = {(*extents)[0], (*extents)[1], (*extents)[2]};
+}
+
 Kernel decodeKernel(const syntax::Module &module, const syntax::Entry &entry,
                     const GlobalAddresses &globals) {
   Kernel kernel;
   kernel.name = entry.name;
   setBlockLimits(entry, kernel);
+  setClusterLimits(module, entry, kernel);
 
   Symbols symbols(module, entry, globals, kernel);
   std::vector<Draft> drafts;
   std::vector<size_t> statementStarts;
   for (const syntax::Statement &statement : entry.statements) {
     statementStarts.push_back(drafts.size());
-    Decoder decoder(statement, module.architecture, symbols, kernel, drafts);
+    Decoder decoder(statement, symbols, kernel, drafts);
     DecodeFunction decode = findDecodeFunction(statement.opcode);
     if (!decode)
       decoder.refuseUnknown();
@@ -100,6 +122,7 @@ Kernel decodeKernel(const syntax::Module &module, const syntax::Entry &entry,
     if (draft.instruction.flow == Flow::Branch)
       draft.instruction.immediate =
           statementStarts[draft.instruction.immediate];
+  watchRegisters(drafts, symbols, kernel);
   assignRows(drafts, symbols.finish(), kernel);
   return kernel;
 }

@@ -1,5 +1,6 @@
 #include "Decode/Decoder.h"
 
+#include "Chip.h"
 #include "Machine/Addressing.h"
 
 #include <algorithm>
@@ -13,13 +14,17 @@ LANE_INLINE static To convert(From value) {
   return To(value);
 }
 
+template <typename T>
+LANE_INLINE static T add(T a, T b) {
+  return a + b;
+}
+
 LANE_INLINE static bool negate(bool value) { return !value; }
 
-Decoder::Decoder(const syntax::Statement &statement, unsigned architecture,
-                 Symbols &symbols, Kernel &kernel, std::vector<Draft> &drafts)
-    : countedAs(statement.opcode), statement(statement),
-      architecture(architecture), symbols(symbols), kernel(kernel),
-      drafts(drafts), firstDraft(drafts.size()),
+Decoder::Decoder(const syntax::Statement &statement, Symbols &symbols,
+                 Kernel &kernel, std::vector<Draft> &drafts)
+    : countedAs(statement.opcode), statement(statement), symbols(symbols),
+      kernel(kernel), drafts(drafts), firstDraft(drafts.size()),
       modifiers(statement.modifiers) {
   if (!statement.guard)
     return;
@@ -65,9 +70,33 @@ void Decoder::require(bool isKnown) const {
 }
 
 void Decoder::requireArchitecture(unsigned minimum) const {
+  const unsigned architecture = symbols.module.architecture;
   if (architecture < minimum)
     refuse(concat("needs sm_", minimum, ", but the module's .target is sm_",
                   architecture));
+}
+
+void Decoder::requireTarget(std::string_view target) const {
+  if (symbols.module.target != target)
+    refuse(concat("needs ", target, ", but the module's .target is ",
+                  symbols.module.target));
+}
+
+/// ptxas gives such a kernel all the registers that its bounds allow.
+void Decoder::useRegisterPool() {
+  const syntax::Entry &entry = symbols.entry;
+  if (!entry.maximumRegisters && !entry.requiredBlock && !entry.maximumBlock)
+    refuse("needs .maxnreg, .reqntid or .maxntid to fix the registers that a "
+           "thread starts with");
+  // Each quarter of a multiprocessor has its own registers and warps.
+  uint64_t warps = uint64_t{(kernel.maxThreads + WarpSize - 1) / WarpSize} *
+                   entry.minimumBlocks.value_or(1);
+  uint64_t threads = std::max<uint64_t>((warps + 3) / 4, 1) * 4 * WarpSize;
+  kernel.entryRegisters =
+      entry.maximumRegisters
+          ? (*entry.maximumRegisters + 7) / 8 * 8
+          : std::min<uint64_t>(RegistersPerMultiprocessor / threads / 8 * 8,
+                               256);
 }
 
 bool Decoder::take(std::string_view modifier) {
@@ -139,8 +168,18 @@ std::optional<Type> Decoder::registerType(const OperandSyntax &operand) {
   return found ? std::optional(found->type) : std::nullopt;
 }
 
-unsigned Decoder::label(unsigned index) {
-  std::string_view name = operand(index).name;
+std::vector<unsigned> Decoder::labels(unsigned index) {
+  const auto *names =
+      symbols.findBranchTargets(operand(index).name, statement.scope);
+  if (!names)
+    refuse(concat("needs a .branchtargets list as operand ", index + 1));
+  std::vector<unsigned> targets;
+  for (std::string_view name : *names)
+    targets.push_back(findLabel(name));
+  return targets;
+}
+
+unsigned Decoder::findLabel(std::string_view name) const {
   std::optional<unsigned> target = symbols.findLabel(name, statement.scope);
   if (!target)
     refuse(concat("names the unknown label '", name, "'"));
@@ -194,14 +233,29 @@ std::vector<Value> Decoder::temporaries(unsigned count, bool isWide) {
   return values;
 }
 
-Decoder::Address Decoder::address(unsigned index, Space space, unsigned size) {
+const OperandSyntax &Decoder::bracketed(unsigned index) {
   const OperandSyntax &brackets = operand(index);
   if (brackets.kind != OperandSyntax::Address || brackets.elements.size() != 1)
     refuse(concat("needs an address in brackets as operand ", index + 1));
+  return brackets.elements[0];
+}
+
+Decoder::Address Decoder::address(unsigned index, Space space, unsigned size) {
   if (space == Space::Shared || space == Space::Generic)
     kernel.sharedGranule = std::min(kernel.sharedGranule, size);
+  return splitAddress(bracketed(index), space);
+}
 
-  OperandSyntax base = brackets.elements[0];
+Value Decoder::wholeAddress(const OperandSyntax &address, Space space) {
+  auto [base, displacement] = splitAddress(address, space);
+  if (displacement == 0)
+    return base;
+  Value distance = constant(displacement, base.isWide);
+  return base.isWide ? apply<add<uint64_t>>(base, distance)
+                     : apply<add<uint32_t>>(base, distance);
+}
+
+Decoder::Address Decoder::splitAddress(OperandSyntax base, Space space) {
   auto displacement = int64_t(std::exchange(base.value, 0));
   bool isWide = !isWindowed(space);
   if (base.kind == OperandSyntax::Integer)
@@ -275,9 +329,12 @@ void Decoder::setResult(const OperandSyntax &operand, Type type, Value value,
     value = extend(value, type, target.value.isWide);
 
   // The instruction that made the value writes the register, if it is the last.
-  if (value.kind != Value::Temporary ||
-      std::ranges::count(drafts.back().results, value) == 0)
+  if (value.kind != Value::Temporary) {
     value = copy(value);
+    drafts.back().use = RegisterUse::Move;
+  } else if (std::ranges::count(drafts.back().results, value) == 0) {
+    value = copy(value);
+  }
   std::ranges::replace(drafts.back().results, value, target.value);
 }
 

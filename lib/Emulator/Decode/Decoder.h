@@ -28,8 +28,8 @@ enum class Fit { Exact, OrWider };
 
 class Decoder {
 public:
-  Decoder(const syntax::Statement &statement, unsigned architecture,
-          Symbols &symbols, Kernel &kernel, std::vector<Draft> &drafts);
+  Decoder(const syntax::Statement &statement, Symbols &symbols, Kernel &kernel,
+          std::vector<Draft> &drafts);
 
   /// Checks that everything was taken, and labels the instructions.
   void finish();
@@ -41,6 +41,14 @@ public:
   [[noreturn]] void refuseUnknown() const;
   void require(bool isKnown) const;
   void requireArchitecture(unsigned minimum) const;
+  /// For an instruction that one target alone has.
+  void requireTarget(std::string_view target) const;
+  bool isGuarded() const { return predicate.has_value(); }
+
+  // These give the kernel the state that an instruction needs.
+  void useAsyncLedger() { kernel.needsAsyncLedger = true; }
+  void useWarpgroups() { kernel.hasWarpgroups = true; }
+  void useRegisterPool();
 
   bool take(std::string_view modifier);
   /// Takes the first modifier that is among `choices`; returns "" if none is.
@@ -56,7 +64,9 @@ public:
   uint64_t literal(unsigned index);
   /// The declared type of an operand, if it is a register.
   std::optional<Type> registerType(const syntax::Operand &operand);
-  unsigned label(unsigned index);
+  unsigned label(unsigned index) { return findLabel(operand(index).name); }
+  /// The labels of the `.branchtargets` list that an operand names.
+  std::vector<unsigned> labels(unsigned index);
 
   Value source(const syntax::Operand &operand, Type type, Fit fit = Fit::Exact);
   Value source(unsigned index, Type type, Fit fit = Fit::Exact) {
@@ -74,6 +84,15 @@ public:
   };
   /// `size` is that of the access.
   Address address(unsigned index, Space space, unsigned size);
+  /// What an operand has between its brackets.
+  const syntax::Operand &bracketed(unsigned index);
+  /// An address with its displacement added.
+  Value wholeAddress(const syntax::Operand &address, Space space);
+  /// The same for `locateInCluster`, of a shared or generic address in
+  /// brackets.
+  Value clusterAddress(unsigned index, Space space) {
+    return narrow(wholeAddress(bracketed(index), space));
+  }
 
   /// Emits `Function(inputs...)` for each lane, in the host's vector registers.
   template <auto Function, typename... Values>
@@ -111,10 +130,11 @@ public:
 private:
   Symbols::Register findRegister(const syntax::Operand &operand, Type type,
                                  Fit fit);
+  unsigned findLabel(std::string_view name) const;
+  Address splitAddress(syntax::Operand base, Space space);
   Value copy(Value value);
 
   const syntax::Statement &statement;
-  unsigned architecture;
   Symbols &symbols;
   Kernel &kernel;
   std::vector<Draft> &drafts;

@@ -34,7 +34,14 @@ struct Draft {
   Origin origin;
   std::vector<Value> results, inputs;
   std::optional<Value> predicate;
+  RegisterUse::Kind use = RegisterUse::Ordinary;
 };
+
+class Symbols;
+
+/// Adds the checks that keep a kernel off the registers of a running wgmma.
+void watchRegisters(std::vector<Draft> &drafts, const Symbols &symbols,
+                    Kernel &kernel);
 
 /// Gives the `count` registers rows, and fills in the kernel's code. Compilers
 /// emit thousands of registers, of which few are live at once; sharing rows

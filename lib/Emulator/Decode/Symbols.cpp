@@ -81,6 +81,20 @@ Symbols::findSpecialRegister(std::string_view name) {
       {"%nctaid.z", GridSizeRows + 2},
       {"%warpid", WarpRow},
       {"%dynamic_smem_size", DynamicSharedSizeRow},
+      {"%clusterid.x", ClusterRows},
+      {"%clusterid.y", ClusterRows + 1},
+      {"%clusterid.z", ClusterRows + 2},
+      {"%nclusterid.x", ClusterGridRows},
+      {"%nclusterid.y", ClusterGridRows + 1},
+      {"%nclusterid.z", ClusterGridRows + 2},
+      {"%cluster_ctaid.x", BlockInClusterRows},
+      {"%cluster_ctaid.y", BlockInClusterRows + 1},
+      {"%cluster_ctaid.z", BlockInClusterRows + 2},
+      {"%cluster_nctaid.x", ClusterSizeRows},
+      {"%cluster_nctaid.y", ClusterSizeRows + 1},
+      {"%cluster_nctaid.z", ClusterSizeRows + 2},
+      {"%cluster_ctarank", RankRow},
+      {"%cluster_nctarank", RankCountRow},
   };
   static const std::map<std::string_view, uint32_t (*)(unsigned)> byLane = {
       {"WARP_SZ", [](unsigned) { return WarpSize; }},
@@ -149,6 +163,23 @@ std::optional<unsigned> Symbols::findLabel(std::string_view name,
       return found->second;
   }
   return std::nullopt;
+}
+
+const std::vector<std::string_view> *
+Symbols::findBranchTargets(std::string_view name, unsigned scope) const {
+  for (std::optional at = scope; at; at = entry.scopes[*at].parent) {
+    const auto &lists = entry.scopes[*at].branchTargets;
+    if (auto found = lists.find(name); found != lists.end())
+      return &found->second;
+  }
+  return nullptr;
+}
+
+std::vector<std::string_view> Symbols::registerNames() const {
+  std::vector<std::string_view> names(registerCount);
+  for (const auto &[declaration, number] : registerNumbers)
+    names[number] = declaration.second;
+  return names;
 }
 
 Value Symbols::carryFlag() {

@@ -36,6 +36,12 @@ public:
   std::optional<unsigned> findLabel(std::string_view name,
                                     unsigned scope) const;
 
+  /// Returns null unless `name` labels a `.branchtargets` list.
+  const std::vector<std::string_view> *findBranchTargets(std::string_view name,
+                                                         unsigned scope) const;
+  /// By their numbers; temporaries have empty names.
+  std::vector<std::string_view> registerNames() const;
+
   /// The implicit register of `add.cc` and `addc`.
   Value carryFlag();
   Value temporary(bool isWide);
@@ -44,6 +50,9 @@ public:
 
   /// Places dynamic shared memory. Returns how many registers were numbered.
   uint32_t finish();
+
+  const syntax::Module &module;
+  const syntax::Entry &entry;
 
 private:
   struct Fixup {
@@ -57,8 +66,6 @@ private:
   std::optional<Register> findSpecialRegister(std::string_view name);
   Address place(const syntax::Variable &variable);
 
-  const syntax::Module &module;
-  const syntax::Entry &entry;
   const GlobalAddresses &globals;
   Kernel &kernel;
 

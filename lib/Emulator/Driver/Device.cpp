@@ -23,9 +23,9 @@ static int attributeOf(const Chip &chip, int attribute) {
       {/*TOTAL_CONSTANT_MEMORY*/ 9, 64 * 1024},
       {/*WARP_SIZE*/ 10, WarpSize},
       {/*MAX_PITCH*/ 11, 0x7fffffff},
-      {/*MAX_REGISTERS_PER_BLOCK*/ 12, 64 * 1024},
+      {/*MAX_REGISTERS_PER_BLOCK*/ 12, RegistersPerMultiprocessor},
       {/*CLOCK_RATE*/ 13, chip.clockMHz * 1000},
-      {/*MULTIPROCESSOR_COUNT*/ 16, chip.multiprocessors},
+      {/*MULTIPROCESSOR_COUNT*/ 16, chip.reportedMultiprocessors()},
       {/*CAN_MAP_HOST_MEMORY*/ 19, 1},
       {/*MEMORY_CLOCK_RATE*/ 36, chip.memoryClockMHz * 1000},
       {/*GLOBAL_MEMORY_BUS_WIDTH*/ 37, chip.memoryBusBits},
@@ -36,11 +36,13 @@ static int attributeOf(const Chip &chip, int attribute) {
       {/*COMPUTE_CAPABILITY_MINOR*/ 76, chip.architecture % 10},
       {/*MAX_SHARED_MEMORY_PER_MULTIPROCESSOR*/ 81,
        chip.sharedKiBPerMultiprocessor << 10},
-      {/*MAX_REGISTERS_PER_MULTIPROCESSOR*/ 82, 64 * 1024},
+      {/*MAX_REGISTERS_PER_MULTIPROCESSOR*/ 82, RegistersPerMultiprocessor},
       {/*MAX_SHARED_MEMORY_PER_BLOCK_OPTIN*/ 97, chip.sharedKiBPerBlock << 10},
       {/*MAX_BLOCKS_PER_MULTIPROCESSOR*/ 106, chip.blocksPerMultiprocessor},
       {/*RESERVED_SHARED_MEMORY_PER_BLOCK*/ 111,
        (chip.sharedKiBPerMultiprocessor - chip.sharedKiBPerBlock) << 10},
+      {/*CLUSTER_LAUNCH*/ 120, chip.architecture >= 90},
+      {/*TENSOR_MAP_ACCESS_SUPPORTED*/ 127, chip.architecture >= 90},
   };
   require(attribute >= 1 && attribute <= LastAttribute);
   for (auto [key, value] : values)

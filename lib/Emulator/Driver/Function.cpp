@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <span>
 
 namespace convopt::emulator {
 namespace {
@@ -23,7 +24,21 @@ enum class Attribute {
   CacheModeCa,
   MaxDynamicSharedSizeBytes,
   PreferredSharedMemoryCarveout,
+  ClusterSizeMustBeSet,
+  RequiredClusterWidth,
+  RequiredClusterHeight,
+  RequiredClusterDepth,
   Last = 15,
+};
+
+/// CUlaunchAttribute, as far as it gives a cluster's extents.
+struct LaunchAttribute {
+  static constexpr unsigned Ignore = 0, ClusterDimension = 4,
+                            ClusterSchedulingPolicy = 5;
+
+  unsigned id;
+  alignas(8) Dim3 cluster;
+  char rest[64 - sizeof(Dim3)];
 };
 
 /// CUlaunchConfig.
@@ -31,7 +46,7 @@ struct LaunchConfiguration {
   Dim3 grid, block;
   unsigned dynamicSharedBytes;
   Stream *stream;
-  const void *attributes = nullptr;
+  const LaunchAttribute *attributes = nullptr;
   unsigned attributeCount = 0;
 };
 
@@ -63,6 +78,14 @@ int attributeOf(const Function &function, Attribute attribute) {
     return function.maxDynamicSharedBytes;
   case Attribute::PreferredSharedMemoryCarveout:
     return function.preferredCarveout;
+  case Attribute::ClusterSizeMustBeSet:
+    return kernel.needsCluster;
+  case Attribute::RequiredClusterWidth:
+    return kernel.requiredCluster ? kernel.requiredCluster->x : 0;
+  case Attribute::RequiredClusterHeight:
+    return kernel.requiredCluster ? kernel.requiredCluster->y : 0;
+  case Attribute::RequiredClusterDepth:
+    return kernel.requiredCluster ? kernel.requiredCluster->z : 0;
   default:
     require(unsigned(attribute) <= unsigned(Attribute::Last));
     return 0;
@@ -104,9 +127,66 @@ void checkLimits(const Function &function, const LaunchConfiguration &launch) {
            function.maxDynamicSharedBytes,
            "; opt in to more with "
            "CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES");
-  if (launch.attributeCount != 0)
-    refuse(function, Status::NotSupported,
-           "the emulator supports no launch attributes");
+  if (kernel.entryRegisters * launch.block.volume() >
+      RegistersPerMultiprocessor)
+    refuse(function, Status::LaunchOutOfResources, "block ", launch.block,
+           " cannot have ", kernel.entryRegisters, " registers a thread");
+}
+
+std::optional<Dim3> requestedCluster(const Function &function,
+                                     const LaunchConfiguration &launch) {
+  require(launch.attributes || launch.attributeCount == 0);
+  std::optional<Dim3> cluster;
+  for (const LaunchAttribute &attribute :
+       std::span(launch.attributes, launch.attributeCount)) {
+    if (attribute.id == LaunchAttribute::ClusterDimension)
+      cluster = attribute.cluster;
+    else if (attribute.id != LaunchAttribute::Ignore &&
+             attribute.id != LaunchAttribute::ClusterSchedulingPolicy)
+      refuse(function, Status::NotSupported,
+             "the emulator lacks launch attribute ", attribute.id);
+  }
+  return cluster;
+}
+
+Dim3 findCluster(const Function &function, const LaunchConfiguration &launch) {
+  constexpr Status Invalid = Status::InvalidClusterSize;
+  const Kernel &kernel = function.kernel;
+  std::optional<Dim3> requested = requestedCluster(function, launch);
+  if (!requested && !kernel.requiredCluster && kernel.needsCluster)
+    refuse(function, Invalid,
+           "it has .explicitcluster, but the launch gives no cluster");
+  Dim3 cluster = requested.value_or(kernel.requiredCluster.value_or(Dim3{}));
+  if (kernel.requiredCluster && cluster != *kernel.requiredCluster)
+    refuse(function, Invalid, "cluster ", cluster,
+           " differs from its .reqnctapercluster ", *kernel.requiredCluster);
+  unsigned limit =
+      function.chip->architecture < 90 ? 1 : kernel.maxClusterBlocks;
+  if (!isWithin(cluster, {limit, limit, limit}) || cluster.volume() > limit)
+    refuse(function, Invalid, "cluster ", cluster,
+           " does not have between 1 and ", limit, " blocks");
+  if (launch.grid.x % cluster.x || launch.grid.y % cluster.y ||
+      launch.grid.z % cluster.z)
+    refuse(function, Invalid, "grid ", launch.grid,
+           " is no multiple of cluster ", cluster);
+  return cluster;
+}
+
+/// Registers count only if the kernel has a setmaxnreg; else only ptxas knows.
+unsigned blocksPerMultiprocessor(const Function &function, uint64_t threads,
+                                 size_t dynamicSharedBytes) {
+  const Chip &chip = *function.chip;
+  require(threads > 0);
+  size_t available = chip.sharedKiBPerMultiprocessor << 10;
+  size_t reserved = available - (chip.sharedKiBPerBlock << 10);
+  size_t shared =
+      reserved + function.kernel.staticSharedBytes + dynamicSharedBytes;
+  threads = (threads + WarpSize - 1) / WarpSize * WarpSize;
+  size_t registers = function.kernel.entryRegisters * threads;
+  return std::min<size_t>(
+      {chip.blocksPerMultiprocessor, chip.threadsPerMultiprocessor / threads,
+       available / std::max<size_t>(shared, 1),
+       RegistersPerMultiprocessor / std::max<size_t>(registers, 1)});
 }
 
 /// `extra` is a list of keys and values that gives the packed buffer.
@@ -216,22 +296,29 @@ DRIVER_API cuFuncGetParamInfo(Function *function, size_t index, size_t *offset,
   });
 }
 
-/// Registers are left out, as only ptxas knows how many a kernel takes.
 DRIVER_API cuOccupancyMaxActiveBlocksPerMultiprocessor(
     int *blocks, Function *handle, int threads, size_t dynamicSharedBytes) {
   return withInitializedDriver([&](Driver &driver) {
-    const Function &function = findFunction(driver.currentContext(), handle);
-    const Chip &chip = *function.chip;
-    require(threads > 0);
-    size_t available = chip.sharedKiBPerMultiprocessor << 10;
-    size_t reserved = available - (chip.sharedKiBPerBlock << 10);
-    size_t shared =
-        reserved + function.kernel.staticSharedBytes + dynamicSharedBytes;
-    unsigned warps = (threads + WarpSize - 1) / WarpSize;
     output(blocks) =
-        std::min<size_t>({chip.blocksPerMultiprocessor,
-                          chip.threadsPerMultiprocessor / WarpSize / warps,
-                          available / std::max<size_t>(shared, 1)});
+        blocksPerMultiprocessor(findFunction(driver.currentContext(), handle),
+                                std::max(threads, 0), dynamicSharedBytes);
+  });
+}
+
+/// A GPU may fit fewer, as a cluster cannot span its groups of multiprocessors.
+DRIVER_API cuOccupancyMaxActiveClusters(int *clusters, Function *handle,
+                                        const void *opaque) {
+  return withInitializedDriver([&](Driver &driver) {
+    const auto &configuration =
+        output(static_cast<const LaunchConfiguration *>(opaque));
+    const Function &function = findFunction(driver.currentContext(), handle);
+    checkLimits(function, configuration);
+    uint64_t blocks = findCluster(function, configuration).volume();
+    output(clusters) =
+        std::max<uint64_t>(function.chip->reportedMultiprocessors() / blocks,
+                           1) *
+        blocksPerMultiprocessor(function, configuration.block.volume(),
+                                configuration.dynamicSharedBytes);
   });
 }
 
@@ -246,6 +333,7 @@ DRIVER_API cuLaunchKernelEx(const void *opaque, Function *handle,
     Launch launch{function.kernel,
                   driver.memory,
                   configuration.grid,
+                  findCluster(function, configuration),
                   configuration.block,
                   configuration.dynamicSharedBytes,
                   gatherParameters(function, parameters, extra),

@@ -45,6 +45,8 @@ constexpr StatusText StatusTexts[] = {
      "a kernel accessed a misaligned address"},
     {Status::LaunchFailed, "CUDA_ERROR_LAUNCH_FAILED", "a kernel failed"},
     {Status::NotSupported, "CUDA_ERROR_NOT_SUPPORTED", "not supported"},
+    {Status::InvalidClusterSize, "CUDA_ERROR_INVALID_CLUSTER_SIZE",
+     "the launch's clusters are not valid"},
     {Status::Unknown, "CUDA_ERROR_UNKNOWN", "unknown error"},
 };
 

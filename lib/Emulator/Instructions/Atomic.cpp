@@ -143,11 +143,27 @@ void executeFence(Warp &, const Instruction &, LaneMask) {
   std::atomic_thread_fence(std::memory_order_seq_cst);
 }
 
+void fenceProxy(Warp &warp, const Instruction &, LaneMask) {
+  warp.block.shared.fenceProxy(warp.index);
+}
+
+void fenceMbarrierInit(Warp &warp, const Instruction &, LaneMask) {
+  warp.publishSignals();
+}
+
+void decodeProxyFence(Decoder &decoder) {
+  decoder.requireArchitecture(90);
+  decoder.require(decoder.take("async"));
+  bool coversShared = decoder.takeOneOf({"global", "shared::cta",
+                                         "shared::cluster"}) != "global";
+  decoder.emit(coversShared ? fenceProxy : executeFence, {}, {});
+}
+
 } // namespace
 
 void decodeAtomic(Decoder &decoder) {
   decoder.takeOneOf({"relaxed", "acquire", "release", "acq_rel"});
-  decoder.takeOneOf({"cta", "gpu", "sys"});
+  decoder.takeOneOf({"cta", "cluster", "gpu", "sys"});
   Space space = decoder.takeSpace();
   Type type = decoder.takeType();
   decoder.require(type.bits >= 16 &&
@@ -178,8 +194,17 @@ void decodeAtomic(Decoder &decoder) {
 }
 
 void decodeFence(Decoder &decoder) {
+  if (decoder.take("proxy"))
+    return decodeProxyFence(decoder);
+  if (decoder.take("mbarrier_init")) {
+    decoder.requireArchitecture(90);
+    decoder.require(decoder.take("release") && decoder.take("cluster"));
+    decoder.emit(fenceMbarrierInit, {}, {});
+    return;
+  }
   decoder.takeOneOf({"sc", "acq_rel", "acquire", "release"});
-  decoder.require(!decoder.takeOneOf({"cta", "gl", "gpu", "sys"}).empty());
+  decoder.require(
+      !decoder.takeOneOf({"cta", "cluster", "gl", "gpu", "sys"}).empty());
   decoder.emit(executeFence, {}, {});
 }
 

@@ -1,7 +1,8 @@
-// Branches, exits and barriers. The warp itself carries out the first two.
+// Branches, exits, barriers and setmaxnreg. The warp itself carries out the
+// first two.
 
 #include "Instructions/Instructions.h"
-#include "Machine/Block.h"
+#include "Machine/Cluster.h"
 #include "Machine/Fault.h"
 
 #include <thread>
@@ -65,6 +66,44 @@ void decodeBarrierResult(Decoder &decoder) {
                     decoder.emitValue(readTally, false, {}, int(reduction)));
 }
 
+void arriveAtCluster(Warp &warp, const Instruction &instruction, LaneMask) {
+  warp.block.cluster.arrive(warp, /*isRelaxed=*/instruction.immediate);
+}
+
+void waitForCluster(Warp &warp, const Instruction &, LaneMask) {
+  warp.block.cluster.wait(warp);
+}
+
+void decodeClusterBarrier(Decoder &decoder) {
+  decoder.requireArchitecture(90);
+  bool waits = decoder.take("wait");
+  decoder.require(waits || decoder.take("arrive"));
+  bool isRelaxed = !waits && decoder.take("relaxed");
+  if (!isRelaxed)
+    decoder.take(waits ? "acquire" : "release");
+  Draft &draft = decoder.emit(waits ? waitForCluster : arriveAtCluster, {},
+                              {decoder.constant(AllLanes)});
+  draft.instruction.flow =
+      decoder.take("aligned") ? Flow::Aligned : Flow::Meeting;
+  draft.instruction.immediate = isRelaxed;
+  draft.origin.isBarrier = waits;
+}
+
+void increaseRegisters(Warp &warp, const Instruction &instruction, LaneMask) {
+  warp.block.registerPool.increase(warp, instruction.immediate);
+}
+
+void decreaseRegisters(Warp &warp, const Instruction &instruction, LaneMask) {
+  warp.block.registerPool.decrease(warp, instruction.immediate);
+}
+
+LANE_INLINE bool isEqual(uint32_t a, uint32_t b) { return a == b; }
+
+void reportWildIndex(Warp &, const Instruction &, LaneMask lanes) {
+  faultLane(Status::IllegalInstruction, lowestLane(lanes),
+            "the index is beyond the list of branch targets");
+}
+
 } // namespace
 
 void decodeBranch(Decoder &decoder) {
@@ -72,6 +111,24 @@ void decodeBranch(Decoder &decoder) {
   Instruction &instruction = decoder.emit(nullptr, {}, {}).instruction;
   instruction.flow = Flow::Branch;
   instruction.immediate = decoder.label(0);
+}
+
+/// Becomes a comparison and a branch for each target.
+void decodeIndexedBranch(Decoder &decoder) {
+  decoder.take("uni");
+  decoder.require(decoder.take("idx") && !decoder.isGuarded());
+  Value index = decoder.source(0, B32);
+  unsigned position = 0;
+  for (unsigned target : decoder.labels(1)) {
+    Value isChosen =
+        decoder.apply<isEqual>(index, decoder.constant(position++));
+    Draft &branch = decoder.emit(nullptr, {}, {});
+    branch.predicate = isChosen;
+    branch.instruction.guard = Guard::IfTrue;
+    branch.instruction.flow = Flow::Branch;
+    branch.instruction.immediate = target;
+  }
+  decoder.emit(reportWildIndex, {}, {});
 }
 
 void decodeExit(Decoder &decoder) {
@@ -100,6 +157,9 @@ void decodeBarrier(Decoder &decoder) {
     return;
   }
 
+  if (decoder.opcode() == "barrier" && decoder.take("cluster"))
+    return decodeClusterBarrier(decoder);
+
   decoder.take("cta");
   std::string_view action = decoder.takeOneOf({"sync", "arrive", "red"});
   bool reduces = action == "red";
@@ -122,6 +182,23 @@ void decodeBarrier(Decoder &decoder) {
   draft.origin.isBarrier = true;
   if (reduces)
     decodeBarrierResult(decoder);
+}
+
+void decodeSetRegisters(Decoder &decoder) {
+  decoder.requireTarget("sm_90a");
+  std::string_view action = decoder.takeOneOf({"inc", "dec"});
+  decoder.require(!action.empty() && decoder.take("sync") &&
+                  decoder.take("aligned") && decoder.take("u32"));
+  uint64_t count = decoder.literal(0);
+  if (count < 24 || count > 256 || count % 8 != 0)
+    decoder.refuse(concat("needs a multiple of 8 from 24 to 256, not ", count));
+  decoder.useRegisterPool();
+  Instruction &instruction =
+      decoder
+          .emit(action == "inc" ? increaseRegisters : decreaseRegisters, {}, {})
+          .instruction;
+  instruction.flow = Flow::Aligned;
+  instruction.immediate = count;
 }
 
 } // namespace convopt::emulator

@@ -55,6 +55,16 @@ void vote(Warp &warp, const Instruction &instruction, LaneMask lanes) {
   }
 }
 
+/// Operands: the leader's lane, and whether the thread is the leader.
+void elect(Warp &warp, const Instruction &instruction, LaneMask lanes) {
+  for (unsigned lane : EachLane{lanes}) {
+    unsigned leader =
+        lowestLane(warp.row(instruction.operands[2])[lane] & lanes);
+    warp.row(instruction.operands[0])[lane] = leader;
+    warp.row(instruction.operands[1])[lane] = lane == leader;
+  }
+}
+
 void activeMask(Warp &warp, const Instruction &instruction, LaneMask lanes) {
   for (unsigned lane : EachLane{lanes})
     warp.row(instruction.operands[0])[lane] = lanes;
@@ -131,6 +141,16 @@ void decodeVote(Decoder &decoder) {
   decoder.require(type == (VoteMode(mode) == VoteMode::Ballot ? B32 : Pred));
   decoder.setResult(0, type,
                     emitAmongMembers(decoder, vote, 1, {Pred, B32}, mode)[0]);
+}
+
+void decodeElect(Decoder &decoder) {
+  decoder.requireArchitecture(90);
+  const syntax::Operand &result = decoder.operand(0);
+  if (result.kind != syntax::Operand::Pair)
+    decoder.refuse("needs a result of the form d|p");
+  std::vector<Value> results = emitAmongMembers(decoder, elect, 2, {B32});
+  decoder.setResult(result.elements[0], B32, results[0]);
+  decoder.setResult(result.elements[1], Pred, results[1]);
 }
 
 void decodeActiveMask(Decoder &decoder) {

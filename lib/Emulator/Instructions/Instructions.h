@@ -22,6 +22,7 @@ void decodeSelect(Decoder &decoder);
 // Move.cpp
 void decodeMove(Decoder &decoder);
 void decodeConvertAddress(Decoder &decoder);
+void decodeMapAddress(Decoder &decoder);
 // Convert.cpp
 void decodeConvert(Decoder &decoder);
 // Memory.cpp
@@ -29,24 +30,35 @@ void decodeLoad(Decoder &decoder);
 void decodeStore(Decoder &decoder);
 void decodeCacheHint(Decoder &decoder);
 void decodeAsyncCopy(Decoder &decoder);
+// BulkCopy.cpp
+void decodeBulkCopy(Decoder &decoder);
+// Mbarrier.cpp
+void decodeMbarrier(Decoder &decoder);
+void decodeCopyArrival(Decoder &decoder);
 // Atomic.cpp
 void decodeAtomic(Decoder &decoder);
 void decodeFence(Decoder &decoder);
 // Matrix.cpp
 void decodeLoadMatrix(Decoder &decoder);
+void decodeStoreMatrix(Decoder &decoder);
 void decodeMatrixMultiply(Decoder &decoder);
+// WarpgroupMatrix.cpp
+void decodeWarpgroupMatrix(Decoder &decoder);
 // Exchange.cpp
 void decodeShuffle(Decoder &decoder);
 void decodeVote(Decoder &decoder);
+void decodeElect(Decoder &decoder);
 void decodeActiveMask(Decoder &decoder);
 void decodeWarpReduce(Decoder &decoder);
 // ControlFlow.cpp
 void decodeBranch(Decoder &decoder);
+void decodeIndexedBranch(Decoder &decoder);
 void decodeExit(Decoder &decoder);
 void decodeCall(Decoder &decoder);
 void decodeTrap(Decoder &decoder);
 void decodeSleep(Decoder &decoder);
 void decodeBarrier(Decoder &decoder);
+void decodeSetRegisters(Decoder &decoder);
 
 /// Calls `visit` with a zero of the C++ type that matches an integer `type` of
 /// 16 bits or more.

@@ -1,6 +1,6 @@
-// ldmatrix and mma.sync.
+// ldmatrix, stmatrix and mma.sync.
 //
-// Both spread a matrix over a warp in tiles of 8 rows by 4 registers: lane
+// They spread a matrix over a warp in tiles of 8 rows by 4 registers: lane
 // `4 * row + column` holds that row's register `column`, which is two 16-bit
 // elements or one TF32 element. For D (16 x 8) = A (16 x K) * B (K x 8) + C:
 //
@@ -21,15 +21,22 @@ namespace {
 
 constexpr unsigned TileRows = 8, TileRowBytes = 16;
 
-LANE_INLINE void requireWholeWarp(LaneMask lanes) {
-  if (lanes != AllLanes)
-    faultLane(Status::LaunchFailed, lowestLane(lanes),
-              "divergent warp: this instruction needs all 32 lanes, but lanes ",
-              Hex{~lanes}, " have exited or do not exist");
+/// Lane `8 * i + j` gives the address of row `j` of matrix `i`.
+LANE_INLINE void locateRows(Warp &warp, const Request &request,
+                            Locations &locations) {
+  locate(warp, request, locations);
+  for (unsigned lane : EachLane{request.lanes & ~locations.sharedLanes})
+    faultLane(Status::IllegalAddress, lane,
+              "the matrix's address is not in shared memory");
 }
 
-/// Operands: `Count` results, then the address. Lane `8 * i + j` gives the
-/// address of row `j` of matrix `i`.
+LANE_INLINE void transpose(const uint16_t *from, uint16_t *to) {
+  for (unsigned row = 0; row < TileRows; ++row)
+    for (unsigned column = 0; column < TileRows; ++column)
+      to[row * TileRows + column] = from[column * TileRows + row];
+}
+
+/// Operands: `Count` results, then the address.
 template <unsigned Count, bool Transposes>
 LANE_INLINE void loadMatrices(Warp &warp, const Instruction &instruction,
                               LaneMask lanes) {
@@ -38,10 +45,7 @@ LANE_INLINE void loadMatrices(Warp &warp, const Instruction &instruction,
                         firstLanes(Count * TileRows), TileRowBytes,
                         Direction::Load};
   Locations locations;
-  locate(warp, request, locations);
-  for (unsigned lane : EachLane{request.lanes & ~locations.sharedLanes})
-    faultLane(Status::IllegalAddress, lane,
-              "ldmatrix's address is not in shared memory");
+  locateRows(warp, request, locations);
 
   // The warp reads as one, so none of its lanes can race with this read.
   SharedMemory &shared = warp.block.shared;
@@ -56,13 +60,34 @@ LANE_INLINE void loadMatrices(Warp &warp, const Instruction &instruction,
                   hostPointer(locations.pointers[matrix * TileRows + row]),
                   TileRowBytes);
     if (Transposes)
-      for (unsigned row = 0; row < TileRows; ++row)
-        for (unsigned column = 0; column < TileRows; ++column)
-          transposed[row * TileRows + column] =
-              elements[column * TileRows + row];
+      transpose(elements, transposed);
     std::memcpy(&warp.row(instruction.operands[matrix]),
                 Transposes ? transposed : elements, sizeof(Row));
   }
+}
+
+/// Operands: the address, then a register for each matrix.
+template <bool Transposes>
+void storeMatrices(Warp &warp, const Instruction &instruction, LaneMask lanes) {
+  requireWholeWarp(lanes);
+  const unsigned count = instruction.operandCount - 1;
+  const Request request{instruction, instruction.operands[0],
+                        firstLanes(count * TileRows), TileRowBytes,
+                        Direction::Store};
+  Locations locations;
+  locateRows(warp, request, locations);
+
+  uint16_t rows[4][TileRows * TileRows], elements[TileRows * TileRows];
+  for (unsigned matrix = 0; matrix < count; ++matrix) {
+    std::memcpy(Transposes ? elements : rows[matrix],
+                &warp.row(instruction.operands[1 + matrix]), sizeof(Row));
+    if (Transposes)
+      transpose(elements, rows[matrix]);
+  }
+  SharedMemory &shared = warp.block.shared;
+  shared.synchronizeWarp(warp.index);
+  shared.write(sharedPart(warp, request, locations), rows);
+  shared.synchronizeWarp(warp.index);
 }
 
 template <typename Format>
@@ -167,29 +192,53 @@ void setResults(Decoder &decoder, const std::vector<Value> &values) {
     decoder.setResult(results[index], B32, values[index]);
 }
 
+/// The modifiers of ldmatrix and stmatrix.
+struct TransferForm {
+  Space space;
+  unsigned count = 0;
+  bool transposes;
+
+  explicit TransferForm(Decoder &decoder)
+      : space(decoder.takeSpace()), transposes(decoder.take("trans")) {
+    std::string_view number = decoder.takeOneOf({"x1", "x2", "x4"});
+    decoder.require(decoder.take("sync") && decoder.take("aligned") &&
+                    decoder.take("m8n8") && decoder.take("b16") &&
+                    !number.empty() &&
+                    (space == Space::Shared || space == Space::Generic));
+    count = number[1] - '0';
+  }
+
+  void describe(Draft &draft, Decoder::Address address) const {
+    draft.instruction.flow = Flow::Aligned;
+    draft.instruction.space = space;
+    draft.instruction.immediate = address.displacement;
+  }
+};
+
 } // namespace
+
+void decodeStoreMatrix(Decoder &decoder) {
+  decoder.requireArchitecture(90);
+  const TransferForm form(decoder);
+  Decoder::Address address = decoder.address(0, form.space, TileRowBytes);
+  std::vector<Value> inputs = {address.base};
+  for (const syntax::Operand &element : decoder.elements(1, form.count))
+    inputs.push_back(decoder.source(element, B32));
+  form.describe(
+      decoder.emit(form.transposes ? storeMatrices<true> : storeMatrices<false>,
+                   {}, inputs),
+      address);
+}
 
 void decodeLoadMatrix(Decoder &decoder) {
   decoder.requireArchitecture(75);
-  Space space = decoder.takeSpace();
-  std::string_view number = decoder.takeOneOf({"x1", "x2", "x4"});
-  decoder.require(decoder.take("sync") && decoder.take("aligned") &&
-                  decoder.take("m8n8") && decoder.take("b16") &&
-                  !number.empty() &&
-                  (space == Space::Shared || space == Space::Generic));
-  unsigned count = number[1] - '0';
-  bool transposes = decoder.take("trans");
-
-  Decoder::Address address = decoder.address(1, space, TileRowBytes);
-  std::vector<Value> values = decoder.temporaries(count);
-  Handler handler = count == 1   ? loadHandler<1>(transposes)
-                    : count == 2 ? loadHandler<2>(transposes)
-                                 : loadHandler<4>(transposes);
-  Instruction &instruction =
-      decoder.emit(handler, values, {address.base}).instruction;
-  instruction.flow = Flow::Aligned;
-  instruction.space = space;
-  instruction.immediate = address.displacement;
+  const TransferForm form(decoder);
+  Decoder::Address address = decoder.address(1, form.space, TileRowBytes);
+  std::vector<Value> values = decoder.temporaries(form.count);
+  Handler handler = form.count == 1   ? loadHandler<1>(form.transposes)
+                    : form.count == 2 ? loadHandler<2>(form.transposes)
+                                      : loadHandler<4>(form.transposes);
+  form.describe(decoder.emit(handler, values, {address.base}), address);
   setResults(decoder, values);
 }
 

@@ -118,7 +118,7 @@ struct AccessForm {
         "", ".global", ".const", ".shared", ".local", ".param"};
     decoder.require(type != Pred && size() <= 16);
     decoder.take("weak");
-    decoder.takeOneOf({"cta", "gpu", "sys"});
+    decoder.takeOneOf({"cta", "cluster", "gpu", "sys"});
     takeCacheHints(decoder);
     decoder.countedAs += SpaceNames[unsigned(space)];
   }
@@ -242,6 +242,8 @@ void decodeCacheHint(Decoder &decoder) {
   decoder.takeOneOf({"L1", "L2", "fractional"});
   takeCacheHints(decoder);
   if (decoder.opcode() == "prefetch") {
+    if (decoder.take("tensormap"))
+      decoder.requireArchitecture(90);
     decoder.address(0, decoder.takeSpace(), 4);
     return;
   }
@@ -256,6 +258,10 @@ void decodeCacheHint(Decoder &decoder) {
 void decodeAsyncCopy(Decoder &decoder) {
   decoder.require(decoder.take("async"));
   decoder.requireArchitecture(80);
+  if (decoder.take("bulk"))
+    return decodeBulkCopy(decoder);
+  if (decoder.take("mbarrier"))
+    return decodeCopyArrival(decoder);
   decoder.countedAs = "cp.async";
   std::string_view action =
       decoder.takeOneOf({"commit_group", "wait_group", "wait_all"});

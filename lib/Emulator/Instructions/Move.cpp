@@ -1,4 +1,4 @@
-// mov, which also packs and unpacks vectors, and cvta.
+// mov, which also packs and unpacks vectors, cvta and mapa.
 
 #include "Instructions/Instructions.h"
 #include "Machine/Addressing.h"
@@ -18,6 +18,13 @@ LANE_INLINE uint32_t bitsFrom(Whole whole, uint32_t position) {
 
 LANE_INLINE uint64_t rebase(uint64_t address, uint64_t distance) {
   return address + distance;
+}
+
+template <typename T>
+LANE_INLINE T mapToBlock(T address, uint32_t rank) {
+  constexpr uint32_t RankBits = ~0u << RankShift;
+  // A rank that is too large stays so.
+  return (address & ~T{RankBits}) | (std::min(rank, 254u) + 1) << RankShift;
 }
 
 /// The type of each of the `count` parts of a `whole`.
@@ -69,13 +76,26 @@ void decodeMove(Decoder &decoder) {
 
 void decodeConvertAddress(Decoder &decoder) {
   bool toSpace = decoder.take("to");
-  Space space = decoder.takeSpace();
+  Space space =
+      decoder.take("shared::cluster") ? Space::Shared : decoder.takeSpace();
   Type type = decoder.takeType();
   decoder.require(space != Space::Generic && type == Type{Type::Unsigned, 64});
   uint64_t distance = toSpace ? -windowBase(space) : windowBase(space);
   decoder.setResult(0, type,
                     decoder.apply<rebase>(decoder.source(1, type),
                                           decoder.constant(distance, true)));
+}
+
+void decodeMapAddress(Decoder &decoder) {
+  decoder.requireArchitecture(90);
+  decoder.take("shared::cluster");
+  Type type = decoder.takeType();
+  decoder.require(type.kind == Type::Unsigned && type.bits >= 32);
+  Value address = decoder.source(1, type), rank = decoder.source(2, B32);
+  decoder.setResult(0, type,
+                    address.isWide
+                        ? decoder.apply<mapToBlock<uint64_t>>(address, rank)
+                        : decoder.apply<mapToBlock<uint32_t>>(address, rank));
 }
 
 } // namespace convopt::emulator

@@ -1,5 +1,6 @@
 #include "Machine/Addressing.h"
 
+#include "Machine/Cluster.h"
 #include "Machine/Fault.h"
 
 namespace convopt::emulator {
@@ -154,6 +155,15 @@ LANE_INLINE void locateLanes(Warp &warp, const Request &request,
 }
 
 } // namespace
+
+ClusterLocation locateInCluster(Warp &warp, unsigned lane, uint32_t address,
+                                bool mayBeRemote) {
+  uint32_t tag = address >> RankShift;
+  if (tag == 0 || (!mayBeRemote && tag - 1 != warp.block.rank))
+    return {warp.block, address};
+  return {warp.block.cluster.reach(tag - 1, lane),
+          address - (tag << RankShift)};
+}
 
 decltype(locate) locate = vectorized<locateLanes>();
 decltype(checkGlobal) checkGlobal = vectorized<checkGlobalLanes>();

@@ -21,6 +21,19 @@ constexpr Space spaceOfGeneric(uint64_t address) {
   return Space::Global;
 }
 
+/// An address in the cluster's shared memory is an offset, with the block's
+/// rank plus one above it. A bare offset is in the thread's own block.
+constexpr unsigned RankShift = 24;
+
+struct ClusterLocation {
+  Block &block;
+  uint32_t offset;
+};
+
+/// Throws a `LaneFault` if the block cannot be reached.
+ClusterLocation locateInCluster(Warp &warp, unsigned lane, uint32_t address,
+                                bool mayBeRemote);
+
 struct Locations {
   /// Host addresses.
   Lanes<uint64_t> pointers;

@@ -1,6 +1,6 @@
 #include "Machine/Barriers.h"
 
-#include "Machine/Block.h"
+#include "Machine/Cluster.h"
 #include "Machine/Fault.h"
 
 #include <algorithm>
@@ -12,7 +12,6 @@ void Barriers::reset() {
   for (Barrier &barrier : barriers)
     if (barrier.instruction)
       barrier = {};
-  liveWarps = block.warps.size();
   exits.clear();
 }
 
@@ -46,7 +45,7 @@ void Barriers::arrive(Warp &warp, const Arrival &arrival) {
   ++barrier.arrivals;
   barrier.tally.trueThreads += arrival.tally.trueThreads;
   barrier.tally.falseThreads += arrival.tally.falseThreads;
-  block.shared.release(warp.index, barrier.clock);
+  warp.release(barrier.clock);
   if (arrival.waits) {
     barrier.waitingWarps |= uint32_t{1} << warp.index;
     warp.isBlocked = true;
@@ -55,23 +54,28 @@ void Barriers::arrive(Warp &warp, const Arrival &arrival) {
 }
 
 void Barriers::completeIfDue(Barrier &barrier) {
-  unsigned expected = barrier.threads ? *barrier.threads / WarpSize : liveWarps;
+  unsigned expected =
+      barrier.threads ? *barrier.threads / WarpSize : block.liveWarps;
   if (!barrier.instruction || barrier.arrivals < expected)
     return;
   if (!barrier.threads && barrier.instruction->flow == Flow::Aligned)
     checkExits(*barrier.instruction);
 
   bool isWholeBlock = unsigned(std::popcount(barrier.waitingWarps)) ==
-                      (barrier.threads ? block.warps.size() : liveWarps);
+                      (barrier.threads ? block.warps.size() : block.liveWarps);
   if (isWholeBlock) {
+    // What warps did before they exited is over too.
+    for (Warp &warp : block.warps)
+      if (warp.hasExited())
+        warp.release(barrier.clock);
     block.shared.synchronizeBlock();
     exits.clear();
   }
+  block.cluster.noteProgress();
   for (Warp &warp : block.warps) {
     if (!(barrier.waitingWarps >> warp.index & 1))
       continue;
-    if (!isWholeBlock)
-      block.shared.acquire(warp.index, barrier.clock);
+    warp.clock().join(barrier.clock);
     tallies[warp.index] = barrier.tally;
     warp.isBlocked = false;
   }
@@ -83,7 +87,6 @@ void Barriers::noteExit(const Warp &warp, LaneMask lanes,
   exits.push_back({&warp, lowestLane(lanes), lastWork});
   if (!warp.hasExited())
     return;
-  --liveWarps;
   for (Barrier &barrier : barriers)
     completeIfDue(barrier);
 }
@@ -118,21 +121,14 @@ void Barriers::checkExits(const Instruction &barrier) const {
                               exit.lastWork->line));
 }
 
-void Barriers::reportDeadlock() const {
-  std::string description = "deadlock";
-  const char *separator = ": ";
-  for (const Barrier &barrier : barriers) {
-    if (!barrier.waitingWarps)
-      continue;
-    description += concat(
-        separator, "barrier ", &barrier - barriers.data(), " at line ",
-        barrier.instruction->line, " has ", barrier.arrivals * WarpSize,
-        " of its ", barrier.threads.value_or(liveWarps * WarpSize), " threads");
-    separator = "; ";
-  }
-  const Warp &warp = *std::ranges::find(block.warps, true, &Warp::isBlocked);
-  warp.fault(Status::LaunchFailed, *warp.current, lowestLane(warp.liveLanes),
-             description);
+void Barriers::explainWaits(std::vector<std::string> &causes) const {
+  for (const Barrier &barrier : barriers)
+    if (barrier.waitingWarps)
+      causes.push_back(concat(
+          "barrier ", &barrier - barriers.data(), " at line ",
+          barrier.instruction->line, " has ", barrier.arrivals * WarpSize,
+          " of its ", barrier.threads.value_or(block.liveWarps * WarpSize),
+          " threads"));
 }
 
 } // namespace convopt::emulator

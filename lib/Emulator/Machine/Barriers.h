@@ -37,8 +37,7 @@ public:
   /// The tally of the barrier that last released `warp`.
   Tally tallyFor(unsigned warp) const { return tallies[warp]; }
 
-  /// For when no warp can run, but some have not exited.
-  [[noreturn]] void reportDeadlock() const;
+  void explainWaits(std::vector<std::string> &causes) const;
 
 private:
   struct Barrier {
@@ -64,7 +63,6 @@ private:
   Block &block;
   std::array<Barrier, Count> barriers;
   std::array<Tally, 32> tallies;
-  unsigned liveWarps = 0;
   /// Since the last barrier of the whole block.
   std::vector<Exit> exits;
 };

@@ -77,4 +77,18 @@ void CopyQueue::wait(Warp &warp, LaneMask lanes, uint32_t pendingGroups) {
   std::erase_if(entries, [](const Entry &entry) { return !entry.copy.lanes; });
 }
 
+void CopyQueue::handOver(Warp &warp, LaneMask lanes, const Mbarrier &barrier) {
+  for (Entry &entry : entries) {
+    AsyncCopy &copy = entry.copy;
+    if (LaneMask due = lanes & copy.lanes) {
+      finish(warp, copy, due);
+      warp.block.shared.deferCopy(
+          {copy.destinations, due, copy.size, warp.index, *copy.instruction},
+          barrier.track(AsyncOperation::Copy, copy.instruction->line));
+    }
+    copy.lanes &= ~lanes;
+  }
+  std::erase_if(entries, [](const Entry &entry) { return !entry.copy.lanes; });
+}
+
 } // namespace convopt::emulator

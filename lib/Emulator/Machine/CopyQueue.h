@@ -8,6 +8,8 @@
 
 namespace convopt::emulator {
 
+class Mbarrier;
+
 /// One warp-wide `cp.async`, whose addresses have been checked.
 struct AsyncCopy {
   Lanes<uint32_t> destinations;
@@ -26,6 +28,8 @@ public:
   void commit(LaneMask lanes);
   /// Finishes all committed groups of `lanes` but the newest `pendingGroups`.
   void wait(Warp &warp, LaneMask lanes, uint32_t pendingGroups);
+  /// Lets all the copies of `lanes` finish with the current phase of `barrier`.
+  void handOver(Warp &warp, LaneMask lanes, const Mbarrier &barrier);
 
 private:
   struct Entry {

@@ -2,6 +2,7 @@
 #define CONVOPT_EMULATOR_MACHINE_FAULT_H
 
 #include "Error.h"
+#include "Machine/Lanes.h"
 
 namespace convopt::emulator {
 
@@ -17,6 +18,13 @@ template <typename... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void
 faultLane(Status status, unsigned lane, Parts... parts) {
   throw LaneFault{status, lane, concat(parts...)};
+}
+
+LANE_INLINE void requireWholeWarp(LaneMask lanes) {
+  if (lanes != AllLanes)
+    faultLane(Status::LaunchFailed, lowestLane(lanes),
+              "divergent warp: this instruction needs all 32 lanes, but lanes ",
+              Hex{~lanes}, " have exited or do not exist");
 }
 
 } // namespace convopt::emulator

@@ -55,6 +55,12 @@ enum SpecialRow : uint32_t {
   GridSizeRows = 9,
   WarpRow = 12,
   DynamicSharedSizeRow,
+  ClusterRows,
+  ClusterGridRows = ClusterRows + 3,
+  BlockInClusterRows = ClusterGridRows + 3,
+  ClusterSizeRows = BlockInClusterRows + 3,
+  RankRow = ClusterSizeRows + 3,
+  RankCountRow,
   SpecialRowCount,
 };
 
@@ -105,6 +111,14 @@ struct Origin {
   unsigned multiplyAdds = 0;
 };
 
+/// What an instruction does with registers that a wgmma may own. They are
+/// indices into `Kernel::watchedRegisters`.
+struct RegisterUse {
+  enum Kind : uint8_t { Ordinary, Move, Product };
+  Kind kind;
+  std::vector<uint32_t> reads, writes;
+};
+
 struct Parameter {
   uint32_t offset, size;
 };
@@ -128,8 +142,18 @@ struct Kernel {
   uint32_t staticSharedBytes = 0;
   /// The size of the narrowest access that may reach shared memory, at most 4.
   uint32_t sharedGranule = 4;
-  std::optional<Dim3> requiredBlock;
-  uint32_t maxThreads = 0;
+  std::optional<Dim3> requiredBlock, requiredCluster;
+  uint32_t maxThreads = 0, maxClusterBlocks = 0;
+  /// It may be launched only in clusters.
+  bool needsCluster = false;
+  /// The registers that each thread starts with, if the kernel has a
+  /// setmaxnreg.
+  uint32_t entryRegisters = 0;
+
+  bool needsAsyncLedger = false, hasWarpgroups = false;
+  /// The names of the registers that a wgmma may own.
+  std::vector<std::string> watchedRegisters;
+  std::vector<RegisterUse> registerUses;
 };
 
 } // namespace convopt::emulator

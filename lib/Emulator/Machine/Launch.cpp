@@ -1,13 +1,14 @@
 #include "Machine/Launch.h"
 
-#include "Machine/Block.h"
+#include "Chip.h"
+#include "Machine/Cluster.h"
 
 #include <algorithm>
 #include <atomic>
 #include <cfenv>
-#include <cstdlib>
 #include <mutex>
 #include <sched.h>
+#include <set>
 #include <thread>
 
 namespace convopt::emulator {
@@ -16,12 +17,6 @@ namespace {
 /// Enough for a single block to do eight billion multiply-adds by fma, and few
 /// enough for an endless loop to be reported within seconds.
 constexpr uint64_t DefaultInstructionLimit = uint64_t{1} << 28;
-
-uint64_t positiveSetting(const char *name, uint64_t fallback) {
-  const char *text = std::getenv(name);
-  long long value = text ? std::strtoll(text, nullptr, 10) : 0;
-  return value > 0 ? value : fallback;
-}
 
 unsigned usableCores() {
   cpu_set_t cores;
@@ -43,18 +38,36 @@ private:
   std::fenv_t saved;
 };
 
+/// The linear indices of the clusters that hold a selected block, rising.
+std::vector<uint64_t> selectClusters(const Launch &launch) {
+  const Dim3 shape = launch.cluster, grid = launch.clusterGrid();
+  std::set<uint64_t> clusters;
+  for (uint64_t index : *launch.selection) {
+    if (index >= launch.grid.volume())
+      break;
+    Dim3 block = launch.grid.coordinates(index);
+    clusters.insert((uint64_t{block.z / shape.z} * grid.y + block.y / shape.y) *
+                        grid.x +
+                    block.x / shape.x);
+  }
+  return {clusters.begin(), clusters.end()};
+}
+
 class GridRunner {
 public:
   GridRunner(const Launch &launch, Statistics *total)
-      : launch(launch), total(total), blockCount(launch.grid.volume()) {
-    if (launch.selection)
-      blockCount = std::ranges::lower_bound(*launch.selection, blockCount) -
-                   launch.selection->begin();
+      : launch(launch), total(total),
+        clusterCount(launch.clusterGrid().volume()) {
+    if (launch.selection) {
+      selected = selectClusters(launch);
+      clusterCount = selected.size();
+    }
   }
 
   void run() {
-    uint64_t workers = std::min(
-        blockCount, positiveSetting("CONVOPT_EMULATOR_THREADS", usableCores()));
+    uint64_t workers =
+        std::min(clusterCount,
+                 positiveSetting("CONVOPT_EMULATOR_THREADS", usableCores()));
     {
       std::vector<std::jthread> threads;
       while (threads.size() + 1 < workers)
@@ -73,17 +86,17 @@ private:
       std::optional<Statistics> own;
       if (total)
         own.emplace(launch.kernel);
-      Block block(launch, own ? &*own : nullptr, instructionLimit);
-      while ((position = nextPosition++) < blockCount)
-        block.run(launch.selection ? (*launch.selection)[position] : position);
+      Cluster cluster(launch, own ? &*own : nullptr, instructionLimit);
+      while ((position = nextPosition++) < clusterCount)
+        cluster.run(launch.selection ? selected[position] : position);
       if (own) {
         std::lock_guard lock(mutex);
         total->merge(*own);
       }
     } catch (...) {
-      // Earlier blocks have all started and will finish, so the fault that is
+      // Earlier clusters have all started and will finish, so the fault that is
       // kept does not depend on timing.
-      nextPosition = blockCount;
+      nextPosition = clusterCount;
       std::lock_guard lock(mutex);
       if (!fault || position < faultPosition) {
         fault = std::current_exception();
@@ -94,7 +107,8 @@ private:
 
   const Launch &launch;
   Statistics *total;
-  uint64_t blockCount;
+  uint64_t clusterCount;
+  std::vector<uint64_t> selected;
   uint64_t instructionLimit = positiveSetting(
       "CONVOPT_EMULATOR_INSTRUCTION_LIMIT", DefaultInstructionLimit);
   std::atomic<uint64_t> nextPosition = 0;

@@ -12,16 +12,24 @@ class Statistics;
 struct Launch {
   const Kernel &kernel;
   const GlobalMemory &memory;
-  Dim3 grid, block;
+  Dim3 grid, cluster, block;
   uint32_t dynamicSharedBytes;
   std::vector<uint8_t> parameters;
   /// The linear indices of the blocks to run, in rising order; null for all.
+  /// The rest of a block's cluster runs with it.
   const std::vector<uint64_t> *selection;
+
+  unsigned warpsPerBlock() const {
+    return (block.volume() + WarpSize - 1) / WarpSize;
+  }
+  Dim3 clusterGrid() const {
+    return {grid.x / cluster.x, grid.y / cluster.y, grid.z / cluster.z};
+  }
 };
 
-/// Runs the blocks on the host's cores, starting them in order, and adds to
+/// Runs the clusters on the host's cores, starting them in order, and adds to
 /// `statistics` unless that is null. Throws the fault of the first faulty
-/// block.
+/// one.
 void runGrid(const Launch &launch, Statistics *statistics);
 
 } // namespace convopt::emulator

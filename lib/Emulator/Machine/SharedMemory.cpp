@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 namespace convopt::emulator {
 namespace {
@@ -55,16 +56,36 @@ Stamp threadOf(const SharedAccess &access, unsigned lane) {
 
 unsigned warpOf(Stamp stamp) { return (stamp & WarpBits) / WarpSize; }
 
+[[noreturn]] void reportRunning(unsigned lane, const std::string &what,
+                                const AsyncOperation &operation) {
+  bool isRead = operation.kind == AsyncOperation::Product ||
+                operation.kind == AsyncOperation::BulkStore;
+  faultLane(Status::LaunchFailed, lane,
+            operation.kind == AsyncOperation::Product ? "wgmma" : "copy",
+            " in flight: ", what, ", which the ", operation.name(), " at line ",
+            operation.line, " may still be ", isRead ? "reading" : "writing");
+}
+
+std::string describeAccess(bool isWrite, unsigned size, uint32_t offset) {
+  return concat(isWrite ? "writes " : "reads ", size,
+                " bytes at shared offset ", offset);
+}
+
 } // namespace
 
-SharedMemory::SharedMemory(uint32_t size, uint32_t granule, Dim3 blockShape)
-    : byteCount(size), cellShift(std::countr_zero(granule)),
-      blockShape(blockShape), storage(size / sizeof(Row) + 1),
-      lastWrite(size / granule), lastRead(lastWrite), otherRead(lastWrite),
-      clocks((blockShape.volume() + WarpSize - 1) / WarpSize) {}
+SharedMemory::SharedMemory(const Launch &launch, unsigned rank)
+    : byteCount(launch.kernel.staticSharedBytes + launch.dynamicSharedBytes),
+      cellShift(std::countr_zero(launch.kernel.sharedGranule)),
+      blockShape(launch.block), firstWarp(rank * launch.warpsPerBlock()),
+      clusterWarps(launch.cluster.volume() * launch.warpsPerBlock()),
+      storage(byteCount / sizeof(Row) + 1), lastWrite(byteCount >> cellShift),
+      lastRead(lastWrite), otherRead(lastWrite), clocks(launch.warpsPerBlock()),
+      ledger(launch.kernel.needsAsyncLedger ? byteCount : 0) {}
 
 void SharedMemory::reset() {
   std::ranges::fill(lastWrite, Unwritten);
+  std::ranges::for_each(clocks, &Clock::clear);
+  ledger.reset();
   renumber();
 }
 
@@ -78,7 +99,7 @@ void SharedMemory::renumber() {
     stamp = stamp & InFlight ? stamp : LongAgo;
   std::ranges::fill(lastRead, LongAgo);
   std::ranges::fill(otherRead, LongAgo);
-  std::ranges::fill(clocks, Clock{{}, ++numbering});
+  ++numbering;
   horizon = FirstHorizon;
   events.clear();
 }
@@ -104,28 +125,31 @@ void SharedMemory::synchronizeBlock() {
     renumber();
 }
 
-static void join(Clock &into, const Clock &from) {
-  for (unsigned warp = 0; warp < into.warps.size(); ++warp)
-    into.warps[warp] = std::max(into.warps[warp], from.warps[warp]);
-}
-
 void SharedMemory::release(unsigned warp, Clock &clock) const {
-  if (clock.numbering != numbering)
-    clock = {{}, numbering};
-  join(clock, clocks[warp]);
-  clock.warps[warp] = now();
+  if (&clock != &clocks[warp])
+    clock.join(clocks[warp]);
+  clock.raise(agentOf(firstWarp + warp, Accesses), timeOf(now()));
 }
 
-void SharedMemory::acquire(unsigned warp, const Clock &clock) {
-  if (clock.numbering == numbering)
-    join(clocks[warp], clock);
+void SharedMemory::fenceProxy(unsigned warp) {
+  Clock &clock = clocks[warp];
+  for (unsigned other = 0; other < clusterWarps; ++other)
+    clock.raise(agentOf(other, FencedAccesses),
+                clock[agentOf(other, Accesses)]);
+  clock.raise(agentOf(firstWarp + warp, FencedAccesses), timeOf(now()));
+}
+
+bool SharedMemory::isKnown(Stamp stamp, const Clock &clock,
+                           WarpAgent kind) const {
+  return stamp == LongAgo ||
+         timeOf(stamp) < clock[agentOf(firstWarp + warpOf(stamp), kind)];
 }
 
 bool SharedMemory::races(Stamp earlier, const SharedAccess &access,
                          unsigned lane) const {
   return earlier >= horizon &&
          (earlier & ThreadBits) != threadOf(access, lane) &&
-         earlier >= clocks[access.warp].warps[warpOf(earlier)] &&
+         !isKnown(earlier, clocks[access.warp]) &&
          !(access.instruction.isStrong && eventOf(earlier).isStrong);
 }
 
@@ -188,15 +212,15 @@ void SharedMemory::examineReads(const SharedAccess &access) {
         reportHazard(access, lane, "reads", written, "wrote");
       // Seeing a flag that another warp set orders what that warp did before.
       if (access.instruction.isStrong && written >= horizon &&
-          eventOf(written).isStrong) {
-        Stamp &known = clocks[access.warp].warps[warpOf(written)];
-        known = std::max(known, written);
-      }
+          eventOf(written).isStrong)
+        clocks[access.warp].raise(
+            agentOf(firstWarp + warpOf(written), Accesses), timeOf(written));
     }
   }
 }
 
 void SharedMemory::checkRead(const SharedAccess &access) {
+  checkLedger(access, /*isWrite=*/false);
   Stamp stamp = record(access);
   if (access.size >> cellShift >= 4 ? stampReads<FourCells>(access, stamp)
                                     : stampReads<Stamp>(access, stamp))
@@ -255,6 +279,7 @@ void SharedMemory::writeLanes(const SharedAccess &access, const uint8_t *values,
 
 void SharedMemory::writeStamped(const SharedAccess &access, const void *values,
                                 Stamp stamp) {
+  checkLedger(access, /*isWrite=*/true);
   const auto *bytes = static_cast<const uint8_t *>(values);
   switch (access.size) {
   case 1:
@@ -275,6 +300,7 @@ void SharedMemory::write(const SharedAccess &access, const void *values) {
 }
 
 void SharedMemory::checkAtomic(const SharedAccess &access) {
+  checkLedger(access, /*isWrite=*/true);
   Stamp stamp = record(access);
   examineReads(access);
   for (unsigned lane : EachLane{access.lanes}) {
@@ -300,6 +326,99 @@ void SharedMemory::finishCopy(const SharedAccess &access) {
       storeCells<FourCells>(cells, FourCells{} + mine);
     else
       std::fill_n(cells, count, mine);
+  }
+}
+
+void SharedMemory::deferCopy(const SharedAccess &access,
+                             AsyncOperation operation) {
+  // The ledger cannot hold part of a chunk, so a narrower copy is over for all
+  // who know of its thread's arrival.
+  if (access.size == ChunkBytes)
+    for (unsigned lane : EachLane{access.lanes})
+      ledger.noteWrite(access.offsets[lane], operation);
+}
+
+void SharedMemory::checkLedger(const SharedAccess &access, bool isWrite) {
+  if (!ledger.isInUse())
+    return;
+  for (unsigned lane : EachLane{access.lanes}) {
+    uint32_t offset = access.offsets[lane];
+    if (auto *running =
+            ledger.findRunning(offset, isWrite, clocks[access.warp]))
+      reportRunning(lane, describeAccess(isWrite, access.size, offset),
+                    *running);
+    ledger.touches(offset) |=
+        isWrite ? AsyncLedger::Written : AsyncLedger::Read;
+  }
+}
+
+/// Checks an asynchronous access against the ordinary ones. To read what those
+/// wrote takes a proxy fence. To overwrite it, or what they read, it is enough
+/// that they are over: Triton's and CUTLASS's kernels rely on that.
+void SharedMemory::examineChunk(const AsyncAccess &access, uint32_t offset,
+                                bool isWrite) const {
+  auto report = [&](const char *fault, Stamp earlier, const char *verb,
+                    const char *lack) {
+    faultLane(Status::LaunchFailed, access.lane, fault, ": ",
+              describeAccess(isWrite, ChunkBytes, offset), ", which thread ",
+              blockShape.coordinates(earlier & ThreadBits), " ", verb,
+              earlier >= horizon && !(earlier & InFlight)
+                  ? concat(" at line ", eventOf(earlier).line)
+                  : "",
+              " with no ", lack, " in between");
+  };
+  for (unsigned cell = offset >> cellShift;
+       cell < (offset + ChunkBytes) >> cellShift; ++cell) {
+    const Stamp written = lastWrite[cell];
+    if (written == Unwritten) {
+      if (!isWrite)
+        faultLane(Status::LaunchFailed, access.lane,
+                  "uninitialised shared memory: ",
+                  describeAccess(isWrite, ChunkBytes, offset),
+                  ", which nothing has written");
+    } else if (written & InFlight) {
+      report("copy in flight", written, "fills by cp.async", "wait");
+    } else if (!isKnown(written, access.clock,
+                        isWrite ? Accesses : FencedAccesses)) {
+      if (isKnown(written, access.clock))
+        report("missing proxy fence", written, "wrote", "fence.proxy.async");
+      report("shared memory race", written, "wrote",
+             isWrite ? "barrier" : "barrier and proxy fence");
+    }
+    for (Stamp read : {lastRead[cell], otherRead[cell]})
+      if (isWrite && !isKnown(read, access.clock))
+        report("shared memory race", read, "read", "barrier");
+  }
+}
+
+LANE_INLINE void SharedMemory::checkChunk(const AsyncAccess &access,
+                                          uint32_t offset, bool isWrite) {
+  if (offset + ChunkBytes > byteCount)
+    faultLane(Status::IllegalAddress, access.lane,
+              "out of bounds: ", describeAccess(isWrite, ChunkBytes, offset),
+              " of ", byteCount);
+  if (auto *running = ledger.findRunning(offset, isWrite, access.clock))
+    reportRunning(access.lane, describeAccess(isWrite, ChunkBytes, offset),
+                  *running);
+  uint8_t touches = ledger.touches(offset);
+  if (isWrite ? touches : touches & AsyncLedger::Written)
+    examineChunk(access, offset, isWrite);
+}
+
+void SharedMemory::readAsync(const AsyncAccess &access) {
+  for (uint32_t offset : access.chunks)
+    checkChunk(access, offset, /*isWrite=*/false);
+  ledger.noteReads(access.chunks, access.operation);
+}
+
+void SharedMemory::writeAsync(const AsyncAccess &access) {
+  for (uint32_t offset : access.chunks) {
+    checkChunk(access, offset, /*isWrite=*/true);
+    ledger.noteWrite(offset, access.operation);
+    if (std::exchange(ledger.touches(offset), 0))
+      for (auto *stamps : {&lastWrite, &lastRead, &otherRead})
+        std::fill_n(&(*stamps)[offset >> cellShift], ChunkBytes >> cellShift,
+                    LongAgo);
   }
 }
 

@@ -10,26 +10,23 @@
 //     ordered before everything to come, so the usual check is one comparison.
 //   - Any other synchronisation hands over a `Clock`.
 //
+// What wgmma and TMA do is kept in an `AsyncLedger`, and every access is
+// checked against both records.
+//
 // The verdict thus depends on the kernel's barriers, and not on the order in
 // which the emulator happens to run its warps.
 
 #ifndef CONVOPT_EMULATOR_MACHINE_SHAREDMEMORY_H
 #define CONVOPT_EMULATOR_MACHINE_SHAREDMEMORY_H
 
-#include "Machine/Kernel.h"
+#include "Machine/AsyncLedger.h"
+#include "Machine/Launch.h"
 
 #include <array>
 
 namespace convopt::emulator {
 
 using Stamp = int32_t;
-
-/// For each warp, the stamp below which its accesses are known to be over.
-struct Clock {
-  std::array<Stamp, 32> warps{};
-  /// Stamps are renumbered now and then, which makes an older clock void.
-  unsigned numbering = 0;
-};
 
 /// One warp-wide access. Its offsets are aligned and within bounds.
 struct SharedAccess {
@@ -40,9 +37,20 @@ struct SharedAccess {
   const Instruction &instruction;
 };
 
+/// What one wgmma or bulk copy reads, or writes.
+struct AsyncAccess {
+  /// The offsets of whole chunks, which may be out of bounds.
+  std::span<const uint32_t> chunks;
+  AsyncOperation operation;
+  /// What those who issue it know, and the lane to blame.
+  const Clock &clock;
+  unsigned lane;
+};
+
 class SharedMemory {
 public:
-  SharedMemory(uint32_t size, uint32_t granule, Dim3 blockShape);
+  /// For the block of this rank in its cluster.
+  SharedMemory(const Launch &launch, unsigned rank);
 
   /// Makes every byte unwritten, for the next block.
   void reset();
@@ -60,11 +68,19 @@ public:
   /// Counts as a write by the threads that waited.
   void finishCopy(const SharedAccess &access);
 
+  /// Keeps finished copies in flight for all who have not seen `operation` end.
+  void deferCopy(const SharedAccess &access, AsyncOperation operation);
+
+  // These check and record; the caller moves the bytes.
+  void readAsync(const AsyncAccess &access);
+  void writeAsync(const AsyncAccess &access);
+
+  Clock &clockOf(unsigned warp) { return clocks[warp]; }
   /// Adds to `clock` all that `warp` has done or knows to be over.
   void release(unsigned warp, Clock &clock) const;
-  /// Orders what `clock` covers before all that `warp` does from now on.
-  void acquire(unsigned warp, const Clock &clock);
-  void synchronizeWarp(unsigned warp) { clocks[warp].warps[warp] = now(); }
+  /// Shows the same to the asynchronous operations that follow.
+  void fenceProxy(unsigned warp);
+  void synchronizeWarp(unsigned warp) { release(warp, clocks[warp]); }
   void synchronizeBlock();
 
 private:
@@ -74,6 +90,10 @@ private:
   };
 
   Stamp now() const;
+  /// Unlike stamps, times are never renumbered.
+  Time timeOf(Stamp stamp) const { return Time{numbering} << 32 | stamp; }
+  bool isKnown(Stamp stamp, const Clock &clock,
+               WarpAgent kind = Accesses) const;
   Stamp record(const SharedAccess &access);
   void renumber();
   const Event &eventOf(Stamp stamp) const;
@@ -93,9 +113,16 @@ private:
   bool examineWrite(const SharedAccess &access, unsigned lane,
                     const uint8_t *value) const;
 
+  void checkLedger(const SharedAccess &access, bool isWrite);
+  void checkChunk(const AsyncAccess &access, uint32_t offset, bool isWrite);
+  void examineChunk(const AsyncAccess &access, uint32_t offset,
+                    bool isWrite) const;
+
   uint32_t byteCount;
   unsigned cellShift;
   Dim3 blockShape;
+  /// Where the block's warps start among the cluster's, and how many those are.
+  unsigned firstWarp, clusterWarps;
   std::vector<Row> storage;
   std::vector<Stamp> lastWrite, lastRead;
   /// A read by a thread other than the last; from another warp, if any was.
@@ -106,6 +133,7 @@ private:
   std::vector<Event> events;
   std::vector<Clock> clocks;
   unsigned numbering = 0;
+  AsyncLedger ledger;
 };
 
 } // namespace convopt::emulator

@@ -65,6 +65,15 @@ void Statistics::countGlobal(const GlobalMemory &memory,
   }
 }
 
+void Statistics::countBulk(const Allocation &allocation, uint64_t address,
+                           unsigned bytes, Direction direction) {
+  Traffic &counts = traffic[allocation.address];
+  bulkBytes[int(direction)] += bytes;
+  counts.bytes[int(direction)] += bytes;
+  counts.sectors[int(direction)] +=
+      (address % SectorBytes + bytes + SectorBytes - 1) / SectorBytes;
+}
+
 void Statistics::SharedCounts::add(const SharedCounts &other) {
   accesses += other.accesses;
   wavefronts += other.wavefronts;
@@ -80,6 +89,8 @@ void Statistics::Traffic::add(const Traffic &other) {
 
 void Statistics::merge(const Statistics &other) {
   blocks += other.blocks;
+  bulkBytes[0] += other.bulkBytes[0];
+  bulkBytes[1] += other.bulkBytes[1];
   for (size_t index = 0; index < instructions.size(); ++index) {
     instructions[index].executions += other.instructions[index].executions;
     instructions[index].shared.add(other.instructions[index].shared);
@@ -112,7 +123,9 @@ std::string Statistics::globalJson(const GlobalMemory &memory) const {
                concat(R"({"address": )", address, R"(, "size": )",
                       memory.find(address)->size, ", ", counts.toJson(), "}"));
   }
-  return concat(R"("global": {)", total.toJson(), R"(}, "allocations": [)",
+  return concat(R"("global": {)", total.toJson(),
+                R"(}, "tma": {"load_bytes": )", bulkBytes[0],
+                R"(, "store_bytes": )", bulkBytes[1], R"(}, "allocations": [)",
                 list, "]");
 }
 
@@ -143,13 +156,15 @@ std::string Statistics::sharedJson(const Kernel &kernel) const {
 }
 
 std::string Statistics::instructionsJson(const Kernel &kernel) const {
-  uint64_t barriers = 0, multiplyAdds = 0;
+  uint64_t barriers = 0, multiplyAdds = 0, warpgroupMultiplyAdds = 0;
   std::map<std::string, uint64_t> mix;
   for (size_t index = 0; index < instructions.size(); ++index) {
     const Origin &origin = kernel.origins[index];
     uint64_t executions = instructions[index].executions;
     barriers += origin.isBarrier * executions;
     multiplyAdds += origin.multiplyAdds * executions;
+    if (origin.opcode == "wgmma")
+      warpgroupMultiplyAdds += origin.multiplyAdds * executions;
     if (origin.isCounted && executions != 0)
       mix[origin.opcode] += executions;
   }
@@ -157,7 +172,8 @@ std::string Statistics::instructionsJson(const Kernel &kernel) const {
   for (const auto &[opcode, executions] : mix)
     appendItem(list, concat('"', opcode, R"(": )", executions));
   return concat(R"("barriers": )", barriers, R"(, "mma_multiply_adds": )",
-                multiplyAdds, R"(, "instructions": {)", list, "}");
+                multiplyAdds, R"(, "wgmma_multiply_adds": )",
+                warpgroupMultiplyAdds, R"(, "instructions": {)", list, "}");
 }
 
 std::string Statistics::toJson(const Launch &launch) const {

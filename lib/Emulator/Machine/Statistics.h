@@ -27,6 +27,9 @@ public:
   void countGlobal(const GlobalMemory &memory, const Lanes<uint64_t> &addresses,
                    const Lanes<uint32_t> &sizes, LaneMask lanes,
                    Direction direction);
+  /// One row of a bulk copy.
+  void countBulk(const Allocation &allocation, uint64_t address, unsigned bytes,
+                 Direction direction);
 
   void merge(const Statistics &other);
   std::string toJson(const Launch &launch) const;
@@ -56,6 +59,8 @@ private:
 
   const Instruction *code;
   uint64_t blocks = 0;
+  /// Indexed by `Direction`.
+  uint64_t bulkBytes[2] = {};
   std::vector<InstructionCounts> instructions;
   /// By the allocation's address.
   std::map<uint64_t, Traffic> traffic;

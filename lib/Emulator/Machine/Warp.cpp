@@ -1,6 +1,6 @@
 #include "Machine/Warp.h"
 
-#include "Machine/Block.h"
+#include "Machine/Cluster.h"
 #include "Machine/Fault.h"
 
 #include <algorithm>
@@ -13,7 +13,9 @@ namespace convopt::emulator {
 static constexpr uint64_t TurnLength = 1 << 16;
 
 Warp::Warp(Block &block, unsigned index)
-    : block(block), index(index), registers(block.launch.kernel.registerRows),
+    : block(block), index(index),
+      indexInCluster(block.rank * block.launch.warpsPerBlock() + index),
+      registers(block.launch.kernel.registerRows),
       banks{registers.data(),
             const_cast<Row *>(block.launch.kernel.constants.data())} {
   const Launch &launch = block.launch;
@@ -27,22 +29,48 @@ Warp::Warp(Block &block, unsigned index)
             launch.block.coordinates(index * WarpSize + lane));
     setRows(BlockSizeRows, lane, launch.block);
     setRows(GridSizeRows, lane, launch.grid);
+    setRows(ClusterGridRows, lane, launch.clusterGrid());
+    setRows(BlockInClusterRows, lane, launch.cluster.coordinates(block.rank));
+    setRows(ClusterSizeRows, lane, launch.cluster);
   }
+  registers[RankRow].fill(block.rank);
+  registers[RankCountRow].fill(launch.cluster.volume());
   registers[WarpRow].fill(index);
   registers[DynamicSharedSizeRow].fill(launch.dynamicSharedBytes);
 }
 
-void Warp::reset(Dim3 blockIndex) {
-  registers[BlockRows].fill(blockIndex.x);
-  registers[BlockRows + 1].fill(blockIndex.y);
-  registers[BlockRows + 2].fill(blockIndex.z);
+void Warp::reset(Dim3 clusterIndex) {
+  auto fillRows = [&](unsigned first, Dim3 value) {
+    registers[first].fill(value.x);
+    registers[first + 1].fill(value.y);
+    registers[first + 2].fill(value.z);
+  };
+  fillRows(BlockRows, block.coordinates);
+  fillRows(ClusterRows, clusterIndex);
   std::memset(registers.data() + SpecialRowCount, PoisonByte,
               (registers.size() - SpecialRowCount) * sizeof(Row));
   liveLanes = firstLanes(block.launch.block.volume() - index * WarpSize);
   current = block.launch.kernel.code.data();
   paths.assign({{current, liveLanes}});
   isBlocked = false;
+  signals = 0;
   copies.reset();
+}
+
+Clock &Warp::clock() const { return block.shared.clockOf(index); }
+
+void Warp::release(Clock &into, bool isRelaxed) {
+  if (!isRelaxed) {
+    publishSignals();
+    return block.shared.release(index, into);
+  }
+  for (unsigned warp = 0; warp < block.cluster.warpCount(); ++warp)
+    into.raise(agentOf(warp, Signals), clock()[agentOf(warp, Signals)]);
+}
+
+ProductQueue &Warp::products() const {
+  return block.warpgroups[index / Warpgroup::Size]
+      .queues[index % Warpgroup::Size];
 }
 
 static std::string_view sourceLine(std::string_view text, unsigned line) {
@@ -78,7 +106,7 @@ void Warp::schedule(Path path) {
 
 void Warp::branch(Path path, LaneMask taken) {
   const Instruction *target = &block.launch.kernel.code[path.next->immediate];
-  bool yields = target <= path.next && executed >= TurnLength;
+  bool yields = target <= path.next && (executed >= TurnLength || failedPoll);
   schedule(
       {target, taken, path.lastWork, yields ? Path::Yielded : Path::Ready});
   schedule({path.next + 1, path.lanes & ~taken, path.lastWork});
@@ -90,6 +118,8 @@ void Warp::exit(Path path, LaneMask leaving) {
   // Nobody waits for a lane that has exited.
   for (Path &other : paths)
     other.state = Path::Ready;
+  if (hasExited())
+    block.noteExit(*this);
   block.barriers.noteExit(*this, leaving, path.lastWork);
 }
 
@@ -204,6 +234,7 @@ LANE_INLINE void Warp::follow(Warp &warp, Path path, const Instruction *join) {
 uint64_t Warp::run() try {
   static const auto followPath = vectorized<&Warp::follow>();
   executed = 0;
+  failedPoll = nullptr;
   while (canRun()) {
     auto chosen = std::ranges::min_element(paths, {}, &Path::state);
     if (chosen->state == Path::Waiting) {

@@ -10,19 +10,22 @@
 #define CONVOPT_EMULATOR_MACHINE_WARP_H
 
 #include "Error.h"
+#include "Machine/Clock.h"
 #include "Machine/CopyQueue.h"
 #include "Machine/Kernel.h"
 
 namespace convopt::emulator {
 
 class Block;
+class Mbarrier;
+class ProductQueue;
 
 class Warp {
 public:
   Warp(Block &block, unsigned index);
 
-  /// Prepares to run the block at these coordinates from its start.
-  void reset(Dim3 blockIndex);
+  /// Prepares to run from the start, in the cluster at these coordinates.
+  void reset(Dim3 clusterIndex);
 
   /// Runs until the warp exits, waits for a barrier, or has had its turn.
   /// Returns the number of instructions executed.
@@ -43,18 +46,34 @@ public:
     return lanesWhere([&](unsigned lane) { return values[lane] != 0; });
   }
 
+  /// What it knows to be over.
+  Clock &clock() const;
+  /// Adds to `into` all that it has done or knows to be over; if `isRelaxed`,
+  /// only the `Signals` among that.
+  void release(Clock &into, bool isRelaxed = false);
+  /// Lets even a relaxed release pass on its `Signals` so far.
+  void publishSignals() {
+    clock().raise(agentOf(indexInCluster, Signals), signals);
+  }
+  ProductQueue &products() const;
+
   /// Throws an `Error` that places a fault at `lane` and `instruction`.
   [[noreturn]] void fault(Status status, const Instruction &instruction,
                           unsigned lane, const std::string &description) const;
 
   Block &block;
-  const unsigned index;
+  const unsigned index, indexInCluster;
   LaneMask liveLanes = 0;
   /// The instruction that is executing, or that executed last.
   const Instruction *current = nullptr;
   /// Set by an instruction that must wait for other warps, and cleared by the
   /// one that ends the wait.
   bool isBlocked = false;
+  /// An mbarrier that it has polled in vain during this turn. The turn then
+  /// ends at the next backward branch.
+  const Mbarrier *failedPoll = nullptr;
+  /// The time of its `Signals`.
+  Time signals = 0;
   CopyQueue copies;
 
 private:

@@ -289,8 +289,16 @@ private:
         entry.requiredBlock = parseExtents();
       else if (accept(".maxntid"))
         entry.maximumBlock = parseExtents();
-      else if (accept(".minnctapersm") || accept(".maxnreg"))
-        parseCount();
+      else if (accept(".minnctapersm"))
+        entry.minimumBlocks = parseCount();
+      else if (accept(".maxnreg"))
+        entry.maximumRegisters = parseCount();
+      else if (accept(".reqnctapercluster"))
+        entry.requiredCluster = parseExtents();
+      else if (accept(".maxclusterrank"))
+        entry.maximumClusterBlocks = parseCount();
+      else if (accept(".explicitcluster"))
+        entry.needsCluster = true;
       else if (!skipAnnotation())
         unexpected("the kernel's body");
     }
@@ -316,6 +324,13 @@ private:
     }
   }
 
+  void parseBranchTargets(std::vector<std::string_view> &labels) {
+    do
+      labels.push_back(expect(Token::Word, "a label"));
+    while (accept(","));
+    expect(";");
+  }
+
   void parseLabelOrStatement(Entry &entry, unsigned scope) {
     Statement statement{};
     statement.line = lexer.peek().line;
@@ -324,6 +339,8 @@ private:
       statement.guard = parseScalar();
     std::string_view word = expect(Token::Word, "an instruction");
     if (!statement.guard && accept(":")) {
+      if (accept(".branchtargets"))
+        return parseBranchTargets(entry.scopes[scope].branchTargets[word]);
       auto &labels = entry.scopes[scope].labels;
       if (!labels.emplace(word, entry.statements.size()).second)
         refusePtx(statement.line, "label '", word, "' is defined twice");

@@ -89,6 +89,9 @@ struct Scope {
   std::unordered_map<std::string_view, RegisterRange> registers;
   /// The index of the statement that each label precedes.
   std::unordered_map<std::string_view, unsigned> labels;
+  /// The labels of each `.branchtargets` list.
+  std::unordered_map<std::string_view, std::vector<std::string_view>>
+      branchTargets;
   std::vector<Variable> variables;
 };
 
@@ -96,7 +99,10 @@ struct Entry {
   unsigned line;
   std::string_view name;
   std::vector<Variable> parameters;
-  std::optional<std::array<uint32_t, 3>> requiredBlock, maximumBlock;
+  std::optional<std::array<uint32_t, 3>> requiredBlock, maximumBlock,
+      requiredCluster;
+  std::optional<uint32_t> maximumRegisters, minimumBlocks, maximumClusterBlocks;
+  bool needsCluster;
   std::vector<Scope> scopes;
   std::vector<Statement> statements;
 };

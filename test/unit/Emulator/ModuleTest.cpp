@@ -17,8 +17,8 @@ TEST_F(Module, NamesAnUnknownInstruction) {
                "PTX line 3: unknown instruction 'frobnicate.b32'");
   expectReport("add.odd.s32 %r0, 1, 2;", InvalidPtx,
                "unknown instruction 'add.odd.s32': '.odd' is not supported");
-  expectReport("wgmma.fence.sync.aligned;", InvalidPtx,
-               "unknown instruction 'wgmma.fence.sync.aligned'");
+  expectReport("tcgen05.fence::after_thread_sync;", InvalidPtx,
+               "unknown instruction 'tcgen05.fence::after_thread_sync'");
 }
 
 TEST_F(Module, RefusesBadOperands) {

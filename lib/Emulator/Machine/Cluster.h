@@ -1,0 +1,55 @@
+// The blocks that run together, and their barrier. In a launch without
+// clusters, each block is a cluster of its own.
+
+#ifndef CONVOPT_EMULATOR_MACHINE_CLUSTER_H
+#define CONVOPT_EMULATOR_MACHINE_CLUSTER_H
+
+#include "Machine/Block.h"
+
+namespace convopt::emulator {
+
+/// A host thread reuses it for cluster after cluster.
+class Cluster {
+public:
+  Cluster(const Launch &launch, Statistics *statistics,
+          uint64_t instructionLimit);
+  Cluster(const Cluster &) = delete;
+
+  /// Runs the cluster with this linear index to its end, or throws its fault.
+  void run(uint64_t index);
+
+  /// The block that `lane` names by its rank, which must not have exited.
+  Block &reach(uint32_t rank, unsigned lane);
+
+  unsigned warpCount() const { return blocks.size() * blocks[0].warps.size(); }
+  Agent addAgent() { return agentCount++; }
+  /// Something happened that a polling warp may have been waiting for.
+  void noteProgress() { idleRounds = 0; }
+
+  // barrier.cluster. Warps that have exited are not waited for.
+  void arrive(Warp &warp, bool isRelaxed);
+  void wait(Warp &warp);
+  void noteExit(Warp &warp);
+
+private:
+  bool runRound();
+  void completeBarrierIfDue();
+  [[noreturn]] void reportDeadlock() const;
+
+  /// What a warp has done about the barrier's current phase.
+  enum class Stage : uint8_t { Absent, Arrived, Waiting, Passed, Exited };
+
+  const Launch &launch;
+  uint64_t instructionLimit;
+  std::deque<Block> blocks;
+  Agent agentCount = 0;
+  unsigned idleRounds = 0;
+
+  std::vector<Stage> stages;
+  /// What the arrivals have released: so far, and when it last completed.
+  Clock gathered, completed;
+};
+
+} // namespace convopt::emulator
+
+#endif // CONVOPT_EMULATOR_MACHINE_CLUSTER_H
