@@ -63,6 +63,7 @@ private:
   void write(Fill fill, Operation *fetched, Value slot);
   void waitFor(int pending);
   Value read(ReadOp original, Value slot);
+  Value slotAfter(Value slot, int stages);
   Value constant(int value) { return buildSize(builder, loc, value); }
   Value stepsAfter(Value step, int count) {
     return builder.createOrFold<arith::AddIOp>(loc, step, constant(count));
@@ -184,6 +185,15 @@ Value Pipeline::read(ReadOp original, Value slot) {
   return copy;
 }
 
+Value Pipeline::slotAfter(Value slot, int stages) {
+  if (stages == 2)
+    return arith::XOrIOp::create(builder, loc, slot, constant(1));
+  Value following = stepsAfter(slot, 1);
+  Value wraps = arith::CmpIOp::create(builder, loc, arith::CmpIPredicate::eq,
+                                      following, constant(stages));
+  return arith::SelectOp::create(builder, loc, wraps, constant(0), following);
+}
+
 /// Returns what the loop carries: the slot to read, the slot to fill, and the
 /// first slice's fragments.
 SmallVector<Value> Pipeline::buildPrologue(int stages, bool prefetch) {
@@ -208,16 +218,13 @@ SmallVector<Value> Pipeline::buildPrologue(int stages, bool prefetch) {
 }
 
 void Pipeline::buildBody(int stages, bool prefetch, ValueRange carried) {
-  Value slot = carried[0], freeSlot = carried[1];
+  Value slot = carried[0];
   builder.setInsertionPoint(wait);
   if (!prefetch)
     waitFor(stages - 2);
   Value ahead = stepsAfter(loop.getInductionVar(), stages - 1);
-  Value following = stepsAfter(slot, 1);
-  Value wraps = arith::CmpIOp::create(builder, loc, arith::CmpIPredicate::eq,
-                                      following, constant(stages));
-  Value nextSlot =
-      arith::SelectOp::create(builder, loc, wraps, constant(0), following);
+  Value nextSlot = slotAfter(slot, stages);
+  Value freeSlot = stages == 2 ? nextSlot : carried[1];
   SmallVector<Value> yielded = {nextSlot, slot};
 
   for (auto [index, slice] : llvm::enumerate(slices)) {
@@ -233,7 +240,7 @@ void Pipeline::buildBody(int stages, bool prefetch, ValueRange carried) {
   SmallVector<Operation *> fetched;
   Operation *lastCopy = nullptr;
   for (auto [index, fill] : llvm::enumerate(fills)) {
-    if (fill.write || !prefetch)
+    if (fill.write || !prefetch || stages == 2)
       builder.setInsertionPoint(wait);
     else
       builder.setInsertionPoint(
