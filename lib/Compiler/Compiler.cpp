@@ -4,7 +4,7 @@
 #include "convopt/Target/Ptx.h"
 
 #include "mlir/Target/LLVMIR/Export.h"
-#include "llvm/ADT/StringSet.h"
+#include "llvm/ADT/StringMap.h"
 #include "llvm/IR/LLVMContext.h"
 #include "llvm/IR/Module.h"
 
@@ -66,13 +66,17 @@ convopt::findProblems(ModuleOp module, const CompileOptions &options) {
   if (failed(copy) || failed(bindModule(**copy, options)))
     return failure();
   std::vector<Problem> problems;
-  llvm::StringSet<> keys;
+  llvm::StringMap<size_t> places;
   for (func::FuncOp function : hostFunctionsOf(**copy)) {
     insertCopies(function);
-    for (TunableOp op : function.getOps<TunableOp>())
-      if (Problem problem = Problem::isolate(op);
-          keys.insert(problem.key).second)
+    for (TunableOp op : function.getOps<TunableOp>()) {
+      Problem problem = Problem::isolate(op);
+      auto [place, isNew] = places.try_emplace(problem.key, problems.size());
+      if (isNew)
         problems.push_back(std::move(problem));
+      else
+        ++problems[place->second].uses;
+    }
   }
   return problems;
 }

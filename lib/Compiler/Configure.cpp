@@ -118,6 +118,7 @@ Expected<Choice> Configure::choose(const Problem &problem,
       rankConfigs(problem, options.target, pinned);
   if (!ranked)
     return ranked.takeError();
+  options.correction.rerank(*ranked);
   Config best = ranked->front().config;
   return Choice{best, best == pinned ? Origin::Given : Origin::Model};
 }

@@ -58,8 +58,10 @@ Error Settings::defaultTarget(const Device *device) {
   }
   if (!device)
     return Error::success();
-  if (!device->emulator())
+  if (!device->emulator()) {
     productName = device->name();
+    multiprocessors = device->multiprocessors();
+  }
   return device->target().moveInto(chosen);
 }
 
@@ -70,6 +72,15 @@ CompileOptions Settings::compileOptions(const WarningHandler &warn) const {
   auto opened = std::make_shared<std::optional<Cache>>();
   if (Error error = Cache::openToRead(cache).moveInto(*opened))
     giveUp(std::move(error));
+
+  Correction correction;
+  if (*opened) {
+    if (Error error =
+            (*opened)->correction(hardware()).moveInto(correction.weights)) {
+      giveUp(std::move(error));
+      opened->reset();
+    }
+  }
 
   auto lookup = [opened, giveUp,
                  hardware = hardware()](StringRef key) -> std::optional<Tuned> {
@@ -84,7 +95,7 @@ CompileOptions Settings::compileOptions(const WarningHandler &warn) const {
       return std::nullopt;
     return Tuned{entry->config, entry->measured};
   };
-  return {target(), pins, dims, lookup};
+  return {target(), pins, dims, lookup, correction};
 }
 
 Error convopt::requireTuned(const Program &program) {

@@ -1,17 +1,40 @@
 find_package(SQLite3 REQUIRED)
 add_convopt_library(ConvOptCache
+  Attempt.cpp
   Cache.cpp
+  CacheFile.cpp
   Database.cpp
   JsonLines.cpp
   LINK ConvOptAlgebra ConvOptTarget SQLite::SQLite3)
 
+add_convopt_library(ConvOptStrategy
+  Cholesky.cpp
+  GaussianProcess.cpp
+  Replay.cpp
+  Strategy.cpp)
+# Its loops go over every candidate for every observation.
+set_source_files_properties(GaussianProcess.cpp PROPERTIES COMPILE_OPTIONS -O3)
+
 add_convopt_library(ConvOptTuner IR
-  Strategy.cpp
+  Advisor.cpp
+  Channel.cpp
+  Chat.cpp
+  Final.cpp
+  Http.cpp
+  Prompt.cpp
+  Refit.cpp
+  Similar.cpp
   Tuner.cpp
-  LINK ConvOptFrontend ConvOptModel)
+  Worker.cpp
+  Workshop.cpp
+  LINK ConvOptFrontend ConvOptModel ConvOptStrategy)
+# Only libcurl's header: the library is loaded if an LLM is asked.
+find_path(CONVOPT_CURL_INCLUDE_DIR curl/curl.h REQUIRED)
+target_include_directories(ConvOptTuner SYSTEM PRIVATE ${CONVOPT_CURL_INCLUDE_DIR})
 
 add_convopt_library(ConvOptModel IR
   BlockCost.cpp
+  Correction.cpp
   CostModel.cpp
   Problem.cpp
   Space.cpp

@@ -1,151 +1,103 @@
+// The cache's queries. CacheFile.cpp has its tables.
+
 #include "convopt/Tuning/Cache.h"
 
 #include "Database.h"
-#include "llvm/ADT/SmallString.h"
-#include "llvm/Support/FileSystem.h"
-#include "llvm/Support/Path.h"
-#include "llvm/Support/Process.h"
+
+#include <cmath>
 
 using namespace convopt;
+namespace json = llvm::json;
 
-constexpr int kSchemaVersion = 1;
-/// "cnvo". It tells our files from other programs' databases.
-constexpr int kApplicationId = 0x636E766F;
+/// Every table but `corrections` starts with a subject's columns, and
+/// `parametersOf` gives their values as ?1 to ?6.
+static constexpr StringRef kIsSubject =
+    "problem = ?1 AND version = ?2 AND target = ?3 AND gpu = ?4 AND "
+    "multiprocessors = ?5 AND measured = ?6";
 
-/// Winners and samples have the same columns, which `select` and `insert`
-/// number.
-static constexpr StringRef kColumns =
-    "problem TEXT NOT NULL, version INTEGER NOT NULL, target TEXT NOT NULL, "
-    "gpu TEXT NOT NULL, config TEXT NOT NULL, measured INTEGER NOT NULL, "
-    "seconds REAL NOT NULL";
+using Parameters = SmallVector<Database::Value, 8>;
 
-Hardware Hardware::of(const Target &target, StringRef productName) {
+static Parameters parametersOf(StringRef problem, const Hardware &hardware,
+                               bool measured,
+                               int version = kCodeGeneratorVersion) {
+  return {problem,
+          version,
+          hardware.architecture,
+          hardware.gpu,
+          hardware.multiprocessors,
+          int(measured)};
+}
+
+static Parameters parametersOf(const Subject &subject) {
+  return parametersOf(subject.problem, subject.hardware, subject.measured);
+}
+
+Hardware Hardware::of(const Target &target, StringRef productName,
+                      int multiprocessors) {
   StringRef gpu = target.namesGpu        ? target.gpu->name
                   : !productName.empty() ? productName
                                          : kAnyGpu;
-  return {target.architecture->name.str(), gpu.str()};
+  if (!multiprocessors && target.namesGpu)
+    multiprocessors = target.gpu->multiprocessors;
+  return {target.architecture->name.str(), gpu.str(), multiprocessors};
 }
 
-std::string Cache::defaultPath() {
-  using llvm::sys::Process;
-  if (std::string path = Process::GetEnv("CONVOPT_CACHE").value_or("");
-      !path.empty())
-    return path;
-  llvm::SmallString<128> path(Process::GetEnv("XDG_CACHE_HOME").value_or(""));
-  if (path.empty() && llvm::sys::path::home_directory(path))
-    llvm::sys::path::append(path, ".cache");
-  llvm::sys::path::append(path, "convopt", "tuning.sqlite");
-  return path.str().str();
+std::string Hardware::str() const {
+  return architecture + ", GPU " + gpu +
+         (multiprocessors ? " (" + std::to_string(multiprocessors) + " SMs)"
+                          : "");
 }
 
-Cache::Cache(std::unique_ptr<Database> database)
-    : database(std::move(database)) {}
-Cache::Cache(Cache &&) noexcept = default;
-Cache &Cache::operator=(Cache &&) noexcept = default;
-Cache::~Cache() = default;
-
-/// Whether the database has our tables. If not, it has none at all.
-static Expected<bool> hasSchema(Database &database) {
-  int tables = 0, application = 0, version = 0;
-  if (Error error = database.run(
-          "SELECT (SELECT count(*) FROM sqlite_master), application_id, "
-          "user_version FROM pragma_application_id, pragma_user_version",
-          {}, [&](Database::Row row) {
-            tables = row.integer(0);
-            application = row.integer(1);
-            version = row.integer(2);
-          }))
-    return error;
-  if (tables == 0)
-    return false;
-  if (application != kApplicationId)
-    return database.failure("it is another program's database");
-  if (version != kSchemaVersion)
-    return database.failure(
-        llvm::formatv("its schema has version {0}, and this convopt reads {1}",
-                      version, kSchemaVersion));
-  return true;
+Expected<Config> convopt::parseStoredConfig(StringRef text, int version) {
+  if (version == kCodeGeneratorVersion)
+    return Config::parse(text);
+  Config config;
+  for (StringRef pair : llvm::split(text, ','))
+    llvm::consumeError(
+        config.set(pair.split('=').first, pair.split('=').second));
+  return config;
 }
 
-static Error ensureSchema(Database &database) {
-  Expected<bool> present = hasSchema(database);
-  if (!present || *present)
-    return present.takeError();
-  for (const std::string &sql :
-       {("CREATE TABLE entries (" + kColumns +
-         ", PRIMARY KEY (problem, version, target, gpu))")
-            .str(),
-        ("CREATE TABLE samples (" + kColumns + ")").str(),
-        "PRAGMA application_id = " + std::to_string(kApplicationId),
-        "PRAGMA user_version = " + std::to_string(kSchemaVersion)})
-    if (Error error = database.run(sql))
-      return error;
-  return Error::success();
-}
+//===----------------------------------------------------------------------===//
+// Entries and samples
+//===----------------------------------------------------------------------===//
 
-Expected<Cache> Cache::openToRead(StringRef path) {
-  if (!llvm::sys::fs::exists(path))
-    return Cache(nullptr);
-  auto database = Database::open(path, /*writable=*/false);
-  if (!database)
-    return database.takeError();
-  Expected<bool> present = hasSchema(**database);
-  if (!present)
-    return present.takeError();
-  return Cache(*present ? std::move(*database) : nullptr);
-}
-
-Expected<Cache> Cache::openToWrite(StringRef path) {
-  // If this fails, so does opening, with the better message.
-  (void)llvm::sys::fs::create_directories(llvm::sys::path::parent_path(path));
-  auto database = Database::open(path, /*writable=*/true);
-  if (!database)
-    return database.takeError();
-  if (Error error =
-          (*database)->transaction([&] { return ensureSchema(**database); }))
-    return error;
-  return Cache(std::move(*database));
-}
-
-Expected<std::vector<CacheEntry>>
-Cache::select(StringRef table, StringRef clauses,
-              ArrayRef<StringRef> parameters) const {
+static Expected<std::vector<CacheEntry>>
+select(Database *database, const llvm::Twine &from,
+       ArrayRef<Database::Value> parameters = {}) {
   std::vector<CacheEntry> found;
   if (!database)
     return found;
   std::string complaint;
   auto onRow = [&](Database::Row row) {
-    Expected<Config> config = Config::parse(row.text(4));
-    if (config)
-      found.push_back({row.text(0),
-                       {row.text(2), row.text(3)},
-                       *config,
-                       row.integer(5) != 0,
-                       row.real(6),
-                       row.integer(1)});
-    // Another version's configurations may have keys that this one lacks.
-    else if (row.integer(1) != kCodeGeneratorVersion)
-      llvm::consumeError(config.takeError());
-    else
-      complaint = toString(config.takeError());
+    CacheEntry entry{row.text(0), {row.text(2), row.text(3), row.integer(4)},
+                     {},          row.integer(5) != 0,
+                     row.real(7), row.integer(1)};
+    if (Error error = parseStoredConfig(row.text(6), entry.version)
+                          .moveInto(entry.config))
+      complaint = toString(std::move(error));
+    else if (!json::isUTF8(entry.problem + entry.hardware.str()) ||
+             !std::isfinite(entry.seconds))
+      complaint = "one of its entries is garbled";
+    found.push_back(std::move(entry));
   };
-  SmallVector<Database::Value> values(parameters.begin(), parameters.end());
-  if (Error error = database->run(
-          ("SELECT * FROM " + table + " " + clauses).str(), values, onRow))
+  if (Error error =
+          database->run(("SELECT * FROM " + from).str(), parameters, onRow))
     return error;
   if (!complaint.empty())
-    return database->failure(complaint);
+    return database->failure(CacheError::Kind::Corrupt, complaint);
   return found;
 }
 
 Expected<std::optional<CacheEntry>>
 Cache::lookup(StringRef problem, const Hardware &hardware) const {
-  auto found = select(
-      "entries",
-      "WHERE problem = ?1 AND version = ?2 AND target = ?3 "
-      "ORDER BY measured DESC, gpu = ?4 DESC, gpu = ?5 DESC, gpu LIMIT 1",
-      {problem, std::to_string(kCodeGeneratorVersion), hardware.architecture,
-       hardware.gpu, Hardware::kAnyGpu});
+  auto found =
+      select(database.get(),
+             "entries WHERE problem = ?1 AND version = ?2 AND target = ?3 "
+             "ORDER BY measured DESC, gpu = ?4 DESC, gpu = ?6 DESC, "
+             "abs(multiprocessors - ?5), gpu LIMIT 1",
+             {problem, kCodeGeneratorVersion, hardware.architecture,
+              hardware.gpu, hardware.multiprocessors, Hardware::kAnyGpu});
   if (!found)
     return found.takeError();
   if (found->empty())
@@ -154,41 +106,158 @@ Cache::lookup(StringRef problem, const Hardware &hardware) const {
 }
 
 Expected<std::vector<CacheEntry>> Cache::entries() const {
-  return select("entries", "ORDER BY problem, target, gpu, version");
+  return select(
+      database.get(),
+      "entries ORDER BY problem, target, gpu, multiprocessors, version");
 }
 
 Expected<std::vector<CacheEntry>> Cache::samples() const {
-  return select("samples", "ORDER BY rowid");
+  return select(database.get(), "samples ORDER BY rowid");
 }
 
-static Error insert(Database &database, StringRef table,
-                    const CacheEntry &entry, StringRef onConflict = "") {
-  return database.run(("INSERT INTO " + table +
-                       " VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) " + onConflict)
-                          .str(),
-                      {entry.problem, entry.version,
-                       entry.hardware.architecture, entry.hardware.gpu,
-                       entry.config.str(), int(entry.measured), entry.seconds});
+Expected<std::vector<CacheEntry>>
+Cache::samplesOf(const Subject &subject) const {
+  return select(database.get(),
+                "samples WHERE " + kIsSubject + " ORDER BY rowid",
+                parametersOf(subject));
 }
 
-Expected<int> Cache::store(ArrayRef<CacheEntry> entries) {
+Expected<Results> Cache::results() const {
+  Results results;
+  if (Error error = entries().moveInto(results.entries))
+    return error;
+  if (Error error = samples().moveInto(results.samples))
+    return error;
+  return results;
+}
+
+/// Runs `sql` with the columns of `entry` as ?1 to ?8.
+static Error runWith(Database &database, const CacheEntry &entry,
+                     const llvm::Twine &sql) {
+  std::string config = entry.config.str();
+  Parameters parameters = parametersOf(entry.problem, entry.hardware,
+                                       entry.measured, entry.version);
+  parameters.append({config, entry.seconds});
+  return database.run(sql.str(), parameters);
+}
+
+/// A sample that comes back, by way of another cache, is not added again.
+static Error addSample(Database &database, const CacheEntry &sample) {
+  return runWith(database, sample,
+                 "INSERT INTO samples SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8 "
+                 "WHERE NOT EXISTS (SELECT 1 FROM samples WHERE " +
+                     kIsSubject + " AND config = ?7 AND seconds = ?8)");
+}
+
+static Error offer(Database &database, const CacheEntry &entry) {
+  return runWith(database, entry,
+                 "INSERT INTO entries VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) "
+                 "ON CONFLICT (problem, version, target, gpu, multiprocessors) "
+                 "DO UPDATE SET measured = ?6, config = ?7, seconds = ?8 "
+                 "WHERE NOT measured OR (?6 AND ?8 < seconds)");
+}
+
+Expected<int> Cache::merge(const Results &results) {
   int stored = 0;
   if (Error error = database->transaction([&]() -> Error {
-        for (const CacheEntry &entry : entries) {
-          if (Error error = insert(
-                  *database, "entries", entry,
-                  "ON CONFLICT (problem, version, target, gpu) DO UPDATE "
-                  "SET config = ?5, measured = ?6, seconds = ?7 "
-                  "WHERE NOT measured OR (?6 AND ?7 < seconds)"))
+        for (const CacheEntry &entry : results.entries) {
+          if (Error error = offer(*database, entry))
             return error;
           stored += database->changes();
         }
+        for (const CacheEntry &sample : results.samples)
+          if (Error error = addSample(*database, sample))
+            return error;
         return Error::success();
       }))
     return error;
   return stored;
 }
 
-Error Cache::addSample(const CacheEntry &sample) {
-  return insert(*database, "samples", sample);
+Expected<bool> Cache::store(const CacheEntry &winner, ArrayRef<Config> beaten) {
+  Parameters subject = parametersOf(winner.problem, winner.hardware,
+                                    winner.measured, winner.version);
+  std::string incumbent = ("entries WHERE " + kIsSubject).str();
+  if (Error error = database->transaction([&]() -> Error {
+        auto found = select(database.get(), incumbent, subject);
+        if (!found)
+          return found.takeError();
+        if (!found->empty() && llvm::is_contained(beaten, (*found)[0].config))
+          if (Error error = database->run("DELETE FROM " + incumbent, subject))
+            return error;
+        return offer(*database, winner);
+      }))
+    return error;
+  return database->changes() > 0;
+}
+
+//===----------------------------------------------------------------------===//
+// Journals and corrections
+//===----------------------------------------------------------------------===//
+
+/// Reads the JSON in the one column of each row.
+template <typename T>
+static Expected<std::vector<T>>
+selectJson(Database *database, const llvm::Twine &sql,
+           ArrayRef<Database::Value> parameters) {
+  std::vector<T> found;
+  // What cannot be read here is only done without.
+  auto onRow = [&](Database::Row row) {
+    auto value = llvm::expectedToOptional(parseJson(row.text(0)));
+    json::Path::Root root;
+    if (T parsed; value && fromJSON(*value, parsed, root))
+      found.push_back(std::move(parsed));
+  };
+  if (database)
+    if (Error error = database->run(sql.str(), parameters, onRow))
+      return error;
+  return found;
+}
+
+Error Cache::record(const Subject &subject, const Attempt &attempt) {
+  std::string text = printJson(attempt);
+  Parameters parameters = parametersOf(subject);
+  parameters.push_back(text);
+  return database->transaction([&]() -> Error {
+    if (std::optional<double> seconds = attempt.outcome.measuredSeconds)
+      if (Error error =
+              addSample(*database, subject.entry(attempt.config, *seconds)))
+        return error;
+    return database->run(
+        "INSERT INTO journal VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)", parameters);
+  });
+}
+
+Expected<std::vector<Attempt>> Cache::journal(const Subject &subject) const {
+  return selectJson<Attempt>(database.get(),
+                             "SELECT attempt FROM journal WHERE " + kIsSubject +
+                                 " ORDER BY rowid",
+                             parametersOf(subject));
+}
+
+Error Cache::closeJournal(const Subject &subject) {
+  return database->run(("DELETE FROM journal WHERE " + kIsSubject).str(),
+                       parametersOf(subject));
+}
+
+Expected<Cache::Weights> Cache::correction(const Hardware &hardware) const {
+  auto found = selectJson<Weights>(
+      database.get(),
+      "SELECT weights FROM corrections WHERE version = ?1 AND target = ?2 AND "
+      "gpu = ?3 ORDER BY abs(multiprocessors - ?4) LIMIT 1",
+      {kCodeGeneratorVersion, hardware.architecture, hardware.gpu,
+       hardware.multiprocessors});
+  if (!found)
+    return found.takeError();
+  return found->empty() ? Weights() : found->front();
+}
+
+Error Cache::storeCorrection(const Hardware &hardware, const Weights &weights) {
+  json::Object object;
+  for (const auto &[name, weight] : weights)
+    object[name] = weight;
+  return database->run(
+      "INSERT OR REPLACE INTO corrections VALUES (?1, ?2, ?3, ?4, ?5)",
+      {kCodeGeneratorVersion, hardware.architecture, hardware.gpu,
+       hardware.multiprocessors, printJson(std::move(object))});
 }

@@ -22,24 +22,31 @@ double Database::Row::real(int column) const {
 }
 
 Expected<std::unique_ptr<Database>> Database::open(StringRef path,
-                                                   bool writable) {
+                                                   bool create) {
   std::unique_ptr<Database> database(new Database(path));
   // SQLite gives meanings of its own to ":memory:" and "file:...".
   std::string file = (path.starts_with("/") ? path : "./" + path).str();
-  int flags = writable ? SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE
-                       : SQLITE_OPEN_READONLY;
+  // Even a reader may have to write: it rolls back what a killed writer left.
+  int flags = SQLITE_OPEN_READWRITE | (create ? SQLITE_OPEN_CREATE : 0);
   if (sqlite3_open_v2(file.c_str(), &database->connection, flags, nullptr))
-    return database->failure(sqlite3_errmsg(database->connection));
+    return database->lastFailure();
   sqlite3_busy_timeout(database->connection, kLockTimeoutMilliseconds);
   return database;
 }
 
 Database::~Database() { sqlite3_close(connection); }
 
-Error Database::failure(const llvm::Twine &reason) const {
-  return makeError("cannot use the tuning cache '{0}': {1}; move it aside, or "
-                   "name another with --cache",
-                   path, reason.str());
+Error Database::failure(CacheError::Kind kind,
+                        const llvm::Twine &reason) const {
+  return llvm::make_error<CacheError>(kind, path, reason);
+}
+
+Error Database::lastFailure() const {
+  int status = sqlite3_errcode(connection);
+  bool isCorrupt = status == SQLITE_CORRUPT || status == SQLITE_NOTADB;
+  return failure(isCorrupt ? CacheError::Kind::Corrupt
+                           : CacheError::Kind::Unavailable,
+                 sqlite3_errmsg(connection));
 }
 
 static int bindValue(sqlite3_stmt *statement, int index,
@@ -66,8 +73,7 @@ Error Database::run(StringRef sql, ArrayRef<Value> parameters,
     while ((status = sqlite3_step(statement)) == SQLITE_ROW)
       if (onRow)
         onRow({statement});
-  return status == SQLITE_DONE ? Error::success()
-                               : failure(sqlite3_errmsg(connection));
+  return status == SQLITE_DONE ? Error::success() : lastFailure();
 }
 
 int Database::changes() const { return sqlite3_changes(connection); }

@@ -1,9 +1,9 @@
-// A SQLite connection whose failures are llvm::Errors.
+// A SQLite connection whose failures are CacheErrors.
 
 #ifndef CONVOPT_LIB_TUNING_DATABASE_H
 #define CONVOPT_LIB_TUNING_DATABASE_H
 
-#include "convopt/Support/LLVM.h"
+#include "convopt/Tuning/Cache.h"
 #include "llvm/ADT/STLFunctionalExtras.h"
 
 #include <variant>
@@ -25,8 +25,8 @@ public:
     sqlite3_stmt *statement;
   };
 
-  static Expected<std::unique_ptr<Database>> open(StringRef path,
-                                                  bool writable);
+  /// A file that is write-protected opens all the same, for reading.
+  static Expected<std::unique_ptr<Database>> open(StringRef path, bool create);
   ~Database();
 
   /// Runs one statement. Values reach it only as its parameters ?1, ?2, ...
@@ -38,11 +38,11 @@ public:
   /// Keeps what `body` writes only if it succeeds. Other writers wait.
   Error transaction(llvm::function_ref<Error()> body);
 
-  /// An error that names the file.
-  Error failure(const llvm::Twine &reason) const;
+  Error failure(CacheError::Kind kind, const llvm::Twine &reason) const;
 
 private:
   explicit Database(StringRef path) : path(path) {}
+  Error lastFailure() const;
 
   std::string path;
   sqlite3 *connection = nullptr;

@@ -1,216 +1,232 @@
-// Candidates are compiled in batches, on all cores, and then judged one at a
-// time, so that no compiling disturbs a measurement.
+// One problem's search: batches of proposals, from the strategy and from the
+// LLM in turn, until the budget is spent; and then the final.
 
 #include "convopt/Tuning/Tuner.h"
 
-#include "convopt/Execution/Check.h"
-#include "convopt/Frontend/Source.h"
-#include "convopt/Target/Ptxas.h"
+#include "Advisor.h"
+#include "Final.h"
+#include "convopt/Tuning/Refit.h"
 #include "llvm/Support/Parallel.h"
 
 #include <chrono>
+#include <cmath>
+#include <unordered_map>
 
 using namespace convopt;
 
-/// The one function of a Problem's module.
-constexpr unsigned kMain = 0;
-/// Without a stopwatch the first sound candidate wins, and it is seldom far.
-constexpr size_t kMaxBatchWithoutTiming = 4;
-
-Expected<std::optional<double>>
-convopt::timeOnDevice(const Invocation &invocation) {
-  auto timing = invocation.time();
-  if (!timing)
-    return timing.takeError();
-  return *timing ? std::optional((*timing)->median) : std::nullopt;
-}
+/// With an LLM, batches shrink until a search has about this many.
+constexpr size_t kMinTurns = 6;
+/// How many more trials a search takes to find a sound one, once its time is
+/// up.
+constexpr size_t kMaxLateTrials = 16;
 
 namespace {
-struct Built {
-  Trial trial;
-  std::optional<Program> program;
-  std::string cubin;
+struct ConfigHash {
+  size_t operator()(const Config &config) const { return hash_value(config); }
 };
 
 class Search {
 public:
-  Search(const Problem &problem, Device &device, const TuneOptions &options)
-      : problem(problem), device(device), options(options) {
-    llvm::raw_string_ostream os(text);
-    problem.module.get().print(os);
-  }
+  Search(const Problem &problem, Bench &bench, const TuneOptions &options,
+         Listener &listener)
+      : problem(problem), bench(bench), options(options), listener(listener) {}
 
-  Expected<Trial> run(ArrayRef<Candidate> candidates);
+  Expected<Tuning> run();
 
 private:
-  Error build(Built &built) const;
-  Error prepareOperands(const Executable &executable);
-  Expected<Verdict> check(const Invocation &invocation);
-  Error judge(Built &built);
-  void record(const Trial &trial);
+  SearchSpace describeSpace() const;
+  size_t nearestTo(const Config &config) const;
+  /// Whether the attempt is legal, within the pins and new.
+  bool add(const Attempt &attempt);
+  void recall();
+
+  bool isLate() const;
   bool isDone() const;
+  Error search();
+  Error tryAll(std::vector<Attempt> batch);
 
   const Problem &problem;
-  Device &device;
+  Bench &bench;
   const TuneOptions &options;
-  /// The problem's module. Each thread parses it into a context of its own.
-  std::string text;
-  bool hasPtxas = !llvm::errorToBool(findPtxas().takeError());
+  Listener &listener;
   std::chrono::steady_clock::time_point start =
       std::chrono::steady_clock::now();
 
-  std::optional<Operands> operands;
-  std::optional<Checker> checker;
-  std::optional<Trial> winner, firstRejected;
-  size_t tried = 0;
-  bool deviceLost = false;
+  std::vector<Candidate> candidates;
+  std::unordered_map<Config, size_t, ConfigHash> indices;
+  std::unique_ptr<Strategy> strategy;
+  std::optional<Advisor> advisor;
+  Tuning tuning;
+  size_t tried = 0, triedLate = 0;
 };
 } // namespace
 
-Error Search::build(Built &built) const {
-  auto source =
-      Source::parse(llvm::MemoryBuffer::getMemBuffer(text, "problem"));
-  if (!source)
-    return source.takeError();
-  CompileOptions pinned{options.target, built.trial.candidate.config};
-  if (Error error = (*source)->compile(pinned).moveInto(built.program))
-    return error;
-  if (!hasPtxas || built.program->kernels.empty())
-    return Error::success();
+/// The first of the candidates that differ from `config` in the fewest keys.
+size_t Search::nearestTo(const Config &config) const {
+  auto differences = [&](const Candidate &candidate) {
+    return llvm::count_if(allKeys(), [&](Key key) {
+      return config.has(key) && candidate.config[key] != config[key];
+    });
+  };
+  return std::ranges::min_element(candidates, {}, differences) -
+         candidates.begin();
+}
 
-  auto cubin = assemble(built.program->ptx, *options.target.architecture);
-  if (!cubin)
-    return cubin.takeError();
-  for (const auto &[name, resources] : cubin->kernels) {
-    built.trial.registers =
-        std::max(built.trial.registers.value_or(0), resources.registers);
-    if (std::string flaw = resources.flaw(); !flaw.empty())
-      return llvm::createStringError(flaw);
+SearchSpace Search::describeSpace() const {
+  SearchSpace space{candidates.size()};
+  space.columns.resize(kKeyCount + traitsOf({}).size());
+  for (const Candidate &candidate : candidates) {
+    auto column = space.columns.begin();
+    for (Key key : allKeys())
+      (column++)->push_back(candidate.config[key]);
+    for (Trait trait : traitsOf(candidate.terms))
+      (column++)->push_back(trait.value);
+    space.predictedSeconds.push_back(candidate.predictedSeconds);
   }
-  built.cubin = std::move(cubin->bytes);
-  return Error::success();
+  for (const Config &hint : options.hints)
+    space.hints.push_back(nearestTo(hint));
+  return space;
 }
 
-Error Search::prepareOperands(const Executable &executable) {
-  if (operands)
-    return Error::success();
-  return Operands::allocate(executable, kMain, problem.typicalSizes)
-      .moveInto(operands);
+bool Search::add(const Attempt &attempt) {
+  if (!attempt.config.satisfies(options.pins) ||
+      std::ranges::count(tuning.trials, attempt.config, &Trial::config))
+    return false;
+  // An LLM may find a legal configuration that the space does not list.
+  auto index = indices.find(attempt.config);
+  bool isListed = index != indices.end();
+  std::optional<Prediction> prediction =
+      isListed && !attempt.outcome.registers
+          ? candidates[index->second].terms
+          : llvm::expectedToOptional(predict(problem, options.target,
+                                             attempt.config,
+                                             attempt.outcome.registers));
+  if (!prediction)
+    return false;
+  const Trial &trial = tuning.trials.emplace_back(
+      Trial{attempt, *prediction, options.correction.apply(*prediction)});
+  if (isListed)
+    strategy->tell(index->second, trial.outcome.isSound()
+                                      ? std::optional(trial.seconds())
+                                      : std::nullopt);
+  return true;
 }
 
-Expected<Verdict> Search::check(const Invocation &invocation) {
-  mlir::Operation *function = problem.op()->getParentOp();
-  if (!options.stopwatch)
-    return checkBlocks(invocation, function, {0, -1}, options.seed);
-
-  if (!checker) {
-    if (Error error = operands->randomizeArguments(options.seed))
-      return error;
-    if (Error error = Checker::create(function, *operands, Coverage::Affordable)
-                          .moveInto(checker))
-      return error;
-  }
-  if (Error error = operands->poisonResults())
-    return error;
-  if (Error error = invocation.run())
-    return error;
-  return checker->check();
+void Search::recall() {
+  for (const CacheEntry &sample : mediansOf(options.samples))
+    if (!std::ranges::count(options.journal, sample.config, &Attempt::config))
+      add({sample.config,
+           Trial::kEarlier.str(),
+           {.measuredSeconds = sample.seconds}});
+  for (const Attempt &attempt : options.journal)
+    tried += add(attempt);
 }
 
-Error Search::judge(Built &built) {
-  auto executable = Executable::load(device, *built.program, built.cubin);
-  if (!executable)
-    return executable.takeError();
-  if (Error error = prepareOperands(**executable))
-    return error;
-  auto invocation = Invocation::create(**executable, kMain, *operands);
-  if (!invocation)
-    return invocation.takeError();
-  Expected<Verdict> verdict = check(*invocation);
-  if (!verdict)
-    return verdict.takeError();
-  if (Error error = verdict->takeError())
-    return error;
-  if (!options.stopwatch)
-    return Error::success();
-  return options.stopwatch(*invocation).moveInto(built.trial.measuredSeconds);
-}
-
-static double costOf(const Trial &trial) {
-  return trial.measuredSeconds.value_or(trial.candidate.predictedSeconds);
-}
-
-void Search::record(const Trial &trial) {
-  ++tried;
-  if (trial.rejection.empty()) {
-    if (!winner || costOf(trial) < costOf(*winner))
-      winner = trial;
-  } else if (!firstRejected) {
-    firstRejected = trial;
-  }
+bool Search::isLate() const {
+  std::chrono::duration<double> spent =
+      std::chrono::steady_clock::now() - start;
+  return listener.isInterrupted() ||
+         spent.count() >= options.seconds.value_or(INFINITY);
 }
 
 bool Search::isDone() const {
-  std::chrono::duration<double> spent =
-      std::chrono::steady_clock::now() - start;
-  bool isLate = options.seconds && spent.count() >= *options.seconds;
-  return deviceLost || (winner && (isLate || !options.stopwatch));
+  auto isSound = [](const Trial &trial) { return trial.outcome.isSound(); };
+  return tried >= options.trials || listener.isInterrupted() ||
+         (isLate() && (triedLate >= kMaxLateTrials ||
+                       llvm::any_of(tuning.trials, isSound)));
 }
 
-static void reject(Trial &trial, Error error) {
-  if (error)
-    trial.rejection = StringRef(toString(std::move(error))).split('\n').first;
-}
+Error Search::tryAll(std::vector<Attempt> batch) {
+  // Compiling no more at once than there are cores wastes none at the end.
+  size_t cores = llvm::parallel::strategy.compute_thread_count();
+  std::vector<Config> configs;
+  for (const Attempt &attempt : batch)
+    configs.push_back(attempt.config);
 
-Expected<Trial> Search::run(ArrayRef<Candidate> candidates) {
-  size_t batchSize = llvm::parallel::strategy.compute_thread_count();
-  if (!options.stopwatch)
-    batchSize = std::min(batchSize, kMaxBatchWithoutTiming);
-
-  while (!candidates.empty() && !isDone()) {
-    std::vector<Built> batch;
-    for (const Candidate &candidate : candidates.take_front(batchSize))
-      batch.push_back({{candidate}});
-    candidates = candidates.drop_front(batch.size());
-    llvm::parallelForEach(
-        batch, [&](Built &built) { reject(built.trial, build(built)); });
-
-    for (Built &built : batch) {
-      if (isDone())
-        break;
-      if (built.trial.rejection.empty()) {
-        reject(built.trial, judge(built));
-        // After a fault, a GPU's context refuses all work.
-        deviceLost = llvm::errorToBool(device.synchronize());
-      }
-      record(built.trial);
-      if (options.onTrial)
-        if (Error error = options.onTrial(built.trial))
-          return error;
-    }
+  std::vector<Outcome> built;
+  for (auto [position, attempt] : llvm::enumerate(batch)) {
+    if (isDone())
+      break;
+    if (position % cores == 0)
+      if (Error error =
+              bench.build(ArrayRef(configs).slice(position).take_front(cores))
+                  .moveInto(built))
+        return error;
+    attempt.outcome = built[position % cores];
+    if (options.runsEach && attempt.outcome.isSound())
+      if (Error error = bench.run(Bench::Step::Measure, attempt.config)
+                            .moveInto(attempt.outcome))
+        return error;
+    triedLate += isLate();
+    if (add(attempt))
+      listener.tried(tuning.trials.back(), ++tried);
   }
+  return Error::success();
+}
+
+Error Search::search() {
+  for (bool isLlmsTurn = false; !isDone(); isLlmsTurn = !isLlmsTurn) {
+    bool hasLlm = advisor && advisor->isWorthAsking();
+    size_t count = std::min(
+        options.trials - tried,
+        hasLlm ? std::clamp<size_t>(options.trials / kMinTurns, 1, kBatchSize)
+               : kBatchSize);
+    std::vector<Attempt> batch;
+    if (hasLlm && isLlmsTurn) {
+      for (const Config &config :
+           advisor->propose(tuning, count, [this] { return isLate(); }))
+        batch.push_back({config, "llm"});
+    } else {
+      for (auto [index, proposer] : strategy->ask(count))
+        batch.push_back({candidates[index].config, proposer.str()});
+      if (batch.empty())
+        break;
+    }
+    if (Error error = tryAll(std::move(batch)))
+      return error;
+  }
+  return Error::success();
+}
+
+Expected<Tuning> Search::run() {
+  if (Error error = rankConfigs(problem, options.target, options.pins)
+                        .moveInto(candidates))
+    return error;
+  options.correction.rerank(candidates);
+  tuning.spaceSize = candidates.size();
+  tuning.leastMathSeconds = INFINITY;
+  for (auto [index, candidate] : llvm::enumerate(candidates)) {
+    indices.emplace(candidate.config, index);
+    tuning.leastMathSeconds =
+        std::min(tuning.leastMathSeconds, candidate.terms.math);
+  }
+  strategy = Strategy::create(options.strategy, describeSpace(), options.seed);
+  if (options.chat)
+    advisor.emplace(problem, options, candidates, listener);
+  recall();
+
+  if (Error error = bench.open(problem))
+    return error;
+  if (Error error = search())
+    return error;
+  if (Error error =
+          holdFinal(tuning.trials, bench, listener).moveInto(tuning.winner))
+    return error;
+  return std::move(tuning);
+}
+
+Error Tuning::takeError() const {
   if (winner)
-    return *winner;
+    return Error::success();
+  if (trials.empty())
+    return makeError("no configuration was tried");
   return makeError("none of the {0} configurations tried is sound (the first, "
                    "{1}: {2}); raise --trials or loosen --config",
-                   tried, firstRejected->candidate.config.str(),
-                   firstRejected->rejection);
+                   trials.size(), trials.front().config.str(),
+                   trials.front().outcome.rejection);
 }
 
-Expected<Trial> convopt::tune(const Problem &problem, Device &device,
-                              const TuneOptions &options) {
-  auto ranked = rankConfigs(problem, options.target, options.pins);
-  if (!ranked)
-    return ranked.takeError();
-  // Without a stopwatch the first sound candidate wins, so those chosen must
-  // come in the model's order.
-  Strategy strategy = options.strategy;
-  if (!options.stopwatch && strategy == Strategy::Default)
-    strategy = Strategy::Exhaustive;
-  std::vector<Candidate> chosen =
-      chooseCandidates(std::move(*ranked), strategy,
-                       std::max<size_t>(options.trials, 1), options.seed);
-  if (!options.stopwatch && strategy == Strategy::Random)
-    std::ranges::sort(chosen, {}, &Candidate::predictedSeconds);
-  return Search(problem, device, options).run(chosen);
+Expected<Tuning> convopt::tune(const Problem &problem, Bench &bench,
+                               const TuneOptions &options, Listener &listener) {
+  return Search(problem, bench, options, listener).run();
 }

@@ -1,1 +1,9 @@
-add_convopt_tool(conv-tune convoptTuneMain IR ConvTune.cpp LINK ConvOptCommandLine ConvOptTuner)
+add_convopt_tool(conv-tune convoptTuneMain IR
+  Chart.cpp
+  Commands.cpp
+  ConvTune.cpp
+  Ledger.cpp
+  Progress.cpp
+  Report.cpp
+  Session.cpp
+  LINK ConvOptCommandLine ConvOptTuner)

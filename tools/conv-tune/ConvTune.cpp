@@ -1,12 +1,15 @@
 // conv-tune: searches for each op's best configuration, and keeps the cache.
 
-#include "../Common/CommandLine.h"
-#include "convopt/Support/Files.h"
-#include "convopt/Target/Ptxas.h"
-#include "convopt/Tuning/Tuner.h"
-#include "llvm/ADT/StringSet.h"
+#include "Commands.h"
+#include "convopt/Tuning/Bench.h"
+#include "convopt/Tuning/Chat.h"
+
+#include <cmath>
+#include <csignal>
 
 using namespace convopt;
+
+constexpr size_t kDefaultSeeds = 25, kMaxSeeds = 100'000;
 
 namespace {
 class TuneTool {
@@ -16,269 +19,152 @@ public:
 
   CommandLine commandLine{
       "conv-tune",
-      "FILE... [OPTIONS]\n       conv-tune --list | --export=FILE | "
-      "--import=FILE\n\nSearches for the best configuration of each op in the "
-      "files, and stores it in the cache.\nOn a GPU the candidates are timed; "
-      "with none, the cost model's prediction stands."};
+      "FILE... [OPTIONS]\n"
+      "       conv-tune --list | --export=FILE | --import=FILE | --refit\n"
+      "       conv-tune --replay FILE.csv... [OPTIONS]\n\n"
+      "Searches for the best configuration of each op in the files, and stores "
+      "it in the cache.\nOn a GPU the candidates are timed; with none, the "
+      "cost model's prediction stands."};
 
 private:
-  Error setTrials(StringRef text);
-  Error setTime(StringRef text);
+  void addCount(StringRef spelling, StringRef help,
+                std::optional<size_t> &count);
+  void addSeconds(StringRef spelling, StringRef help,
+                  std::optional<double> &seconds);
+  Error checkCombination() const;
 
-  Error importEntries();
-  Error listOrExport();
-
-  Error chooseDevice();
-  Error readProblems(ArrayRef<std::string> files);
-  Error tuneFiles(ArrayRef<std::string> files);
-  Error tuneProblem(const Problem &problem, Cache &cache);
-  CacheEntry entryFor(const Problem &problem, const Trial &trial) const;
-
-  Settings settings;
-  DeviceKind deviceKind = DeviceKind::Auto;
-  TuneOptions options;
-  std::optional<size_t> trials;
-  std::optional<double> seconds;
+  TuneRequest request;
   std::string exportPath, importPath;
-  bool list = false;
-
-  std::unique_ptr<Device> device;
-  std::vector<std::unique_ptr<Source>> sources;
-  std::vector<Problem> problems;
+  std::optional<size_t> seeds;
+  bool list = false, listsOps = false, refit = false, replay = false;
 };
 } // namespace
 
-TuneTool::TuneTool() {
-  commandLine.add("--trials=N",
-                  "The most candidates to try for one op. Default: 32, or all "
-                  "with --time or --strategy=exhaustive",
-                  [this](StringRef text) { return setTrials(text); });
-  commandLine.add("--time=SECONDS",
-                  "Ends the search after about this long, shared among the ops",
-                  [this](StringRef text) { return setTime(text); });
-  commandLine.addChoice("--strategy=default|random|exhaustive",
-                        "The order in which to try candidates",
-                        options.strategy,
-                        {{"default", Strategy::Default},
-                         {"random", Strategy::Random},
-                         {"exhaustive", Strategy::Exhaustive}});
-  commandLine.add("--seed=N",
-                  "Seeds the random strategy and the inputs. Default: 0",
-                  options.seed);
-  commandLine.addDevice(deviceKind);
-  commandLine.addSettings(settings);
-  commandLine.add("--list", "Prints the cache's entries", list);
-  commandLine.add("--export=FILE", "Writes them as JSON Lines", exportPath);
-  commandLine.add("--import=FILE", "Merges such a file into the cache",
-                  importPath);
-}
-
-Error TuneTool::setTrials(StringRef text) {
-  if (text.getAsInteger(10, trials.emplace()) || trials == 0)
-    return makeError("'{0}' is not a positive integer", text);
-  return Error::success();
-}
-
-Error TuneTool::setTime(StringRef text) {
-  StringRef number = text;
-  number.consume_back("s");
-  if (number.getAsDouble(seconds.emplace()) || !(*seconds > 0))
-    return makeError("'{0}' is not a positive number of seconds", text);
-  return Error::success();
-}
-
-//===----------------------------------------------------------------------===//
-// Keeping the cache
-//===----------------------------------------------------------------------===//
-
-/// Says of every time whether it was measured.
-static std::string describe(const CacheEntry &entry) {
-  return llvm::formatv("{0} {1}: {2}", entry.origin(),
-                       formatSeconds(entry.seconds), entry.config.str());
-}
-
-Error TuneTool::importEntries() {
-  auto text = readInput(importPath);
-  if (!text)
-    return text.takeError();
-  auto entries = fromJsonLines(**text);
-  if (!entries)
-    return entries.takeError();
-  Expected<Cache> cache = Cache::openToWrite(settings.cachePath());
-  if (!cache)
-    return cache.takeError();
-  Expected<int> stored = cache->store(*entries);
-  if (!stored)
-    return stored.takeError();
-  commandLine.note(llvm::formatv(
-      "imported {0} of {1} entries{2}", *stored, entries->size(),
-      size_t(*stored) < entries->size() ? "; the cache's own were no worse"
-                                        : ""));
-  return Error::success();
-}
-
-Error TuneTool::listOrExport() {
-  if (Error error = requireSeparateOutputs(exportPath, settings.cachePath()))
-    return error;
-
-  Expected<Cache> cache = Cache::openToRead(settings.cachePath());
-  if (!cache)
-    return cache.takeError();
-  auto entries = cache->entries();
-  if (!entries)
-    return entries.takeError();
-  if (!exportPath.empty())
-    return writeOutput(exportPath, toJsonLines(*entries));
-  if (entries->empty())
-    commandLine.note("the cache '" + settings.cachePath() + "' is empty");
-  for (const CacheEntry &entry : *entries)
-    llvm::outs() << llvm::formatv(
-        "{0}\n  {1}, GPU {2}{3}, {4}\n", entry.problem,
-        entry.hardware.architecture, entry.hardware.gpu,
-        entry.version == kCodeGeneratorVersion ? "" : ", another version's",
-        describe(entry));
-  return Error::success();
-}
-
-//===----------------------------------------------------------------------===//
-// Tuning
-//===----------------------------------------------------------------------===//
-
-/// Whether a time taken on `device` is a time for `target`.
-static bool standsFor(const Device &device, const Target &target) {
-  std::optional<Target> native = llvm::expectedToOptional(device.target());
-  return native && native->architecture == target.architecture &&
-         (!target.namesGpu || native->name() == target.name());
-}
-
-Error TuneTool::chooseDevice() {
-  if (Error error = Device::open(deviceKind).moveInto(device))
-    return error;
-  if (Error error = settings.defaultTarget(device.get()))
-    return error;
-  options.target = settings.target();
-
-  if (!device->emulator() && !standsFor(*device, options.target)) {
-    if (deviceKind == DeviceKind::Cuda)
-      return makeError("{0} cannot measure for the target {1}; drop --target, "
-                       "or use --device=emulator",
-                       device->name(), options.target.name());
-    return Device::open(DeviceKind::Emulator).moveInto(device);
-  }
-  // An emulator that is installed as the driver takes a GPU's path.
-  if (!device->emulator() || deviceKind == DeviceKind::Cuda)
-    options.stopwatch = timeOnDevice;
-  return Error::success();
-}
-
-Error TuneTool::readProblems(ArrayRef<std::string> files) {
-  // A broken cache is an error here, once it is opened to write.
-  CompileOptions compileOptions =
-      settings.compileOptions([](const llvm::Twine &) {});
-  options.pins = compileOptions.pins;
-  llvm::StringSet<> keys;
-  for (const std::string &file : files) {
-    if (Error error = Source::read(file, commandLine.warnings())
-                          .moveInto(sources.emplace_back()))
-      return error;
-    // Compiling first gives what cannot be tuned an error at its line.
-    if (Error error = sources.back()->compile(compileOptions).takeError())
-      return error;
-    auto found = sources.back()->findProblems(compileOptions);
-    if (!found)
-      return found.takeError();
-    for (Problem &problem : *found)
-      if (keys.insert(problem.key).second)
-        problems.push_back(std::move(problem));
-  }
-  return Error::success();
-}
-
-CacheEntry TuneTool::entryFor(const Problem &problem,
-                              const Trial &trial) const {
-  Hardware hardware = settings.hardware();
-  if (trial.measuredSeconds)
-    hardware = Hardware::of(llvm::cantFail(device->target()), device->name());
-  return {problem.key, hardware, trial.candidate.config,
-          trial.measuredSeconds.has_value(),
-          trial.measuredSeconds.value_or(trial.candidate.predictedSeconds)};
-}
-
-Error TuneTool::tuneProblem(const Problem &problem, Cache &cache) {
-  llvm::outs() << problem.key << '\n';
-  int number = 0;
-  options.onTrial = [&](const Trial &trial) {
-    CacheEntry entry = entryFor(problem, trial);
-    llvm::outs() << "  trial " << ++number << ", ";
-    if (!trial.rejection.empty())
-      llvm::outs() << "dropped: " << entry.config.str() << ": "
-                   << trial.rejection;
-    else
-      llvm::outs() << describe(entry);
-    if (trial.registers)
-      llvm::outs() << " (" << *trial.registers << " registers)";
-    llvm::outs() << '\n';
-    llvm::outs().flush();
-    return entry.measured ? cache.addSample(entry) : Error::success();
-  };
-
-  Expected<Trial> winner = tune(problem, *device, options);
-  if (!winner)
-    return winner.takeError();
-  CacheEntry entry = entryFor(problem, *winner);
-  Expected<int> stored = cache.store(entry);
-  if (!stored)
-    return stored.takeError();
-  llvm::outs() << "  best, " << describe(entry) << '\n';
-  if (*stored == 0)
-    llvm::outs() << "  not stored, as the cache's measured entry is better\n";
-  return Error::success();
-}
-
-Error TuneTool::tuneFiles(ArrayRef<std::string> files) {
-  if (Error error = chooseDevice())
-    return error;
-  if (Error error = readProblems(files))
-    return error;
-  if (problems.empty()) {
-    commandLine.note("no op has anything to tune");
+void TuneTool::addCount(StringRef spelling, StringRef help,
+                        std::optional<size_t> &count) {
+  commandLine.add(spelling, help, [&count](StringRef text) -> Error {
+    if (text.getAsInteger(10, count.emplace()) || count == 0)
+      return makeError("'{0}' is not a positive integer", text);
     return Error::success();
-  }
-  Expected<Cache> cache = Cache::openToWrite(settings.cachePath());
-  if (!cache)
-    return cache.takeError();
+  });
+}
 
-  if (trials || seconds || options.strategy == Strategy::Exhaustive)
-    options.trials = trials.value_or(SIZE_MAX);
-  if (seconds)
-    options.seconds = *seconds / problems.size();
-  if (Error error = findPtxas().takeError())
-    commandLine.warnings()("spills go unnoticed: " +
-                           toString(std::move(error)));
-  if (device->emulator())
-    commandLine.note("checking on the emulator; times for " +
-                     options.target.name() + " are predicted, not measured");
-  else
-    commandLine.note("measuring on " + device->name());
+void TuneTool::addSeconds(StringRef spelling, StringRef help,
+                          std::optional<double> &seconds) {
+  commandLine.add(spelling, help, [&seconds](StringRef text) -> Error {
+    StringRef number = text;
+    number.consume_back("s");
+    if (number.getAsDouble(seconds.emplace()) || !(*seconds > 0) ||
+        !std::isfinite(*seconds))
+      return makeError("'{0}' is not a positive number of seconds", text);
+    return Error::success();
+  });
+}
 
-  for (const Problem &problem : problems)
-    if (Error error = tuneProblem(problem, *cache))
-      return error;
+TuneTool::TuneTool() {
+  addCount("--trials=N",
+           "The most candidates to try for one op. Default: 100 on a GPU, or "
+           "all with --time; 4 without one, or 24 with an LLM",
+           request.trials);
+  addSeconds("--time=SECONDS",
+             "Ends the search after about this long. Slower ops get more of it",
+             request.seconds);
+  commandLine.addChoice("--strategy=default|random|exhaustive",
+                        "How to choose candidates. default learns as it goes",
+                        request.strategy,
+                        {{"default", Strategy::Kind::Default},
+                         {"random", Strategy::Kind::Random},
+                         {"exhaustive", Strategy::Kind::Exhaustive}});
+  commandLine.add("--seed=N", "Seeds the search and the inputs. Default: 0",
+                  request.seed);
+  addSeconds("--timeout=SECONDS",
+             "Drops a candidate that runs this long. Default: 20, or 600 on "
+             "the emulator",
+             request.timeoutSeconds);
+  commandLine.add("--report=FILE.html", "Writes the search as one web page",
+                  request.reportPath);
+  commandLine.add("--llm-url=URL",
+                  "Takes proposals from an OpenAI-compatible chat endpoint. "
+                  "Its key is $CONVOPT_LLM_API_KEY",
+                  [this](StringRef url) {
+                    return Chat::endpointOf(url).moveInto(request.llmEndpoint);
+                  });
+  commandLine.add("--llm-model=NAME", "The model to ask there",
+                  request.llmModel);
+  addSeconds("--llm-timeout=SECONDS", "Waits this long for it. Default: 60",
+             request.llmTimeoutSeconds);
+  commandLine.add(
+      "--list-ops",
+      "Prints the files' distinct ops as JSON Lines, and tunes none", listsOps);
+  addCount("--op=N", "Tunes only the N-th of them", request.op);
+  commandLine.addDevice(request.device);
+  commandLine.addSettings(request.settings);
+  commandLine.add("--list", "Prints the cache's entries", list);
+  commandLine.add("--export=FILE",
+                  "Writes them, with their samples, as JSON Lines", exportPath);
+  commandLine.add("--import=FILE",
+                  "Merges such a file, or another cache, into the cache",
+                  importPath);
+  commandLine.add("--refit",
+                  "Says how well the cost model ranks the cache's samples, and "
+                  "corrects it",
+                  refit);
+  commandLine.add("--replay", "Judges the strategy on tables of recorded times",
+                  replay);
+  addCount("--seeds=N", "The searches to replay on each. Default: 25", seeds);
+}
+
+Error TuneTool::checkCombination() const {
+  bool hasFiles = !request.files.empty();
+  if (replay && !hasFiles)
+    return makeError("--replay needs .csv files");
+  int jobs =
+      hasFiles + list + refit + !exportPath.empty() + !importPath.empty();
+  if (jobs != 1 || (listsOps && (replay || !hasFiles)))
+    return makeError("give either .mlir files to tune, or one of --list, "
+                     "--export, --import, --refit and --replay");
+  if (seeds && (!replay || *seeds > kMaxSeeds))
+    return makeError("--seeds goes with --replay, and is at most {0}",
+                     kMaxSeeds);
+  if (!hasFiles || replay || listsOps)
+    for (auto [flag, isGiven] :
+         {std::pair("--report", !request.reportPath.empty()),
+          {"--time", request.seconds.has_value()},
+          {"--op", request.op.has_value()},
+          {"--llm-url", !request.llmEndpoint.empty()}})
+      if (isGiven)
+        return makeError("{0} is only for tuning .mlir files; drop it", flag);
+  if (!llvm::json::isUTF8(request.llmModel))
+    return makeError("--llm-model: the name is not UTF-8");
+  if (request.llmEndpoint.empty() && !request.llmModel.empty())
+    commandLine.warnings()("--llm-model has no effect without --llm-url");
   return Error::success();
 }
 
 Error TuneTool::run(ArrayRef<std::string> files) {
-  int jobs = !files.empty() + list + !exportPath.empty() + !importPath.empty();
-  if (jobs != 1)
-    return makeError("give either .mlir files to tune, or one of --list, "
-                     "--export and --import");
-  if (!files.empty())
-    return tuneFiles(files);
-  return importPath.empty() ? listOrExport() : importEntries();
+  request.files = files;
+  if (Error error = checkCombination())
+    return error;
+  const std::string &cache = request.settings.cachePath();
+  if (list)
+    return listEntries(cache, commandLine);
+  if (!exportPath.empty())
+    return exportEntries(cache, exportPath);
+  if (!importPath.empty())
+    return importEntries(cache, importPath, commandLine);
+  if (refit)
+    return refitModel(cache, commandLine);
+  if (replay)
+    return replayFiles(request, seeds.value_or(kDefaultSeeds));
+  return listsOps ? listOps(request, commandLine)
+                  : tuneFiles(request, commandLine);
 }
 
 extern "C" int convoptTuneMain(int argc, char **argv) {
+  if (argc == 2 && argv[1] == kWorkerFlag)
+    return serveAsWorker();
   TuneTool tool;
-  return tool.commandLine.run(
+  int status = tool.commandLine.run(
       argc, argv, [&](ArrayRef<std::string> files) { return tool.run(files); });
+  return wasInterrupted() ? 128 + SIGINT : status;
 }

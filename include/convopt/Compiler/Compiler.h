@@ -5,6 +5,7 @@
 
 #include "convopt/Algebra/Config.h"
 #include "convopt/Compiler/Program.h"
+#include "convopt/Tuning/Correction.h"
 #include "convopt/Tuning/Problem.h"
 #include "mlir/IR/BuiltinOps.h"
 
@@ -28,6 +29,8 @@ struct CompileOptions {
   /// Finds the entry for a Problem's key. Where there is none, or it breaks a
   /// pin or is not legal, the cost model chooses.
   std::function<std::optional<Tuned>(StringRef key)> lookup;
+  /// Of the cost model, fitted to this GPU.
+  Correction correction;
   /// Verifies the IR after every pass.
   bool verifyEach = false;
 };

@@ -24,7 +24,9 @@ public:
   Error defaultTarget(const Device *device);
 
   Target target() const { return chosen.value_or(Target::fallback()); }
-  Hardware hardware() const { return Hardware::of(target(), productName); }
+  Hardware hardware() const {
+    return Hardware::of(target(), productName, multiprocessors);
+  }
   const std::string &cachePath() const { return cache; }
 
   /// Options that look problems up in the cache. A broken cache gives one
@@ -35,6 +37,7 @@ private:
   std::optional<Target> chosen;
   /// Of the GPU whose target is the default.
   std::string productName;
+  int multiprocessors = 0;
   Config pins;
   std::map<std::string, Interval> dims;
   std::string cache = Cache::defaultPath();

@@ -23,6 +23,8 @@ struct Problem {
   std::string key;
   /// The values of `main`'s run-time sizes at which to rank and to time.
   SmallVector<int64_t> typicalSizes;
+  /// How many ops of the module are this problem.
+  int uses = 1;
 };
 
 } // namespace convopt

@@ -3,49 +3,97 @@
 #ifndef CONVOPT_TUNING_TUNER_H
 #define CONVOPT_TUNING_TUNER_H
 
-#include "convopt/Execution/Invocation.h"
+#include "convopt/Tuning/Bench.h"
+#include "convopt/Tuning/Cache.h"
+#include "convopt/Tuning/Chat.h"
+#include "convopt/Tuning/Correction.h"
 #include "convopt/Tuning/Space.h"
 #include "convopt/Tuning/Strategy.h"
 
 namespace convopt {
 
-/// What came of trying one configuration.
-struct Trial {
-  Candidate candidate;
-  /// Why it may not win, as in "spills 16 bytes a thread"; or empty.
-  std::string rejection;
-  /// The most that one of its kernels takes, if ptxas was there to tell.
-  std::optional<int> registers;
-  /// Only ever from a GPU.
-  std::optional<double> measuredSeconds;
+struct Trial : Attempt {
+  /// The proposer of a sample that a finished search left.
+  static constexpr StringRef kEarlier = "earlier";
+
+  double seconds() const {
+    return outcome.measuredSeconds.value_or(predictedSeconds);
+  }
+
+  /// With ptxas's count of registers.
+  Prediction prediction;
+  /// After the correction.
+  double predictedSeconds = 0;
 };
 
-/// Gives the seconds of one call, or nothing on a device that cannot tell.
-using Stopwatch =
-    std::function<Expected<std::optional<double>>(const Invocation &)>;
-/// The median of Device::time.
-Expected<std::optional<double>> timeOnDevice(const Invocation &invocation);
+/// One of the LLM's proposals, or an answer that held none.
+struct Advice {
+  enum class Verdict : uint8_t { Accepted, Repeated, Illegal, Garbled };
+
+  int round;
+  std::string text;
+  Verdict verdict;
+  std::string reason; ///< For refusing it.
+};
+
+/// "7 of 12 proposals were legal (58%), 5 of them new; 0 answers were garbled".
+std::string summarize(ArrayRef<Advice> advice);
+
+/// Hears how a search goes.
+class Listener {
+public:
+  virtual ~Listener() = default;
+  /// `number` counts from 1, and through a search that was resumed.
+  virtual void tried(const Trial &trial, size_t number) {}
+  /// A leader was timed again.
+  virtual void retimed(const Config &config, double seconds) {}
+  /// A leader failed after all.
+  virtual void disqualified(const Trial &trial) {}
+  virtual void warn(const llvm::Twine &text) {}
+  /// Ends the search as if its time were up.
+  virtual bool isInterrupted() const { return false; }
+};
 
 struct TuneOptions {
   Target target = Target::fallback();
   Config pins;
-  Strategy strategy = Strategy::Default;
-  /// The most candidates to try.
-  size_t trials = 32;
-  /// After this long the search ends, as soon as it has a winner.
-  std::optional<double> seconds;
+  Strategy::Kind strategy = Strategy::Kind::Default;
   uint64_t seed = 0;
-  /// With one, every candidate is checked whole and timed. Without, the device
-  /// is the emulator, and the model's favourite wins once a few of its blocks
-  /// have passed.
-  Stopwatch stopwatch;
-  /// Hears of each trial as it ends. An error stops the search.
-  std::function<Error(const Trial &)> onTrial;
+  /// The most candidates to try, with those of `journal`.
+  size_t trials = 1;
+  /// After this long the search ends, as soon as it has a sound candidate.
+  std::optional<double> seconds;
+  /// Whether every candidate runs. If not, they are only compiled, and ranked
+  /// by the model.
+  bool runsEach = false;
+  /// If given, proposes every other batch.
+  Chat *chat = nullptr;
+
+  Correction correction;
+  /// What won on similar problems.
+  std::vector<Config> hints;
+  /// This problem's on this GPU. None of these is tried again.
+  std::vector<CacheEntry> samples;
+  std::vector<Attempt> journal;
 };
 
-/// Gives the winning trial.
-Expected<Trial> tune(const Problem &problem, Device &device,
-                     const TuneOptions &options);
+struct Tuning {
+  /// Why there is no winner, if there is none.
+  Error takeError() const;
+
+  /// Samples, then the journal, then the new ones. A leader has the median of
+  /// its later times.
+  std::vector<Trial> trials;
+  /// Indexes `trials`. It has passed Bench::Step::Confirm.
+  std::optional<size_t> winner;
+  std::vector<Advice> advice;
+  size_t spaceSize = 0;
+  /// The arithmetic units' time for the candidate that keeps them least busy.
+  double leastMathSeconds = 0;
+};
+
+Expected<Tuning> tune(const Problem &problem, Bench &bench,
+                      const TuneOptions &options, Listener &listener);
 
 } // namespace convopt
 

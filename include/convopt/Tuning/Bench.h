@@ -1,0 +1,48 @@
+// Where candidates are compiled, checked and timed.
+
+#ifndef CONVOPT_TUNING_BENCH_H
+#define CONVOPT_TUNING_BENCH_H
+
+#include "convopt/Execution/Device.h"
+#include "convopt/Tuning/Attempt.h"
+#include "convopt/Tuning/Problem.h"
+
+namespace convopt {
+
+/// A candidate's failure is an Outcome. An Error means that none can be tried.
+class Bench {
+public:
+  enum class Step : uint8_t {
+    Measure, ///< Runs it, checks a sample of the result, and times it.
+    Retime,  ///< Only times it.
+    Confirm, ///< Checks it as fully as is affordable.
+  };
+
+  virtual ~Bench() = default;
+  /// The rest is about this problem.
+  virtual Error open(const Problem &problem) = 0;
+  /// Compiles them in parallel.
+  virtual Expected<std::vector<Outcome>> build(ArrayRef<Config> configs) = 0;
+  virtual Expected<Outcome> run(Step step, const Config &config) = 0;
+};
+
+struct WorkerOptions {
+  Target target = Target::fallback();
+  /// On the emulator, Confirm runs only the first and last blocks.
+  DeviceKind device = DeviceKind::Emulator;
+  /// A candidate that keeps the device for this long has hung.
+  double timeoutSeconds = 0;
+  uint64_t seed = 0;
+};
+
+/// A bench in a process of its own, which serves one candidate after another,
+/// and is replaced after a crash, a fault or a hang. That process is this
+/// program with the one argument kWorkerFlag, and must call `serveAsWorker`.
+std::unique_ptr<Bench> createWorker(const WorkerOptions &options);
+constexpr StringRef kWorkerFlag = "--serve-as-worker";
+/// Gives the exit code.
+int serveAsWorker();
+
+} // namespace convopt
+
+#endif // CONVOPT_TUNING_BENCH_H

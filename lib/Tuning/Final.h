@@ -1,0 +1,18 @@
+// Choosing the winner among a search's trials.
+
+#ifndef CONVOPT_LIB_TUNING_FINAL_H
+#define CONVOPT_LIB_TUNING_FINAL_H
+
+#include "convopt/Tuning/Tuner.h"
+
+namespace convopt {
+
+/// Times the leaders again, breaks ties, and checks the best once more. One
+/// that fails is rejected, and the rest go through it anew. Gives the winner's
+/// index, or nothing if no trial is sound.
+Expected<std::optional<size_t>> holdFinal(llvm::MutableArrayRef<Trial> trials,
+                                          Bench &bench, Listener &listener);
+
+} // namespace convopt
+
+#endif // CONVOPT_LIB_TUNING_FINAL_H

@@ -1,0 +1,61 @@
+#include "convopt/Tuning/Similar.h"
+
+#include <cmath>
+
+using namespace convopt;
+
+constexpr size_t kMaxHints = 3;
+/// Another GPU's winner counts as far off as a factor of e in one number.
+constexpr double kOtherGpuDistance = 1;
+
+namespace {
+/// A problem's key, cut into its numbers and the rest.
+struct Outline {
+  explicit Outline(StringRef key);
+
+  std::string words;
+  std::vector<double> numbers;
+};
+} // namespace
+
+Outline::Outline(StringRef key) {
+  while (!key.empty()) {
+    StringRef letters = key.take_until(llvm::isDigit);
+    StringRef digits = key.drop_front(letters.size()).take_while(llvm::isDigit);
+    key = key.drop_front(letters.size() + digits.size());
+    words += letters;
+    // The digits of f16 or i32 are part of a name.
+    double number = 0;
+    if (letters.ends_with("f") || letters.ends_with("i") ||
+        digits.getAsDouble(number))
+      words += digits;
+    else
+      numbers.push_back(number);
+  }
+}
+
+std::vector<Config> convopt::similarWinners(ArrayRef<CacheEntry> entries,
+                                            const Subject &subject) {
+  Outline own(subject.problem);
+  std::multimap<double, Config> byDistance;
+  for (const CacheEntry &entry : entries) {
+    // A predicted entry only repeats what the model says.
+    if (!entry.measured ||
+        entry.hardware.architecture != subject.hardware.architecture)
+      continue;
+    Outline other(entry.problem);
+    if (other.words != own.words || other.numbers.size() != own.numbers.size())
+      continue;
+    double distance =
+        entry.hardware == subject.hardware ? 0 : kOtherGpuDistance;
+    for (auto [a, b] : llvm::zip_equal(own.numbers, other.numbers))
+      distance += std::abs(std::log((a + 1) / (b + 1)));
+    byDistance.emplace(distance, entry.config);
+  }
+
+  std::vector<Config> winners;
+  for (const Config &config : llvm::make_second_range(byDistance))
+    if (winners.size() < kMaxHints && !llvm::is_contained(winners, config))
+      winners.push_back(config);
+  return winners;
+}

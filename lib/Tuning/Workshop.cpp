@@ -1,0 +1,248 @@
+// What a worker process does: it compiles candidates on all cores, and then
+// runs them one at a time, so that no compiling disturbs a measurement.
+
+#include "convopt/Tuning/Bench.h"
+
+#include "Channel.h"
+#include "convopt/Execution/Check.h"
+#include "convopt/Frontend/Source.h"
+#include "convopt/Support/OutOfMemory.h"
+#include "convopt/Target/Ptxas.h"
+#include "llvm/Support/Parallel.h"
+#include "llvm/Support/xxhash.h"
+
+#include <csignal>
+#include <sys/prctl.h>
+#include <sys/time.h>
+#include <unistd.h>
+
+using namespace convopt;
+namespace json = llvm::json;
+
+/// The one function of a Problem's module.
+constexpr unsigned kMain = 0;
+/// Programs are kept, as the leaders come back; but not without end.
+constexpr size_t kMaxBuilt = 512;
+
+namespace {
+/// Ends the process unless it is destroyed in time. Nothing less stops a
+/// kernel.
+class Watchdog {
+public:
+  explicit Watchdog(double seconds) { set(std::clamp(seconds, 1e-6, 1e9)); }
+  ~Watchdog() { set(0); }
+
+private:
+  static void set(double seconds) {
+    time_t whole = seconds;
+    itimerval timer = {{}, {whole, suseconds_t((seconds - whole) * 1e6)}};
+    setitimer(ITIMER_REAL, &timer, nullptr);
+  }
+};
+
+struct Built {
+  Outcome outcome;
+  std::optional<Program> program;
+  std::string cubin;
+};
+
+class Workshop {
+public:
+  Expected<std::vector<Outcome>> serve(const json::Value &message);
+
+private:
+  Error open(const json::Value &greeting);
+  Error compile(const Config &config, Built &built) const;
+  std::vector<Outcome> build(ArrayRef<Config> configs);
+  Expected<Outcome> run(Bench::Step step, const Config &config);
+  Error run(Bench::Step step, const Executable &executable, uint64_t seed,
+            Outcome &outcome);
+  Error check(const Invocation &invocation, Coverage coverage);
+
+  WorkerOptions options;
+  std::unique_ptr<Device> device;
+  /// The problem's module. Each thread parses it into a context of its own.
+  std::string text;
+  std::unique_ptr<Source> source;
+  std::vector<int64_t> sizes;
+  std::optional<Operands> operands;
+  llvm::StringMap<Built> programs;
+  bool hasPtxas = !llvm::errorToBool(findPtxas().takeError());
+};
+} // namespace
+
+static Expected<std::unique_ptr<Source>> parse(StringRef text) {
+  return Source::parse(llvm::MemoryBuffer::getMemBufferCopy(text, "problem"));
+}
+
+static void reject(Outcome &outcome, Error error) {
+  if (!error)
+    return;
+  outcome.rejection = StringRef(toString(std::move(error))).split('\n').first;
+  outcome.measuredSeconds.reset();
+}
+
+Error Workshop::open(const json::Value &greeting) {
+  operands.reset();
+  programs.clear();
+  std::string target;
+  int kind = 0;
+  json::Path::Root root;
+  json::ObjectMapper fields(greeting, root);
+  if (!fields.map("problem", text) || !fields.map("sizes", sizes) ||
+      !fields.map("target", target) || !fields.map("device", kind) ||
+      !fields.map("timeout", options.timeoutSeconds) ||
+      !fields.map("seed", options.seed))
+    return root.getError();
+  options.device = DeviceKind(kind);
+  if (Error error = Target::parse(target).moveInto(options.target))
+    return error;
+  if (!device) {
+    if (Error error = Device::open(options.device).moveInto(device))
+      return error;
+    device->enableGuardZones();
+  }
+  return parse(text).moveInto(source);
+}
+
+Error Workshop::compile(const Config &config, Built &built) const {
+  auto own = parse(text);
+  if (!own)
+    return own.takeError();
+  if (Error error =
+          (*own)->compile({options.target, config}).moveInto(built.program))
+    return error;
+  Outcome &outcome = built.outcome;
+  for (const Kernel &kernel : built.program->kernels)
+    outcome.sharedBytes = std::max(outcome.sharedBytes, kernel.sharedBytes);
+  if (!hasPtxas || built.program->kernels.empty())
+    return Error::success();
+
+  auto cubin = assemble(built.program->ptx, *options.target.architecture);
+  if (!cubin)
+    return cubin.takeError();
+  for (const auto &[name, resources] : cubin->kernels) {
+    outcome.registers =
+        std::max(outcome.registers.value_or(0), resources.registers);
+    if (std::string flaw = resources.flaw(); !flaw.empty())
+      return llvm::createStringError(flaw);
+  }
+  built.cubin = std::move(cubin->bytes);
+  return Error::success();
+}
+
+std::vector<Outcome> Workshop::build(ArrayRef<Config> configs) {
+  if (programs.size() > kMaxBuilt)
+    programs.clear();
+  std::vector<std::pair<Config, Built *>> missing;
+  for (const Config &config : configs)
+    if (auto [entry, isNew] = programs.try_emplace(config.str()); isNew)
+      missing.emplace_back(config, &entry->second);
+  llvm::parallelForEach(missing, [&](const std::pair<Config, Built *> &job) {
+    reject(job.second->outcome, compile(job.first, *job.second));
+  });
+
+  std::vector<Outcome> outcomes;
+  for (const Config &config : configs)
+    outcomes.push_back(programs[config.str()].outcome);
+  return outcomes;
+}
+
+Error Workshop::check(const Invocation &invocation, Coverage coverage) {
+  if (Error error = operands->poisonResults())
+    return error;
+  if (Watchdog watchdog(options.timeoutSeconds); Error error = invocation.run())
+    return error;
+  if (Error error = device->checkGuardZones())
+    return error;
+  auto checker = Checker::create(source->function("main"), *operands, coverage);
+  if (!checker)
+    return checker.takeError();
+  Expected<Verdict> verdict = checker->check();
+  return verdict ? verdict->takeError() : verdict.takeError();
+}
+
+Error Workshop::run(Bench::Step step, const Executable &executable,
+                    uint64_t seed, Outcome &outcome) {
+  // checkBlocks fills only as much of the inputs as it needs.
+  bool runsWhole = options.device != DeviceKind::Emulator;
+  if (runsWhole)
+    if (Error error = operands->randomizeArguments(seed))
+      return error;
+  auto invocation = Invocation::create(executable, kMain, *operands);
+  if (!invocation)
+    return invocation.takeError();
+  if (!runsWhole) {
+    Watchdog watchdog(options.timeoutSeconds);
+    Expected<Verdict> verdict =
+        checkBlocks(*invocation, source->function("main"), {0, -1}, seed);
+    return verdict ? verdict->takeError() : verdict.takeError();
+  }
+
+  if (step == Bench::Step::Confirm)
+    return check(*invocation, Coverage::Affordable);
+  if (step == Bench::Step::Measure)
+    if (Error error = check(*invocation, Coverage::Sample))
+      return error;
+  Watchdog watchdog(options.timeoutSeconds);
+  Expected<std::optional<Timing>> timing = invocation->time();
+  if (timing && *timing)
+    outcome.measuredSeconds = (*timing)->median;
+  return timing.takeError();
+}
+
+Expected<Outcome> Workshop::run(Bench::Step step, const Config &config) {
+  Outcome outcome = build(config).front();
+  if (!outcome.isSound())
+    return outcome;
+  const Built &built = programs[config.str()];
+  auto executable = Executable::load(*device, *built.program, built.cubin);
+  if (!executable) {
+    reject(outcome, executable.takeError());
+    return outcome;
+  }
+  if (!operands)
+    if (Error error =
+            Operands::allocate(**executable, kMain, sizes).moveInto(operands))
+      return error;
+  // Each check has inputs of its own.
+  uint64_t seed = options.seed + llvm::xxh3_64bits(config.str()) + int(step);
+  reject(outcome, run(step, **executable, seed, outcome));
+  return outcome;
+}
+
+Expected<std::vector<Outcome>> Workshop::serve(const json::Value &message) {
+  std::optional<std::vector<Config>> configs;
+  std::optional<int> step;
+  json::Path::Root root;
+  json::ObjectMapper fields(message, root);
+  if (!fields || !fields.map("configs", configs) || !fields.map("step", step))
+    return root.getError();
+  if (!configs) {
+    if (Error error = open(message))
+      return error;
+    return std::vector<Outcome>();
+  }
+  if (!step)
+    return build(*configs);
+  Expected<Outcome> outcome = run(Bench::Step(*step), configs->front());
+  if (!outcome)
+    return outcome.takeError();
+  return std::vector{*outcome};
+}
+
+int convopt::serveAsWorker() {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  std::signal(SIGALRM, SIG_DFL);
+  Channel channel(STDIN_FILENO);
+  Workshop workshop;
+  while (std::optional<json::Value> message = channel.receive()) {
+    std::vector<Outcome> outcomes;
+    if (Error error = catchOutOfMemory(
+            [&] { return workshop.serve(*message).moveInto(outcomes); }))
+      channel.send(json::Object{{"error", toString(std::move(error))}});
+    else
+      channel.send(json::Object{{"outcomes", outcomes}});
+  }
+  return 0;
+}

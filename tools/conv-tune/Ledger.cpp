@@ -1,0 +1,100 @@
+#include "Ledger.h"
+
+#include "convopt/Support/Files.h"
+#include "convopt/Tuning/Similar.h"
+#include "llvm/Support/Path.h"
+
+using namespace convopt;
+
+Expected<Ledger> Ledger::open(StringRef path, WarningHandler warn) {
+  Ledger ledger(path, std::move(warn));
+  if (Error error = llvm::handleErrors(
+          Cache::openToWrite(path, ledger.warn).moveInto(ledger.cache),
+          [&](std::unique_ptr<CacheError> fault) -> Error {
+            if (fault->kind == CacheError::Kind::Foreign)
+              return Error(std::move(fault));
+            ledger.giveUp(Error(std::move(fault)));
+            llvm::consumeError(Cache::openToRead(path).moveInto(ledger.cache));
+            return Error::success();
+          }))
+    return error;
+  return ledger;
+}
+
+void Ledger::giveUp(Error error) {
+  std::string text = toString(std::move(error));
+  if (std::exchange(isWritable, false))
+    warn(text + ". Tuning goes on, and will save its results elsewhere");
+}
+
+template <typename T>
+T Ledger::read(Expected<T> found) {
+  if (found)
+    return std::move(*found);
+  giveUp(found.takeError());
+  return {};
+}
+
+bool Ledger::write(llvm::function_ref<Error()> action) {
+  if (isWritable)
+    if (Error error = action())
+      giveUp(std::move(error));
+  return isWritable;
+}
+
+Correction Ledger::correction(const Hardware &hardware) {
+  return {read(cache.correction(hardware))};
+}
+
+void Ledger::recall(const Subject &subject, TuneOptions &options) {
+  std::vector<CacheEntry> entries = read(cache.entries());
+  llvm::append_range(entries, held.entries);
+  options.hints = similarWinners(entries, subject);
+  options.samples = read(cache.samplesOf(subject));
+  options.journal = read(cache.journal(subject));
+}
+
+void Ledger::record(const Subject &subject, const Attempt &attempt) {
+  std::optional<double> seconds = attempt.outcome.measuredSeconds;
+  if (!write([&] { return cache.record(subject, attempt); }) && seconds)
+    held.samples.push_back(subject.entry(attempt.config, *seconds));
+}
+
+void Ledger::addSample(const CacheEntry &sample) {
+  if (!write([&] { return cache.merge({{}, {sample}}).takeError(); }))
+    held.samples.push_back(sample);
+}
+
+bool Ledger::store(const CacheEntry &winner, ArrayRef<Config> beaten) {
+  bool isBest = true;
+  if (!write([&] { return cache.store(winner, beaten).moveInto(isBest); }))
+    held.entries.push_back(winner);
+  return isBest;
+}
+
+void Ledger::closeJournal(const Subject &subject) {
+  write([&] { return cache.closeJournal(subject); });
+}
+
+Error Ledger::flush() {
+  if (held.entries.empty())
+    return Error::success();
+  std::string text = toJsonLines(held);
+  llvm::SmallString<128> temporary;
+  llvm::sys::path::system_temp_directory(/*ErasedOnReboot=*/true, temporary);
+  for (StringRef folder : {StringRef("."), temporary.str()}) {
+    llvm::SmallString<128> file;
+    llvm::sys::fs::createUniquePath(folder + "/convopt-results-%%%%%%.jsonl",
+                                    file, /*MakeAbsolute=*/false);
+    if (llvm::errorToBool(writeOutput(file, text)))
+      continue;
+    warn("the results are in '" + file +
+         "'; add them to a cache with --import");
+    return Error::success();
+  }
+  llvm::outs() << text;
+  return makeError("neither the cache '{0}' nor any file would take the "
+                   "results; keep the last {1} lines of standard output for "
+                   "--import",
+                   path, held.entries.size());
+}

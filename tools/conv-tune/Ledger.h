@@ -1,0 +1,49 @@
+// A run's use of the cache. One that is read-only, or fills up, costs a warning
+// and no result: what it refuses is held here, and goes to a file at the end.
+
+#ifndef CONVOPT_TOOLS_CONVTUNE_LEDGER_H
+#define CONVOPT_TOOLS_CONVTUNE_LEDGER_H
+
+#include "convopt/Frontend/Source.h"
+#include "convopt/Tuning/Tuner.h"
+
+namespace convopt {
+
+class Ledger {
+public:
+  /// Fails only for a file that is another program's or another schema's.
+  static Expected<Ledger> open(StringRef path, WarningHandler warn);
+
+  Correction correction(const Hardware &hardware);
+  /// Sets the hints, the samples and the journal.
+  void recall(const Subject &subject, TuneOptions &options);
+
+  void record(const Subject &subject, const Attempt &attempt);
+  void addSample(const CacheEntry &sample);
+  /// As Cache::store: false if the cache keeps a better entry.
+  bool store(const CacheEntry &winner, ArrayRef<Config> beaten);
+  void closeJournal(const Subject &subject);
+
+  /// Finds a place for all that the cache has refused.
+  Error flush();
+
+private:
+  Ledger(StringRef path, WarningHandler warn)
+      : path(path), warn(std::move(warn)) {}
+  /// Whether the cache took it. After one refusal, it is not asked again.
+  bool write(llvm::function_ref<Error()> action);
+  void giveUp(Error error);
+  /// Nothing, if reading failed.
+  template <typename T>
+  T read(Expected<T> found);
+
+  std::string path;
+  WarningHandler warn;
+  Cache cache;
+  bool isWritable = true;
+  Results held;
+};
+
+} // namespace convopt
+
+#endif // CONVOPT_TOOLS_CONVTUNE_LEDGER_H

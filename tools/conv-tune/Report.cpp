@@ -1,0 +1,254 @@
+// All text reaches the page through `element`, or a Chart, and so is escaped.
+
+#include "Report.h"
+
+#include "Chart.h"
+#include "Progress.h"
+
+#include <cmath>
+
+using namespace convopt;
+using llvm::Twine;
+
+/// The curve shows times up to this many times the best.
+constexpr double kSlowestShown = 3;
+
+static constexpr StringRef kHead = R"(<!DOCTYPE html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy"
+      content="default-src 'none'; style-src 'unsafe-inline'">
+<title>convopt tuning report</title>
+<style>
+body { font: 14px/1.45 system-ui, sans-serif; color: #1c2430; background: #fff;
+       max-width: 1240px; margin: 24px auto; padding: 0 20px }
+h1 { font-size: 24px; margin: 0 }
+h2 { font-size: 18px; border-top: 1px solid #ccd2da; padding-top: 16px }
+h3, summary { font-size: 14px; font-weight: 600; margin: 14px 0 4px }
+p { margin: 6px 0 }
+code { display: block; font-size: 12px; background: #f3f5f8; padding: 8px;
+       margin: 6px 0; overflow-wrap: anywhere }
+.notice { background: #fff4d6; padding: 6px 10px }
+.charts { display: flex; flex-wrap: wrap; gap: 0 32px }
+.charts > div { flex: 1 1 420px }
+.table { overflow-x: auto }
+table { border-collapse: collapse; font-size: 13px;
+        font-variant-numeric: tabular-nums }
+th, td { text-align: left; padding: 3px 7px; vertical-align: top;
+         border-bottom: 1px solid #e4e8ed }
+td { white-space: nowrap }
+td:last-child, .prose td { white-space: normal; overflow-wrap: anywhere;
+                           min-width: 90px }
+tr.winner { background: #e3f5e8; font-weight: 600 }
+tr.dropped { color: #a3261b }
+svg text { font-size: 12px; fill: #4a5565 }
+polyline { fill: none; stroke: #1c2430; stroke-width: 1.5 }
+.grid { stroke: #e4e8ed; stroke-width: 1 }
+.axis { stroke: #8892a0; stroke-width: 1 }
+circle { fill: currentColor; fill-opacity: .75 }
+circle.winner { fill: none; stroke: #1c2430; stroke-width: 1.5; r: 7px }
+.by-model { color: #0072b2 } .by-llm { color: #d55e00 }
+.by-cache { color: #cc79a7 } .by-earlier { color: #7b8594 }
+.by-search, .by-random, .by-exhaustive { color: #009e73 }
+</style>
+)";
+
+static std::string element(StringRef tag, const Twine &text,
+                           StringRef style = {}) {
+  return llvm::formatv("<{0}{1}>{2}</{0}>", tag,
+                       style.empty() ? ""
+                                     : " class=\"" + escapeHtml(style) + "\"",
+                       escapeHtml(text.str()));
+}
+
+namespace {
+class Table {
+public:
+  explicit Table(ArrayRef<std::string> titles) { add(titles, "", "th"); }
+
+  void add(ArrayRef<std::string> cells, StringRef style = {},
+           StringRef tag = "td") {
+    rows += "<tr class=\"" + escapeHtml(style) + "\">";
+    for (const std::string &cell : cells)
+      rows += element(tag, cell);
+    rows += "</tr>\n";
+  }
+  std::string html(StringRef style = {}) const {
+    return llvm::formatv(R"(<div class="table {0}"><table>{1}</table></div>)",
+                         style, rows);
+  }
+
+private:
+  std::string rows;
+};
+} // namespace
+
+static const Trial *winnerOf(const Tuning &tuning) {
+  return tuning.winner ? &tuning.trials[*tuning.winner] : nullptr;
+}
+
+static bool isSound(const Trial &trial) { return trial.outcome.isSound(); }
+
+/// Draws each sound trial where `pointOf` says, and rings the winner.
+static void plot(Chart &chart, const Tuning &tuning,
+                 llvm::function_ref<Chart::Point(const Trial &)> pointOf) {
+  auto tooltip = [](const Trial &trial) {
+    return timeOf(trial) + ", from " + trial.proposer + ": " +
+           trial.config.str();
+  };
+  for (const Trial &trial : llvm::make_filter_range(tuning.trials, isSound))
+    chart.dot(pointOf(trial), "by-" + trial.proposer, tooltip(trial));
+  chart.dot(pointOf(*winnerOf(tuning)), "winner", tooltip(*winnerOf(tuning)));
+}
+
+static std::string curve(const Tuning &tuning, StringRef origin) {
+  auto pointOf = [&](const Trial &trial) -> Chart::Point {
+    return {double(&trial - tuning.trials.data() + 1), trial.seconds() * 1e6};
+  };
+  std::vector<Chart::Point> steps;
+  double best = INFINITY, worst = 0, end = tuning.trials.size();
+  for (const Trial &trial : llvm::make_filter_range(tuning.trials, isSound)) {
+    auto [x, y] = pointOf(trial);
+    worst = std::max(worst, y);
+    if (!steps.empty())
+      steps.push_back({x, best});
+    best = std::min(best, y);
+    steps.push_back({x, best});
+  }
+  steps.push_back({end, best});
+  Chart chart({"trial", 0, std::max(end + 1, 4.0)},
+              {origin.str() + " time (us)", 0.9 * best,
+               1.05 * std::min(worst, kSlowestShown * best)});
+  chart.line(steps, "best");
+  plot(chart, tuning, pointOf);
+  return chart.svg();
+}
+
+/// Both axes are in units of the ridge, where arithmetic and DRAM take equally
+/// long. So the roof is the same for every type and GPU.
+static std::string roofline(const Tuning &tuning, StringRef origin) {
+  auto pointOf = [&](const Trial &trial) -> Chart::Point {
+    return {tuning.leastMathSeconds / trial.prediction.dram,
+            tuning.leastMathSeconds / trial.seconds()};
+  };
+  auto [x, y] = pointOf(*winnerOf(tuning));
+  double left = x > 1e-9 ? std::min(x / 4, 0.08) : 0.08;
+  double right = x < 1e9 ? std::max(x * 4, 12.0) : 12;
+  Chart chart({"operations a byte of DRAM (1 is the ridge)", left, right, true},
+              {origin.str() + " share of peak arithmetic",
+               y > 1e-9 ? std::min(y / 4, left) : left, 1.5, true});
+  chart.line({{left, left}, {1, 1}, {right, 1}}, "roof");
+  plot(chart, tuning, pointOf);
+  return chart.svg();
+}
+
+static std::string credits(const Tuning &tuning) {
+  std::map<StringRef, int> counts;
+  for (const Trial &trial : tuning.trials)
+    ++counts[trial.proposer];
+  std::string html = "<p>Trials by proposer:";
+  for (auto [proposer, count] : counts)
+    html += " &nbsp; " + element("b", "\u25CF " + proposer + " " + Twine(count),
+                                 ("by-" + proposer).str());
+  return html + "</p>\n";
+}
+
+/// Fastest first. Only the keys in which they differ have a column.
+static std::string candidates(const Tuning &tuning, StringRef origin) {
+  std::vector<std::string> titles = {"trial", "proposer", origin.str()};
+  SmallVector<Key> keys;
+  for (Key key : allKeys()) {
+    if (llvm::any_of(tuning.trials, [&](const Trial &trial) {
+          return trial.config[key] != tuning.trials.front().config[key];
+        })) {
+      keys.push_back(key);
+      titles.push_back(nameOf(key).str());
+    }
+  }
+  llvm::append_values(titles, "registers", "shared KiB", "blocks an SM",
+                      "waves", "likely bottleneck");
+  Table table(titles);
+
+  auto order = llvm::to_vector(llvm::make_pointer_range(tuning.trials));
+  std::ranges::stable_sort(order, {}, [](const Trial *trial) {
+    return std::pair(!isSound(*trial), trial->seconds());
+  });
+  for (const Trial *trial : order) {
+    const Outcome &outcome = trial->outcome;
+    std::vector<std::string> cells = {
+        std::to_string(trial - tuning.trials.data() + 1), trial->proposer,
+        outcome.isSound() ? formatSeconds(trial->seconds()) : "dropped"};
+    for (Key key : keys)
+      cells.push_back(
+          Config().set(key, trial->config[key]).entries().front().second);
+    llvm::append_values(
+        cells, outcome.registers ? std::to_string(*outcome.registers) : "",
+        outcome.sharedBytes
+            ? llvm::formatv("{0:f1}", outcome.sharedBytes / 1024.0).str()
+            : "",
+        llvm::formatv("{0:f0}", trial->prediction.residentBlocks).str(),
+        llvm::formatv("{0:f1}", trial->prediction.waves).str(),
+        outcome.isSound() ? bottleneckOf(trial->prediction).str()
+                          : outcome.rejection);
+    table.add(cells, trial == winnerOf(tuning) ? "winner"
+                     : outcome.isSound()       ? ""
+                                               : "dropped");
+  }
+  return table.html();
+}
+
+static std::string advice(ArrayRef<Advice> all) {
+  Table table({"round", "proposal", "verdict"});
+  for (const Advice &advice : all) {
+    bool isAccepted = advice.verdict == Advice::Verdict::Accepted;
+    table.add({std::to_string(advice.round), advice.text,
+               isAccepted ? "accepted" : "refused: " + advice.reason},
+              isAccepted ? "" : "dropped");
+  }
+  return "<details>" + element("summary", "LLM: " + summarize(all)) +
+         table.html("prose") + "</details>\n";
+}
+
+static std::string sectionOf(const Report::Section &section, size_t number,
+                             StringRef origin) {
+  const Tuning &tuning = section.tuning;
+  std::string html =
+      element("h2", "Op " + Twine(number)) + element("code", section.problem);
+  if (const Trial *winner = winnerOf(tuning))
+    html += element("p", "Winner, " + timeOf(*winner) + ":") +
+            element("code", winner->config.str()) +
+            "<div class=\"charts\"><div>" + element("h3", "Best so far") +
+            curve(tuning, origin) + "</div><div>" + element("h3", "Roofline") +
+            roofline(tuning, origin) + "</div></div>\n";
+  html += credits(tuning);
+  if (!tuning.advice.empty())
+    html += advice(tuning.advice);
+  return html + "<details open>" + element("summary", "Candidates") +
+         candidates(tuning, origin) + "</details>\n";
+}
+
+std::string Report::html() const {
+  StringRef origin = isMeasured ? "measured" : "predicted";
+  std::string page =
+      kHead.str() + element("h1", "Tuning " + llvm::join(files, ", ")) +
+      element("p", "Method: " + method + ".", isMeasured ? "" : "notice");
+  for (const std::string &warning : warnings)
+    page += element("p", "Warning: " + warning, "notice");
+
+  Table summary({"op", "uses", "configurations", "tried", "dropped",
+                 "best, " + origin.str(), "proposed by"});
+  std::string details;
+  for (auto [index, section] : llvm::enumerate(sections)) {
+    const Tuning &tuning = section.tuning;
+    const Trial *winner = winnerOf(tuning);
+    size_t tried = tuning.trials.size();
+    summary.add({std::to_string(index + 1), std::to_string(section.uses),
+                 std::to_string(tuning.spaceSize), std::to_string(tried),
+                 std::to_string(tried - llvm::count_if(tuning.trials, isSound)),
+                 winner ? formatSeconds(winner->seconds()) : "none",
+                 winner ? winner->proposer : ""});
+    details += sectionOf(section, index + 1, origin);
+  }
+  return page + summary.html() + details + "</html>\n";
+}

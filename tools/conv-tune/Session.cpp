@@ -1,0 +1,373 @@
+// Tunes the ops of some files, the slowest first. Each gets a share of the
+// budget by its share of the time, and starts from the winners before it.
+
+#include "Commands.h"
+
+#include "Ledger.h"
+#include "Progress.h"
+#include "Report.h"
+#include "convopt/Support/Files.h"
+#include "convopt/Target/Ptxas.h"
+#include "llvm/Support/Signals.h"
+
+#include <atomic>
+#include <cmath>
+#include <unistd.h>
+
+using namespace convopt;
+
+constexpr size_t kTrialsOnGpu = 100;
+/// With nothing to measure, trials only show what ptxas makes of the model's
+/// favourites; an LLM needs a few rounds; and more follow if none is sound.
+constexpr size_t kTrialsWithoutGpu = 4, kTrialsWithLlm = 24, kTrialsInNeed = 32;
+constexpr double kGpuTimeout = 20, kEmulatorTimeout = 600, kLlmTimeout = 60;
+
+static std::atomic<bool> interrupted;
+
+bool convopt::wasInterrupted() { return interrupted; }
+
+/// LLVM calls this once, for SIGINT, SIGTERM or SIGHUP. The next one kills.
+static void onInterrupt() {
+  interrupted = true;
+  constexpr StringRef kText = "\nconv-tune: interrupted; checking the best so "
+                              "far. Ctrl-C again quits at once\n";
+  std::ignore = write(STDERR_FILENO, kText.data(), kText.size());
+}
+
+namespace {
+struct Op {
+  Problem problem;
+  size_t number = 0;
+  Config pins;
+  /// Of all its uses together.
+  double predictedSeconds = 0;
+  size_t spaceSize = 0;
+};
+
+class Session : Listener {
+public:
+  Session(TuneRequest &request, const CommandLine &commandLine)
+      : request(request), settings(request.settings), commandLine(commandLine),
+        progress(commandLine) {}
+
+  Error list();
+  Error run();
+
+private:
+  Error chooseDevice();
+  Error readOps();
+  Error checkOutputs() const;
+  Error prepare();
+  size_t trialsFor(const Op &op) const;
+  Error tuneOps();
+  Expected<Tuning> search(const Op &op);
+  Error keep(const Tuning &tuning);
+
+  void tried(const Trial &trial, size_t number) override {
+    ledger->record(subject, trial);
+    progress.tried(trial, number);
+  }
+  void retimed(const Config &config, double seconds) override {
+    ledger->addSample(subject.entry(config, seconds));
+  }
+  void disqualified(const Trial &trial) override {
+    progress.print("  in the final, dropped: " + trial.config.str() + ": " +
+                   trial.outcome.rejection);
+  }
+  void warn(const llvm::Twine &text) override {
+    report.warnings.push_back(text.str());
+    progress.note("warning: " + text);
+  }
+  bool isInterrupted() const override { return interrupted; }
+
+  TuneRequest &request;
+  Settings &settings;
+  const CommandLine &commandLine;
+  Progress progress;
+
+  std::vector<std::unique_ptr<Source>> sources;
+  std::vector<Op> ops;
+  double slowestSeconds = 0;
+
+  TuneOptions options;
+  /// Of the search under way.
+  Subject subject;
+  std::optional<Ledger> ledger;
+  std::optional<Chat> chat;
+  std::unique_ptr<Bench> bench;
+  Report report;
+};
+} // namespace
+
+/// Whether a time taken on `device` is a time for `target`.
+static bool standsFor(const Device &device, const Target &target) {
+  std::optional<Target> native = llvm::expectedToOptional(device.target());
+  return native && native->architecture == target.architecture &&
+         (!target.namesGpu || native->name() == target.name());
+}
+
+/// Closes the device again: some GPUs serve only one process at a time, and
+/// that must be the worker.
+Error Session::chooseDevice() {
+  auto opened = Device::open(request.device);
+  if (!opened)
+    return opened.takeError();
+  const Device &device = **opened;
+  if (Error error = settings.defaultTarget(&device))
+    return error;
+  options.target = settings.target();
+
+  subject.measured = !device.emulator() && standsFor(device, options.target);
+  if (!device.emulator() && !subject.measured &&
+      request.device == DeviceKind::Cuda)
+    return makeError("{0} cannot measure for the target {1}; drop --target, "
+                     "or use --device=emulator",
+                     device.name(), options.target.name());
+  // An emulator that is installed as the driver takes a GPU's path.
+  options.runsEach = subject.measured || request.device == DeviceKind::Cuda;
+  subject.hardware = settings.hardware();
+  if (subject.measured) {
+    options.target = llvm::cantFail(device.target());
+    subject.hardware =
+        Hardware::of(options.target, device.name(), device.multiprocessors());
+  }
+  report.isMeasured = subject.measured;
+  report.method = subject.measured ? "measuring on " + device.name().str()
+                                   : "checking on the emulator; times for " +
+                                         options.target.name().str() +
+                                         " are predicted, not measured";
+  return Error::success();
+}
+
+/// The pins that mean something to `problem`.
+static Config pinsFor(const Problem &problem, const Config &pins) {
+  Config own;
+  for (Key key : allKeys())
+    if (pins.has(key) && applies(key, problem.op()))
+      own.set(key, pins[key]);
+  return own;
+}
+
+Error Session::readOps() {
+  // The ledger will speak of a broken cache.
+  CompileOptions compileOptions =
+      settings.compileOptions([](const llvm::Twine &) {});
+  llvm::StringMap<size_t> places;
+  for (const std::string &file : request.files) {
+    if (Error error = Source::read(file, commandLine.warnings())
+                          .moveInto(sources.emplace_back()))
+      return error;
+    // Compiling first gives what cannot be tuned an error at its line. Whoever
+    // names one op has had that from --list-ops.
+    if (!request.op)
+      if (Error error = sources.back()->compile(compileOptions).takeError())
+        return error;
+    auto found = sources.back()->findProblems(compileOptions);
+    if (!found)
+      return found.takeError();
+    for (Problem &problem : *found) {
+      auto [place, isNew] = places.try_emplace(problem.key, ops.size());
+      if (isNew)
+        ops.push_back({std::move(problem), ops.size() + 1});
+      else
+        ops[place->second].problem.uses += problem.uses;
+    }
+  }
+
+  for (Op &op : ops) {
+    op.pins = pinsFor(op.problem, compileOptions.pins);
+    auto ranked = rankConfigs(op.problem, options.target, op.pins);
+    if (!ranked)
+      return ranked.takeError();
+    op.predictedSeconds = op.problem.uses * ranked->front().predictedSeconds;
+    op.spaceSize = ranked->size();
+    slowestSeconds = std::max(slowestSeconds, op.predictedSeconds);
+  }
+  if (request.op > ops.size())
+    return makeError("--op={0}, but there are only {1} distinct ops; see "
+                     "--list-ops",
+                     *request.op, ops.size());
+  if (request.op)
+    llvm::erase_if(ops, [&](const Op &op) { return op.number != request.op; });
+  std::ranges::stable_sort(ops, std::greater(), &Op::predictedSeconds);
+  return Error::success();
+}
+
+Error Session::list() {
+  if (Error error = settings.defaultTarget(nullptr))
+    return error;
+  options.target = settings.target();
+  if (Error error = readOps())
+    return error;
+  for (const Op &op : ops)
+    progress.print(printJson(
+        llvm::json::Object{{"op", op.number},
+                           {"problem", op.problem.key},
+                           {"uses", op.problem.uses},
+                           {"predicted_seconds", op.predictedSeconds}}));
+  return Error::success();
+}
+
+Error Session::checkOutputs() const {
+  std::vector<std::string> outputs = {settings.cachePath()};
+  if (!request.reportPath.empty())
+    outputs.push_back(request.reportPath);
+  if (Error error = requireSeparateOutputs(outputs, request.files))
+    return error;
+  if (request.reportPath == "-")
+    return makeError("--report needs a file, as the trials go to standard "
+                     "output");
+  return request.reportPath.empty()
+             ? Error::success()
+             : OutputFile::open(request.reportPath).takeError();
+}
+
+Error Session::prepare() {
+  if (Error error =
+          Ledger::open(settings.cachePath(), [this](const llvm::Twine &text) {
+            warn(text);
+          }).moveInto(ledger))
+    return error;
+  options.correction = ledger->correction(subject.hardware);
+  options.strategy = request.strategy;
+  options.seed = request.seed;
+  if (!request.llmEndpoint.empty())
+    options.chat =
+        &chat.emplace(request.llmEndpoint, request.llmModel,
+                      request.llmTimeoutSeconds.value_or(kLlmTimeout));
+  bench =
+      createWorker({options.target,
+                    options.runsEach ? DeviceKind::Cuda : DeviceKind::Emulator,
+                    request.timeoutSeconds.value_or(
+                        subject.measured ? kGpuTimeout : kEmulatorTimeout),
+                    request.seed});
+  if (Error error = findPtxas().takeError())
+    warn("spills go unnoticed: " + toString(std::move(error)));
+  progress.note(report.method);
+  llvm::sys::SetInterruptFunction(onInterrupt);
+  return Error::success();
+}
+
+/// The slowest op gets them all. Gains fall off with the trials spent, so the
+/// others get fewer only by the root of their times.
+size_t Session::trialsFor(const Op &op) const {
+  if (request.strategy == Strategy::Kind::Exhaustive ||
+      (request.seconds && options.runsEach && !request.trials))
+    return request.trials.value_or(op.spaceSize);
+  size_t most = request.trials.value_or(options.runsEach ? kTrialsOnGpu
+                                        : chat           ? kTrialsWithLlm
+                                                         : kTrialsWithoutGpu);
+  most = std::min(most, op.spaceSize);
+  double share = slowestSeconds > 0 ? op.predictedSeconds / slowestSeconds : 1;
+  return std::max<size_t>(std::ceil(most * std::sqrt(share)),
+                          std::min(most, kBatchSize));
+}
+
+Expected<Tuning> Session::search(const Op &op) {
+  progress.print(op.problem.key);
+  subject.problem = op.problem.key;
+  options.pins = op.pins;
+  options.trials = trialsFor(op);
+  ledger->recall(subject, options);
+  if (!options.journal.empty())
+    progress.print(
+        llvm::formatv("  resuming after {0} trials", options.journal.size()));
+  progress.begin(
+      llvm::formatv("op {0} of {1}", &op - ops.data() + 1, ops.size()),
+      options.trials, options.seconds);
+  Expected<Tuning> tuning = tune(op.problem, *bench, options, *this);
+  if (tuning && !tuning->winner && !request.trials &&
+      options.trials < kTrialsInNeed) {
+    options.trials = kTrialsInNeed;
+    options.journal.assign(tuning->trials.begin(), tuning->trials.end());
+    tuning = tune(op.problem, *bench, options, *this);
+  }
+  progress.end();
+  return tuning;
+}
+
+Error Session::keep(const Tuning &tuning) {
+  if (!tuning.advice.empty())
+    progress.print("  LLM: " + summarize(tuning.advice));
+  if (!tuning.winner)
+    return interrupted ? Error::success() : tuning.takeError();
+  const Trial &winner = tuning.trials[*tuning.winner];
+  CacheEntry entry = subject.entry(winner.config, winner.seconds());
+  bool isStored = ledger->store(
+      entry, llvm::map_to_vector<0>(tuning.trials, [](const Trial &trial) {
+        return trial.config;
+      }));
+  progress.print("  best, " + describe(entry));
+  if (!isStored)
+    progress.print("  not stored, as the cache's measured entry is better");
+  return Error::success();
+}
+
+/// One op's failure does not cost the others their turn.
+Error Session::tuneOps() {
+  auto start = std::chrono::steady_clock::now();
+  std::vector<std::string> failures;
+  for (const Op &op : ops) {
+    if (interrupted)
+      break;
+    if (request.seconds) {
+      std::chrono::duration<double> spent =
+          std::chrono::steady_clock::now() - start;
+      double rest = 0;
+      for (const Op &other : ArrayRef(ops).drop_front(&op - ops.data()))
+        rest += other.predictedSeconds;
+      options.seconds = std::max(*request.seconds - spent.count(), 0.0) *
+                        (rest > 0 ? op.predictedSeconds / rest : 1);
+    }
+    Expected<Tuning> tuning = search(op);
+    if (Error error = tuning ? keep(*tuning) : tuning.takeError()) {
+      failures.push_back(toString(std::move(error)));
+      progress.print("  no winner: " + failures.back());
+    }
+    if (tuning)
+      report.sections.push_back(
+          {op.problem.key, op.problem.uses, std::move(*tuning)});
+  }
+  if (failures.empty())
+    return Error::success();
+  return makeError("{0} of {1} ops have no winner: {2}", failures.size(),
+                   ops.size(), failures.front());
+}
+
+Error Session::run() {
+  if (Error error = chooseDevice())
+    return error;
+  if (Error error = readOps())
+    return error;
+  if (Error error = checkOutputs())
+    return error;
+  if (ops.empty()) {
+    commandLine.note("no op has anything to tune");
+    return Error::success();
+  }
+  if (Error error = prepare())
+    return error;
+
+  Error error = tuneOps();
+  // Only now, so that a run which resumes knows which ops are done.
+  if (interrupted)
+    progress.note("run the same command to resume");
+  else
+    for (const Op &op : ops)
+      ledger->closeJournal(
+          {op.problem.key, subject.hardware, subject.measured});
+  error = llvm::joinErrors(std::move(error), ledger->flush());
+  if (request.reportPath.empty())
+    return error;
+  report.files = request.files;
+  return llvm::joinErrors(std::move(error),
+                          writeOutput(request.reportPath, report.html()));
+}
+
+Error convopt::tuneFiles(TuneRequest &request, const CommandLine &commandLine) {
+  return Session(request, commandLine).run();
+}
+
+Error convopt::listOps(TuneRequest &request, const CommandLine &commandLine) {
+  return Session(request, commandLine).list();
+}
