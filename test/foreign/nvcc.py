@@ -5,7 +5,6 @@ import tempfile
 from importlib.metadata import distribution
 from pathlib import Path
 
-
 TOOLKIT = Path(distribution("nvidia-cuda-nvcc").locate_file("nvidia/cu13"))
 CUTLASS = Path(distribution("nvidia-cutlass").locate_file("cutlass_library/source"))
 

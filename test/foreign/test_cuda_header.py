@@ -58,7 +58,7 @@ def test_emulator_numbers_its_errors_as_the_header_does():
 
 
 def test_runtime_asks_for_the_current_symbols(tools):
-    sources = [ROOT / "lib/Runtime/Launch.c", ROOT / "lib/Execution/DriverApi.h"]
+    sources = [ROOT / "lib/Runtime/Load.c", ROOT / "lib/Execution/DriverApi.h"]
     asked = [name for path in sources for name in re.findall(r'"(cu[A-Z]\w*)"', path.read_text())]
     current = as_compiled(tools, [re.sub(r"_.*", "", symbol) for symbol in asked])
     # Drivers before 570 lack its second version, which takes the same parameters.
@@ -66,6 +66,6 @@ def test_runtime_asks_for_the_current_symbols(tools):
 
 
 def test_launch_core_numbers_its_constants_as_the_header_does():
-    pairs = re.findall(r"(CU\w+) = (\d+)", (ROOT / "lib/Runtime/Launch.c").read_text())
+    pairs = re.findall(r"(CU\w+) = (\d+)", (ROOT / "lib/Runtime/Core.h").read_text())
     assert pairs
     assert {name: int(value) for name, value in pairs}.items() <= constants().items()

@@ -1,4 +1,5 @@
-// Encoding tensor maps, within the limits that cuda.h states.
+// Encoding tensor maps, within the limits that cuda.h states. A box must also
+// fit in shared memory.
 
 #include "Machine/TensorMap.h"
 

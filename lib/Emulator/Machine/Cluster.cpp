@@ -128,7 +128,8 @@ void Cluster::reportDeadlock() const {
   std::string description = "deadlock";
   for (const std::string &cause : causes)
     description += (&cause == causes.data() ? ": " : "; ") + cause;
-  stuck->fault(Status::LaunchFailed, *stuck->current,
+  stuck->fault(Status::LaunchFailed,
+               *(stuck->isBlocked ? stuck->current : stuck->pollingInstruction),
                lowestLane(stuck->liveLanes), description);
 }
 

@@ -52,6 +52,7 @@ void Mbarrier::completeIfDue() {
 bool Mbarrier::poll(Warp &warp, unsigned lane, uint32_t parity) {
   if (phases % 2 == parity) {
     warp.failedPoll = this;
+    warp.pollingInstruction = warp.current;
     return false;
   }
   // A parity tells only neighbouring phases apart.
@@ -129,7 +130,7 @@ void Mbarriers::explainWaits(std::vector<std::string> &causes) const {
     const Mbarrier *barrier = warp.failedPoll;
     if (barrier && warp.canRun() && explained.insert(barrier).second)
       causes.push_back(concat(
-          "warp ", warp.index, " waits at line ", warp.current->line,
+          "warp ", warp.index, " waits at line ", warp.pollingInstruction->line,
           " for phase ", barrier->phases, " of the mbarrier at shared offset ",
           barrier->offset, ", which lacks ", barrier->pendingArrivals,
           " arrivals and ", barrier->pendingBytes, " bytes"));

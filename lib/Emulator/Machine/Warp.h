@@ -72,6 +72,7 @@ public:
   /// An mbarrier that it has polled in vain during this turn. The turn then
   /// ends at the next backward branch.
   const Mbarrier *failedPoll = nullptr;
+  const Instruction *pollingInstruction = nullptr;
   /// The time of its `Signals`.
   Time signals = 0;
   CopyQueue copies;

@@ -1,11 +1,15 @@
 add_convopt_unittest(EmulatorTests
+  BulkCopyTest.cpp
+  ClusterTest.cpp
   ControlFlowTest.cpp
   DriverTest.cpp
   Harness.cpp
   InstructionTest.cpp
   MatrixTest.cpp
+  MbarrierTest.cpp
   ModuleTest.cpp
   SanitizerTest.cpp
   StatisticsTest.cpp
+  WarpgroupTest.cpp
   LINK ConvOptEmulator
 )

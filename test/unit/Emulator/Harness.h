@@ -7,6 +7,7 @@
 
 #include <gmock/gmock.h>
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -51,6 +52,25 @@ int cuLaunchKernel(Handle function, unsigned gridX, unsigned gridY,
                    unsigned gridZ, unsigned blockX, unsigned blockY,
                    unsigned blockZ, unsigned sharedBytes, Handle stream,
                    void **parameters, void **extra);
+int cuLaunchKernelEx(const void *configuration, Handle function,
+                     void **parameters, void **extra);
+int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, Handle function,
+                                                int threads,
+                                                size_t sharedBytes);
+int cuOccupancyMaxActiveClusters(int *clusters, Handle function,
+                                 const void *configuration);
+int cuTensorMapEncodeTiled(void *map, int type, unsigned rank, uint64_t address,
+                           const uint64_t *extents, const uint64_t *strides,
+                           const uint32_t *box, const uint32_t *steps,
+                           int interleave, int swizzle, int promotion,
+                           int fill);
+int cuTensorMapEncodeIm2col(void *map, int type, unsigned rank,
+                            uint64_t address, const uint64_t *extents,
+                            const uint64_t *strides, const int *lowerCorner,
+                            const int *upperCorner, uint32_t channels,
+                            uint32_t pixels, const uint32_t *steps,
+                            int interleave, int swizzle, int promotion,
+                            int fill);
 }
 
 enum Result {
@@ -68,6 +88,8 @@ enum Result {
   IllegalInstruction = 715,
   MisalignedAddress = 716,
   LaunchFailed = 719,
+  NotSupported = 801,
+  InvalidClusterSize = 912,
 };
 
 using Words = std::vector<uint32_t>;
@@ -85,6 +107,7 @@ protected:
   ///   %t                            the thread's index
   ///   %data, %mine                  the addresses of data[0] and data[%t]
   ///   tile, %slot                   4096 shared bytes; the address of word %t
+  ///   %map                          the tensor map, if there is an `encode`
   std::string wrap(const std::string &body) const;
 
   /// Loads a module and returns its kernel `test`.
@@ -104,6 +127,22 @@ protected:
   std::string target = "sm_80";
   unsigned blocks = 1, threads = 64;
   Words data = Words(1024);
+  /// What stands between the kernel's parameters and its body.
+  std::string directives;
+  /// Encodes a tensor map of `data`, which is at `address`.
+  std::function<int(void *map, uint64_t address)> encode;
+};
+
+/// Plays sm_90a.
+class HopperTest : public EmulatorTest {
+protected:
+  HopperTest();
+
+  /// Declares the mbarrier `gate`, and readies it for the whole block. `%p7` is
+  /// true in thread 0.
+  static std::string gate(unsigned count);
+  /// Spins until the phase of `gate` with this parity is complete.
+  static std::string await(unsigned parity);
 };
 
 #endif // CONVOPT_TEST_UNIT_EMULATOR_HARNESS_H
