@@ -65,7 +65,8 @@ def test_runtime_asks_for_the_current_symbols(tools):
     assert set(asked) ^ set(current) == {"cuEventElapsedTime", "cuEventElapsedTime_v2"}
 
 
-def test_launch_core_numbers_its_constants_as_the_header_does():
+def test_launch_core_numbers_its_constants_as_the_header_does(tools):
     pairs = re.findall(r"(CU\w+) = (\d+)", (ROOT / "lib/Runtime/Core.h").read_text())
     assert pairs
-    assert {name: int(value) for name, value in pairs}.items() <= constants().items()
+    checks = "".join(f'_Static_assert({name} == {value}, "{name}");' for name, value in pairs)
+    tools.succeed("cc", "-fsyntax-only", "-xc", "-", stdin=f'#include "{HEADER}"\n{checks}\n')
