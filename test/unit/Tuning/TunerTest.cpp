@@ -1,5 +1,5 @@
-// The path that a GPU takes, on the emulator, with a stopwatch that makes its
-// times up.
+// The search, on a bench whose outcomes are scripted. test_tune_gpu.py has the
+// real one.
 
 #include "convopt/Tuning/Tuner.h"
 
@@ -16,77 +16,104 @@ constexpr StringRef kMatmul = R"(
   })";
 
 namespace {
-class TunerTest : public testing::Test {
+class TunerTest : public testing::Test, public Bench, public Listener {
 protected:
-  TunerTest() {
-    options.trials = 4;
-    options.onTrial = [this](const Trial &trial) {
-      trials.push_back(trial);
-      return Error::success();
-    };
+  /// A time of 0 is a failure.
+  struct Script {
+    double first, later = first;
+    int sharedBytes = 0;
+    bool isRight = true;
+  };
+
+  Error open(const Problem &) override { return Error::success(); }
+  Expected<std::vector<Outcome>> build(ArrayRef<Config> configs) override {
+    return std::vector<Outcome>(configs.size());
+  }
+  Expected<Outcome> run(Step step, const Config &config) override {
+    if (!llvm::is_contained(seen, config))
+      seen.push_back(config);
+    ++steps[step];
+    Script script = scripts.at(llvm::find(seen, config) - seen.begin());
+    double seconds = step == Step::Measure ? script.first : script.later;
+    if (!seconds || (step == Step::Confirm && !script.isRight))
+      return Outcome{"broke"};
+    return Outcome{"", {}, script.sharedBytes, seconds};
+  }
+  bool isInterrupted() const override { return seen.size() >= interruptAfter; }
+
+  /// The n-th configuration that runs follows `given[n]`.
+  Tuning search(std::vector<Script> given) {
+    scripts = std::move(given);
+    options.trials = scripts.size();
+    steps.clear();
+    return must(tune(problems.front(), *this, options, *this));
   }
 
-  /// The n-th call takes `times[n]`, or fails if that is 0.
-  void script(std::vector<double> times) {
-    options.stopwatch =
-        [times, calls = 0](
-            const Invocation &) mutable -> Expected<std::optional<double>> {
-      if (double seconds = times.at(calls++))
-        return seconds;
-      return makeError("the stopwatch broke");
-    };
-  }
-  Expected<Trial> search() { return tune(problems.front(), *device, options); }
-
-  std::unique_ptr<Device> device = must(Device::open(DeviceKind::Emulator));
   std::unique_ptr<Source> source =
       must(Source::parse(llvm::MemoryBuffer::getMemBuffer(kMatmul)));
   std::vector<Problem> problems = must(source->findProblems({}));
-  TuneOptions options;
-  std::vector<Trial> trials;
+  TuneOptions options{.runsEach = true};
+  std::vector<Script> scripts;
+  std::vector<Config> seen;
+  std::map<Step, int> steps;
+  size_t interruptAfter = SIZE_MAX;
 };
 } // namespace
 
 TEST_F(TunerTest, TheFastestWins) {
-  script({3, 0, 1, 2});
-  Trial winner = must(search());
-  ASSERT_EQ(trials.size(), 4u);
-  EXPECT_EQ(trials[1].rejection, "the stopwatch broke");
-  EXPECT_EQ(winner.candidate.config, trials[2].candidate.config);
-  EXPECT_EQ(winner.measuredSeconds, 1);
+  Tuning tuning = search({{3}, {0}, {1}, {2}});
+  EXPECT_EQ(tuning.trials.at(1).outcome.rejection, "broke");
+  EXPECT_EQ(tuning.winner, 2u);
+  EXPECT_EQ(steps[Step::Confirm], 1);
 }
 
-TEST_F(TunerTest, AWrongResultNeverWins) {
-  // The stopwatch spoils an input, so later candidates' results are wrong.
-  options.stopwatch = [&](const Invocation &invocation) {
-    must(device->fill(invocation.operands().arguments[0].address(), 0, 128));
-    return std::optional(1.0 / (1 + trials.size()));
-  };
-  EXPECT_EQ(must(search()).measuredSeconds, 1);
-  EXPECT_THAT(trials.back().rejection, HasSubstr("differ from the reference"));
+TEST_F(TunerTest, ALuckyTimeDoesNotWin) {
+  Tuning tuning = search({{1.05}, {1, /*later=*/1.2}, {5}});
+  EXPECT_EQ(tuning.winner, 0u);
+  EXPECT_EQ(steps[Step::Retime], 6);
+}
+
+TEST_F(TunerTest, NoiseDoesNotBreakATie) {
+  for (double noise : {-0.004, 0.004}) {
+    seen.clear();
+    EXPECT_EQ(search({{1, 1 + noise, 2048}, {1, 1, 1024}, {1, 1.05, 0}}).winner,
+              1u);
+  }
+}
+
+TEST_F(TunerTest, ALeaderThatFailsInTheFinalGivesWay) {
+  Tuning tuning =
+      search({{1, 1, 0, /*isRight=*/false}, {2, /*later=*/0}, {4}, {3}});
+  EXPECT_EQ(tuning.winner, 3u);
+  EXPECT_FALSE(tuning.trials[0].outcome.isSound());
+  EXPECT_FALSE(tuning.trials[1].outcome.isSound());
 }
 
 TEST_F(TunerTest, SaysWhyNothingWon) {
-  script({0, 0, 0, 0});
-  EXPECT_THAT(errorOf(search()),
+  EXPECT_THAT(errorOf(search({{0}, {0}, {0}, {0}}).takeError()),
               testing::AllOf(HasSubstr("none of the 4"), HasSubstr("broke")));
 }
 
-TEST_F(TunerTest, WithoutAStopwatchTheModelsFavouriteWins) {
-  Trial winner = must(search());
-  EXPECT_EQ(trials.size(), 1u);
-  EXPECT_EQ(winner.candidate.config,
-            must(rankConfigs(problems.front(), options.target, {}))[0].config);
-  EXPECT_FALSE(winner.measuredSeconds);
+TEST_F(TunerTest, TimeEndsTheSearchOnceItHasAWinner) {
+  options.seconds = 0;
+  EXPECT_EQ(search({{0}, {0}, {2}, {1}}).trials.size(), 3u);
 }
 
-TEST(Strategy, DefaultLeavesRoomForAnotherTile) {
-  std::vector<Candidate> ranked;
-  for (int unroll = 1; unroll <= 4; ++unroll)
-    ranked.push_back({Config().set(Key::Unroll, unroll), 1});
-  ranked.push_back({Config().set(Key::TileM, 128), 1.07});
-  auto chosen = chooseCandidates(ranked, Strategy::Default, 3, /*seed=*/0);
-  ASSERT_EQ(chosen.size(), 3u);
-  EXPECT_EQ(chosen[0].config, ranked[0].config);
-  EXPECT_EQ(chosen[2].config, ranked[4].config);
+TEST_F(TunerTest, ResumesWhereItWasInterrupted) {
+  interruptAfter = 2;
+  Tuning first = search({{3}, {0}, {4}, {1}});
+  EXPECT_EQ(first.winner, 0u);
+
+  interruptAfter = SIZE_MAX;
+  options.journal.assign(first.trials.begin(), first.trials.end());
+  EXPECT_EQ(search(scripts).winner, 3u);
+  EXPECT_EQ(steps[Step::Measure], 2);
+}
+
+TEST_F(TunerTest, AHintIsMovedToTheNearestLegalConfiguration) {
+  options.hints = {must(Config::parse("tile_m=512,tile_n=16,stages=1"))};
+  Trial hinted = search({{1}, {1}}).trials.at(1);
+  EXPECT_EQ(hinted.proposer, "cache");
+  EXPECT_TRUE(
+      hinted.config.satisfies(must(Config::parse("tile_n=16,stages=1"))));
 }

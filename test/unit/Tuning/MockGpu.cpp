@@ -1,0 +1,148 @@
+// A libcuda.so.1 that passes for an A100's, so that tests reach the path that
+// conv-tune takes on a GPU. Kernels run on the emulator. Times are made up.
+//
+//   MOCK_GPU_LOG        a file that gains a line, "PROCESS CANDIDATE", with
+//   each
+//                       module loaded. Candidates count from 1
+//   MOCK_GPU_SABOTAGE   "2:wrong,5:hang": spoils those candidates, and makes
+//   them
+//                       the fastest. `cuModuleLoadData` has the ways
+//   MOCK_GPU_SMS        the number of multiprocessors
+
+#include <csignal>
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <dlfcn.h>
+#include <fstream>
+#include <map>
+#include <string>
+#include <unistd.h>
+
+/// Calls the emulator's function of the caller's name.
+#define FORWARD(...) forward(__func__, __VA_ARGS__)
+
+template <typename... Arguments>
+static int forward(const char *name, Arguments... arguments) {
+  return reinterpret_cast<int (*)(Arguments...)>(dlsym(RTLD_NEXT, name))(
+      arguments...);
+}
+
+static std::string variable(const char *name) {
+  const char *value = std::getenv(name);
+  return value ? value : "";
+}
+
+/// Of the module that was loaded last.
+static std::string sabotage;
+static size_t hash, threads;
+/// Between two events.
+static bool isTiming;
+/// Of the first allocation.
+static uint64_t lastByte;
+
+/// Logs the load, and gives the candidate's number and whether it is new.
+static std::pair<size_t, bool> identify() {
+  std::map<size_t, size_t> numbers;
+  std::string path = variable("MOCK_GPU_LOG");
+  std::ifstream earlier(path + ".hashes");
+  for (size_t other; earlier >> other;)
+    numbers.try_emplace(other, numbers.size() + 1);
+  auto [entry, isNew] = numbers.try_emplace(hash, numbers.size() + 1);
+  if (!path.empty()) {
+    std::ofstream(path + ".hashes", std::ios::app) << hash << '\n';
+    std::ofstream(path, std::ios::app)
+        << getpid() << ' ' << entry->second << '\n';
+  }
+  return {entry->second, isNew};
+}
+
+static std::string sabotageOf(size_t candidate) {
+  std::string list = "," + variable("MOCK_GPU_SABOTAGE") + ",";
+  std::string label = "," + std::to_string(candidate) + ":";
+  size_t at = list.find(label);
+  if (at == std::string::npos)
+    return "";
+  at += label.size();
+  return list.substr(at, list.find(',', at) - at);
+}
+
+extern "C" {
+
+int cuDeviceGetName(char *name, int length, int) {
+  std::snprintf(name, length, "Mock A100");
+  return 0;
+}
+
+int cuDeviceGetAttribute(int *value, int attribute, int device) {
+  constexpr int kMultiprocessors = 16;
+  int result = FORWARD(value, attribute, device);
+  if (std::string count = variable("MOCK_GPU_SMS");
+      attribute == kMultiprocessors)
+    *value = count.empty() ? 108 : std::stoi(count);
+  return result;
+}
+
+int cuModuleLoadData(void **module, const char *image) {
+  constexpr int kNoBinaryForGpu = 209;
+  std::string ptx = image;
+  if (ptx.starts_with("\177ELF"))
+    return kNoBinaryForGpu;
+  hash = std::hash<std::string>()(ptx);
+  auto [candidate, isNew] = identify();
+  sabotage = sabotageOf(candidate);
+
+  if (sabotage == "wrong" || (sabotage == "flaky" && !isNew)) {
+    // One of each thread's sums is too large by 1.
+    size_t end = ptx.find(';', ptx.rfind("mma.sync")) + 1;
+    size_t first = ptx.find('%', ptx.rfind("mma.sync"));
+    std::string sum = ptx.substr(first, ptx.find(',', first) - first);
+    ptx.insert(end, "add.f32 " + sum + ", " + sum + ", 0f3F800000;");
+  }
+  if (sabotage == "fault")
+    ptx.insert(ptx.rfind("ret;"), "trap;");
+  if (sabotage == "hang")
+    ptx.insert(ptx.rfind("ret;"), "$forever: bra $forever;");
+  if (sabotage == "crash")
+    std::raise(SIGSEGV);
+  return FORWARD(module, ptx.c_str());
+}
+
+int cuMemAlloc_v2(uint64_t *address, size_t bytes) {
+  int result = FORWARD(address, bytes);
+  if (!lastByte)
+    lastByte = *address + bytes - 1;
+  return result;
+}
+
+int cuMemsetD8_v2(uint64_t address, unsigned char value, size_t bytes) {
+  // There is no L2 cache to flush.
+  return bytes >= 64 << 20 ? 0 : FORWARD(address, value, bytes);
+}
+
+int cuLaunchKernel(void *function, unsigned gridX, unsigned gridY,
+                   unsigned gridZ, unsigned blockX, unsigned blockY,
+                   unsigned blockZ, unsigned sharedBytes, void *stream,
+                   void **parameters, void **extra) {
+  threads = blockX;
+  if (isTiming || sabotage == "idle")
+    return 0;
+  if (sabotage == "stray")
+    cuMemsetD8_v2(lastByte, 0, 1);
+  return FORWARD(function, gridX, gridY, gridZ, blockX, blockY, blockZ,
+                 sharedBytes, stream, parameters, extra);
+}
+
+int cuEventRecord(void *event, void *stream) {
+  isTiming = !isTiming;
+  return FORWARD(event, stream);
+}
+
+int cuEventElapsedTime(float *milliseconds, void *, void *) {
+  // This GPU likes blocks of many threads, which the model does not know.
+  double microseconds =
+      sabotage.empty() ? 20 + 1000.0 / threads + hash % 100 / 50.0 : 1;
+  *milliseconds = microseconds / 1e3;
+  return 0;
+}
+}
