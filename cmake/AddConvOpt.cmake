@@ -1,8 +1,10 @@
 # LLVM's and MLIR's headers and libraries.
 add_library(ConvOptLLVM INTERFACE)
 target_include_directories(ConvOptLLVM SYSTEM INTERFACE
-  ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS} ${PROJECT_BINARY_DIR}/include)
-target_include_directories(ConvOptLLVM INTERFACE ${PROJECT_SOURCE_DIR}/include)
+  ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS} $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>)
+target_include_directories(ConvOptLLVM INTERFACE
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+target_compile_features(ConvOptLLVM INTERFACE cxx_std_20)
 target_link_libraries(ConvOptLLVM INTERFACE MLIR LLVM)
 if(NOT LLVM_ENABLE_RTTI)
   target_compile_options(ConvOptLLVM INTERFACE -fno-rtti)

@@ -7,7 +7,8 @@ add_convopt_library(ConvOptCAPI IR
 
 add_library(convopt SHARED $<TARGET_OBJECTS:ConvOptCAPI>)
 target_link_libraries(convopt PRIVATE ConvOptFrontend)
-target_include_directories(convopt INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(convopt INTERFACE
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_link_options(convopt PRIVATE
   LINKER:--no-undefined LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/Exports.map)
 set_target_properties(convopt PROPERTIES

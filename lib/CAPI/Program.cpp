@@ -79,6 +79,8 @@ ConvOptStatus convoptCompile(const char *text, size_t length,
     if (Error error = compilation.addOption(options[i]))
       return report(CONVOPT_INVALID_ARGUMENT, std::move(error));
   }
+  if (Error error = compilation.settings.requireOneTarget())
+    return report(CONVOPT_INVALID_ARGUMENT, std::move(error));
   if (Error error = compilation.settings.defaultTarget(
           device ? device->device.get() : nullptr))
     return report(CONVOPT_DEVICE_ERROR, std::move(error));

@@ -89,7 +89,6 @@ public:
 private:
   void describeSignature();
   BufferRef addConstant(Constant constant);
-  BufferRef addPacked(int64_t bytes);
   BufferRef allocate(tile::LaunchOp op, Stage stage, Workspace &workspace);
   /// Where a launch of `stage` finds `tensor`.
   BufferRef bufferOf(Value tensor, Stage stage);
@@ -125,15 +124,9 @@ void Planner::describeSignature() {
 }
 
 BufferRef Planner::addConstant(Constant constant) {
-  program.constants.push_back(std::move(constant));
-  return {BufferRef::Kind::Constant, unsigned(program.constants.size() - 1)};
-}
-
-BufferRef Planner::addPacked(int64_t bytes) {
-  int64_t &total = function.preparation.packedBytes;
-  return {BufferRef::Kind::Packed, 0,
-          std::exchange(total, total + llvm::alignTo(bytes, kPartAlignment)),
-          bytes};
+  program.constants.push_back(constant);
+  return {BufferRef::Kind::Constant, unsigned(program.constants.size() - 1), 0,
+          constant.bytes};
 }
 
 /// From the first element to the last, of a tensor with static extents.
@@ -149,7 +142,7 @@ BufferRef Planner::allocate(tile::LaunchOp op, Stage stage,
   if (stage == Stage::Call)
     return workspace.allocate(op);
   return stage == Stage::Load ? addConstant({spannedBytes(op)})
-                              : addPacked(spannedBytes(op));
+                              : function.preparation.allocate(spannedBytes(op));
 }
 
 BufferRef Planner::bufferOf(Value tensor, Stage stage) {
@@ -165,7 +158,7 @@ BufferRef Planner::bufferOf(Value tensor, Stage stage) {
   // A call is not given the weights, even those that need no packing.
   auto [copy, isNew] = copiedWeights.try_emplace(tensor);
   if (int64_t bytes = spannedBytes(tensor); isNew) {
-    copy->second = addPacked(bytes);
+    copy->second = function.preparation.allocate(bytes);
     if (bytes > 0)
       function.preparation.copies.push_back(
           {buffer.index, *copy->second.offset.constant(), bytes});

@@ -13,9 +13,8 @@ static Expected<std::string> cubinFor(const Device &gpu,
   if (!native)
     return native.takeError();
   const Architecture &wanted = *program.target.architecture;
-  // PTX runs on later chips too, unless it uses one chip's own features.
   if (wanted.capability > gpu.capability() ||
-      (wanted.name.ends_with("a") && wanted.capability != gpu.capability()))
+      (!runsOnLaterChips(wanted) && wanted.capability != gpu.capability()))
     return makeError("{0} cannot run code for {1}; use --target={2} or "
                      "--device=emulator",
                      gpu.name(), wanted.name, native->name());

@@ -190,24 +190,23 @@ Expected<uint64_t> Plan::workspaceBytes(unsigned function,
 }
 
 Error convopt::checkLimits(const Program &program) {
-  std::vector<ArrayRef<Launch>> lists = {program.setup};
-  for (const Function &function : program.functions) {
-    lists.emplace_back(function.preparation.launches);
-    for (const Variant &variant : function.variants)
-      lists.emplace_back(variant.launches);
-  }
-  for (ArrayRef<Launch> launches : lists)
-    for (const Launch &launch : launches)
-      if (size_t count = launch.buffers.size() + launch.parameters.size();
-          count > CONVOPT_RT_MAX_PARAMETERS ||
-          launch.tensorMaps.size() > CONVOPT_RT_MAX_TENSOR_MAPS)
-        return makeError("'{0}' takes {1} tensors and sizes and {2} tensor "
-                         "maps, but the limits "
-                         "are {3} and {4}; split the function",
-                         program.kernels[launch.kernel].name, count,
-                         launch.tensorMaps.size(), CONVOPT_RT_MAX_PARAMETERS,
-                         CONVOPT_RT_MAX_TENSOR_MAPS);
-  return Error::success();
+  auto parameters = [](const Launch &launch) {
+    return launch.buffers.size() + launch.parameters.size();
+  };
+  const Launch *large = nullptr;
+  forEachLaunch(program, [&](const Launch &launch) {
+    if (parameters(launch) > CONVOPT_RT_MAX_PARAMETERS ||
+        launch.tensorMaps.size() > CONVOPT_RT_MAX_TENSOR_MAPS)
+      large = &launch;
+  });
+  if (!large)
+    return Error::success();
+  return makeError(
+      "'{0}' takes {1} tensors and sizes and {2} tensor maps, but the limits "
+      "are {3} and {4}; split the function",
+      program.kernels[large->kernel].name, parameters(*large),
+      large->tensorMaps.size(), CONVOPT_RT_MAX_PARAMETERS,
+      CONVOPT_RT_MAX_TENSOR_MAPS);
 }
 
 const Variant &convopt::variantFor(const Function &function,

@@ -1,5 +1,8 @@
 add_convopt_library(ConvOptFrontend IR
   Explain.cpp
+  JoinVariants.cpp
+  KernelText.cpp
   Settings.cpp
   Source.cpp
+  SplitVariants.cpp
   LINK ConvOptCache ConvOptCompiler ConvOptExecution)

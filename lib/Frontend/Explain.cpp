@@ -57,7 +57,8 @@ static void print(raw_ostream &os, const Kernel &kernel, const Cubin *cubin) {
     os << resources->registers << " registers, "
        << (flaw.empty() ? "no spills" : flaw) << '\n';
   } else {
-    os << "registers unknown without ptxas\n";
+    os << (cubin ? "registers left to the driver\n"
+                 : "registers unknown without ptxas\n");
   }
   if (kernel.isPersistent || kernel.cluster > 1)
     os << "  grid:      " << (kernel.isPersistent ? "persistent, " : "")

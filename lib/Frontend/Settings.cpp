@@ -4,11 +4,22 @@
 
 using namespace convopt;
 
-Error Settings::setTarget(StringRef name) {
-  if (name.contains(','))
-    return makeError("'{0}' lists several targets; compile for one at a time",
-                     name);
-  return Target::parse(name).moveInto(chosen);
+Error Settings::setTarget(StringRef names) {
+  SmallVector<Target> targets;
+  SmallVector<StringRef> list;
+  names.split(list, ',');
+  for (StringRef name : list) {
+    Expected<Target> target = Target::parse(name.trim());
+    if (!target)
+      return target.takeError();
+    if (llvm::is_contained(llvm::map_range(targets, std::mem_fn(&Target::name)),
+                           target->name()))
+      return makeError("'{0}' is listed twice; keep one", target->name());
+    targets.push_back(*target);
+  }
+  chosen = targets.front();
+  others.assign(targets.begin() + 1, targets.end());
+  return Error::success();
 }
 
 Error Settings::addPins(StringRef text) {
@@ -24,17 +35,27 @@ Error Settings::addPins(StringRef text) {
 Error Settings::addDims(StringRef text) {
   for (StringRef bound : llvm::split(text, ',')) {
     auto [name, limits] = bound.split('=');
-    auto [min, max] =
-        limits.contains(':') ? limits.split(':') : std::pair(limits, limits);
-    Interval range;
-    if (name.trim().empty() || min.trim().getAsInteger(10, range.min) ||
-        max.trim().getAsInteger(10, range.max))
-      return makeError("expected a bound like h=64:2048, got '{0}'", bound);
-    if (range.min > range.max || !range.within({0, kMaxExtent}))
+    SmallVector<int64_t> sizes;
+    SmallVector<StringRef> numbers;
+    limits.split(numbers, ':');
+    for (StringRef number : numbers)
+      if (name.trim().empty() ||
+          number.trim().getAsInteger(10, sizes.emplace_back()))
+        return makeError(
+            "expected a bound like h=64:2048, or with sizes to tune for, "
+            "like n=0:1:8:64; got '{0}'",
+            bound);
+    Interval range = {sizes.front(), sizes.back()};
+    ArrayRef<int64_t> tops = ArrayRef(sizes).drop_front();
+    if (!llvm::is_sorted(sizes) ||
+        std::ranges::adjacent_find(tops) != tops.end() ||
+        !range.within({0, kMaxExtent}))
       return makeError("the bound '{0}' must rise, and lie from 0 to {1}",
                        bound, kMaxExtent);
     if (!dims.emplace(name.trim(), range).second)
       return makeError("'{0}' is bounded twice; keep one bound", name.trim());
+    if (tops.size() > 1)
+      tunedSizes.emplace(name.trim(), tops);
   }
   return Error::success();
 }
@@ -46,9 +67,36 @@ Error Settings::setCache(StringRef path) {
   return Error::success();
 }
 
+Expected<std::vector<Settings>> Settings::eachTarget() const {
+  Settings first = *this;
+  first.others.clear();
+  if (Error error = first.defaultTarget(nullptr))
+    return error;
+  std::vector<Settings> each = {first};
+  for (const Target &target : others)
+    each.emplace_back(first).chosen = target;
+  return each;
+}
+
+Settings Settings::unpinnedFor(Target other) const {
+  Settings settings;
+  settings.chosen = other;
+  settings.dims = dims;
+  settings.tunedSizes = tunedSizes;
+  settings.cache = cache;
+  return settings;
+}
+
+Error Settings::requireOneTarget() const {
+  if (others.empty())
+    return Error::success();
+  return makeError("several targets are listed, which only a library can have; "
+                   "name one, or use conv-compile --emit=library");
+}
+
 Error Settings::defaultTarget(const Device *device) {
   if (chosen)
-    return Error::success();
+    return requireOneTarget();
   std::unique_ptr<Device> gpu;
   if (!device || device->emulator()) {
     llvm::consumeError(Device::open(DeviceKind::Cuda).moveInto(gpu));
@@ -95,7 +143,8 @@ CompileOptions Settings::compileOptions(const WarningHandler &warn) const {
       return std::nullopt;
     return Tuned{entry->config, entry->measured};
   };
-  return {target(), pins, dims, lookup, correction};
+  return {target(),  pins, dims, lookup, correction, /*verifyEach=*/false,
+          tunedSizes};
 }
 
 Error convopt::requireTuned(const Program &program) {

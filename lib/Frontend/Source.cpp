@@ -1,5 +1,6 @@
 #include "convopt/Frontend/Source.h"
 
+#include "Variants.h"
 #include "convopt/Execution/Plan.h"
 #include "convopt/Support/Files.h"
 #include "mlir/Bytecode/BytecodeReader.h"
@@ -113,7 +114,7 @@ Source::parse(std::unique_ptr<llvm::MemoryBuffer> text, WarningHandler warn) {
 }
 
 Expected<Program> Source::compile(const CompileOptions &options) {
-  mlir::FailureOr<Program> program = convopt::compile(*module, options);
+  mlir::FailureOr<Program> program = compileVariants(*module, options);
   if (failed(program))
     return takeError();
   if (Error error = checkLimits(*program))
@@ -123,7 +124,7 @@ Expected<Program> Source::compile(const CompileOptions &options) {
 
 Expected<std::vector<Problem>>
 Source::findProblems(const CompileOptions &options) {
-  auto problems = convopt::findProblems(*module, options);
+  auto problems = findProblemsOfVariants(*module, options);
   if (failed(problems))
     return takeError();
   return std::move(*problems);

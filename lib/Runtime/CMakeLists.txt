@@ -1,5 +1,6 @@
-add_library(ConvOptRuntime STATIC Launch.c Load.c Sizes.c Status.c)
-target_include_directories(ConvOptRuntime PUBLIC ${PROJECT_SOURCE_DIR}/include)
+add_library(ConvOptRuntime STATIC Launch.c Library.c Load.c Sizes.c Status.c)
+target_include_directories(ConvOptRuntime PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_link_libraries(ConvOptRuntime PUBLIC ${CMAKE_DL_LIBS})
 set_target_properties(ConvOptRuntime PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
 convopt_forbid_link(ConvOptRuntime "LLVM|MLIR|ConvOpt")

@@ -43,13 +43,16 @@ void CommandLine::add(StringRef spelling, StringRef help, uint64_t &value) {
 
 void CommandLine::addSettings(Settings &settings) {
   add("--target=NAME",
-      "An architecture (sm_80) or a GPU (a100). Default: the GPU present, "
+      "An architecture (sm_80) or a GPU (a100); for a library, a list. "
+      "Default: the GPU present, "
       "else sm_80",
       [&](StringRef name) { return settings.setTarget(name); });
   add("--config=KEY=VALUE,...",
       "Pins part of the configuration: im2win=off,tile_m=128",
       [&](StringRef pins) { return settings.addPins(pins); });
-  add("--dim=NAME=MIN:MAX", "Bounds a `?` extent that convopt.dims names",
+  add("--dim=NAME=MIN[:SIZE...]:MAX",
+      "Bounds a `?` extent that convopt.dims names. Each SIZE, and MAX, gets "
+      "kernels of its own",
       [&](StringRef dims) { return settings.addDims(dims); });
   add("--cache=FILE",
       "The tuning cache. Default: $CONVOPT_CACHE, else "
@@ -76,7 +79,7 @@ Expected<std::vector<std::string>> CommandLine::parse(int argc, char **argv) {
   // In order, with a missing value told apart from an unknown flag.
   std::string letters = "-:";
   for (auto [index, flag] : llvm::enumerate(flags)) {
-    int value = flag.spelling.contains('[')          ? optional_argument
+    int value = flag.spelling.contains("[=")         ? optional_argument
                 : flag.spelling.ends_with(flag.name) ? no_argument
                                                      : required_argument;
     if (flag.name.size() == 1)

@@ -1,1 +1,2 @@
-add_convopt_tool(conv-compile convoptCompileMain IR ConvCompile.cpp LINK ConvOptCommandLine)
+add_convopt_tool(conv-compile convoptCompileMain IR ConvCompile.cpp
+  LINK ConvOptCommandLine ConvOptLibrary)

@@ -33,6 +33,10 @@ struct CompileOptions {
   Correction correction;
   /// Verifies the IR after every pass.
   bool verifyEach = false;
+  /// For some of `dims`, rising sizes that end at the bound. Source, which
+  /// alone reads this, makes kernels for each, and for the sizes down to the
+  /// one before.
+  std::map<std::string, SmallVector<int64_t>> tunedSizes;
 };
 
 /// Adds every dialect that input may use or that the pipeline makes.

@@ -49,9 +49,11 @@ struct BufferRef {
     Constant
   } kind;
   unsigned index = 0; ///< Of the argument, the result or the constant.
-  /// The bytes that it takes of the workspace or of the packed buffer. The
-  /// offset is a multiple of kPartAlignment.
-  Size offset, bytes;
+  /// Within the workspace or the packed buffer; a multiple of kPartAlignment.
+  Size offset;
+  Size bytes; ///< Of all but arguments and results.
+
+  bool operator==(const BufferRef &) const = default;
 };
 
 /// What cuTensorMapEncodeTiled or cuTensorMapEncodeIm2col needs. Axes go from
@@ -69,6 +71,8 @@ struct TensorMap {
   /// For each spatial axis in im2col mode; both are empty in tiled mode.
   SmallVector<int> lowerCorner, upperCorner;
   int swizzleBytes; ///< 0, 32, 64 or 128.
+
+  bool operator==(const TensorMap &) const = default;
 };
 
 /// A kernel's parameters are `buffers`, as pointers, then `parameters`, as
@@ -80,6 +84,8 @@ struct Launch {
   SmallVector<BufferRef, 0> buffers;
   SmallVector<Size> parameters;
   std::vector<TensorMap> tensorMaps;
+
+  bool operator==(const Launch &) const = default;
 };
 
 /// What a call launches, for some of its function's sizes.
@@ -102,6 +108,13 @@ struct Preparation {
   int64_t packedBytes = 0;
   std::vector<WeightCopy> copies;
   std::vector<Launch> launches;
+
+  /// Adds a part to the packed buffer.
+  BufferRef allocate(int64_t bytes) {
+    int64_t offset = packedBytes;
+    packedBytes += llvm::alignTo(bytes, kPartAlignment);
+    return {BufferRef::Kind::Packed, 0, offset, bytes};
+  }
 };
 
 struct Function {
@@ -161,6 +174,16 @@ struct Program {
   /// The work that depends on constants alone. It runs on loading.
   std::vector<Launch> setup;
 };
+
+/// Visits the launches of every stage of a Program, const or not.
+void forEachLaunch(auto &program, auto visit) {
+  llvm::for_each(program.setup, visit);
+  for (auto &function : program.functions) {
+    llvm::for_each(function.preparation.launches, visit);
+    for (auto &variant : function.variants)
+      llvm::for_each(variant.launches, visit);
+  }
+}
 
 } // namespace convopt
 

@@ -11,17 +11,23 @@ namespace convopt {
 
 class Settings {
 public:
-  /// "sm_80", "h100".
-  Error setTarget(StringRef name);
+  /// "sm_80", "h100"; for a library, "sm_80,h100".
+  Error setTarget(StringRef names);
   /// "tile_m=128,im2win=off".
   Error addPins(StringRef text);
-  /// "h=64:2048,n=8".
+  /// "h=64:2048,w=8,n=0:1:8:64".
   Error addDims(StringRef text);
   Error setCache(StringRef path);
 
   /// Unless a target was named, takes `device`'s. With no device or with the
   /// emulator, a GPU that is present comes first.
+  /// Fails if several were named.
   Error defaultTarget(const Device *device);
+  Error requireOneTarget() const;
+  /// The settings for each named target, or else for the default one.
+  Expected<std::vector<Settings>> eachTarget() const;
+  /// The same for another target, with no pins.
+  Settings unpinnedFor(Target other) const;
 
   Target target() const { return chosen.value_or(Target::fallback()); }
   Hardware hardware() const {
@@ -35,11 +41,14 @@ public:
 
 private:
   std::optional<Target> chosen;
+  /// Those after the first, in a list.
+  SmallVector<Target> others;
   /// Of the GPU whose target is the default.
   std::string productName;
   int multiprocessors = 0;
   Config pins;
   std::map<std::string, Interval> dims;
+  std::map<std::string, SmallVector<int64_t>> tunedSizes;
   std::string cache = Cache::defaultPath();
 };
 

@@ -161,6 +161,10 @@ TEST_F(CAPITest, CompilingFails) {
   EXPECT_EQ(none, nullptr);
   EXPECT_FAILURE(compile(kConv, {"require-tuned"}, &none),
                  CONVOPT_COMPILE_ERROR, "not measured");
+  EXPECT_FAILURE(compile(kConv, {"target"}, &none), CONVOPT_INVALID_ARGUMENT,
+                 "unknown target ''");
+  EXPECT_FAILURE(compile(kConv, {"target=t4,l4"}, &none),
+                 CONVOPT_INVALID_ARGUMENT, "only a library");
   EXPECT_FAILURE(compile(kConv, {"fast"}, &none), CONVOPT_INVALID_ARGUMENT,
                  "unknown option 'fast'");
   EXPECT_FAILURE(compile(kConv, {nullptr}, &none), CONVOPT_INVALID_ARGUMENT,

@@ -1,0 +1,243 @@
+// A library's one C file: the launch core, each target's plan as constant data,
+// and a few lines for each exported function.
+
+#include "Parts.h"
+
+#include "convopt/Execution/Plan.h"
+
+using namespace convopt;
+using namespace convopt::library;
+
+namespace {
+/// The library's kernels and constants, each stored once.
+class Data {
+public:
+  /// A pointer to `bytes`, which a zero follows.
+  std::string pointerTo(StringRef bytes) {
+    auto [entry, isNew] = offsets.try_emplace(bytes.str(), contents.size());
+    if (isNew) {
+      contents += bytes;
+      // Aligned, because the driver reads a cubin's ELF headers in place.
+      contents.resize(llvm::alignTo(contents.size() + 1, 16));
+    }
+    return "convoptData + " + std::to_string(entry->second);
+  }
+
+  std::string contents;
+
+private:
+  std::map<std::string, size_t> offsets;
+};
+
+/// Spells a plan as initialisers, each in the order of its struct's fields.
+class Speller {
+public:
+  Speller(Data &data, const Images &images, ArrayRef<unsigned> ofKernels)
+      : data(data), images(images), ofKernels(ofKernels) {}
+
+  std::string spell(const ConvOptRtPlan &plan) {
+    kernels = plan.kernels;
+    return fields(list("Kernel", plan.kernels, plan.kernelCount),
+                  list("Constant", plan.constants, plan.constantCount),
+                  list("Launch", plan.setup, plan.setupCount),
+                  list("Function", plan.functions, plan.functionCount),
+                  list("Node", plan.nodes, plan.nodeCount));
+  }
+
+private:
+  template <typename... Fields>
+  std::string fields(const Fields &...values) {
+    return "{" + llvm::join(std::vector<std::string>{spell(values)...}, ", ") +
+           "}";
+  }
+  /// A pointer, and a length. It is spelled when `fields` gets to it, so that
+  /// the data's order does not depend on that of evaluating arguments.
+  template <typename T>
+  struct List {
+    StringRef type;
+    ArrayRef<T> items;
+  };
+  template <typename T>
+  List<T> list(StringRef type, const T *items, uint32_t count) {
+    return {type, {items, count}};
+  }
+  template <typename T>
+  std::string spell(const List<T> &list) {
+    if (list.items.empty())
+      return "NULL, 0";
+    std::string text = ("(const ConvOptRt" + list.type + "[]){").str();
+    for (const T &item : list.items)
+      text += "\n" + spell(item) + ",";
+    return text + "}, " + std::to_string(list.items.size());
+  }
+  template <typename T, size_t N>
+  std::string spell(const T (&items)[N]) {
+    return llvm::formatv("{{{0}}", llvm::make_range(items, items + N));
+  }
+  std::string spell(const std::string &code) { return code; }
+  /// C reads a negative number as the negation of a positive one.
+  std::string spell(int64_t value) {
+    return value == INT64_MIN ? "INT64_MIN" : std::to_string(value);
+  }
+
+  std::string spell(const ConvOptRtNode &node) {
+    return fields(node.op, node.left, node.right, node.value);
+  }
+  std::string spell(const ConvOptRtRequirement &need) {
+    return fields(need.value, need.min, need.max, quote(need.what));
+  }
+  std::string spell(const ConvOptRtTensor &tensor) {
+    return fields(tensor.elements, tensor.alignment, tensor.isWeight,
+                  quote(tensor.what));
+  }
+  std::string spell(const ConvOptRtParameter &parameter) {
+    return fields(parameter.base, parameter.index, parameter.offset);
+  }
+  std::string spell(const ConvOptRtTensorMap &map) {
+    return fields(map.address, map.isIm2col, map.type, map.swizzle, map.rank,
+                  map.sizes, map.strides, map.box, map.elementStrides,
+                  map.lowerCorner, map.upperCorner);
+  }
+  std::string spell(const ConvOptRtLaunch &launch) {
+    return fields(launch.kernel, launch.blocks,
+                  list("Parameter", launch.parameters, launch.parameterCount),
+                  list("TensorMap", launch.tensorMaps, launch.tensorMapCount));
+  }
+  std::string spell(const ConvOptRtVariant &variant) {
+    return fields(
+        list("Requirement", variant.requirements, variant.requirementCount),
+        list("Launch", variant.launches, variant.launchCount),
+        variant.workspaceBytes);
+  }
+  std::string spell(const ConvOptRtCopy &copy) {
+    return fields(copy.tensor, copy.offset, copy.bytes);
+  }
+  std::string spell(const ConvOptRtFunction &function) {
+    return fields(
+        list("Requirement", function.sizes, function.sizeCount),
+        list("Tensor", function.tensors, function.tensorCount),
+        list("Variant", function.variants, function.variantCount),
+        list("Copy", function.copies, function.copyCount),
+        list("Launch", function.preparation, function.preparationCount),
+        function.packedBytes);
+  }
+  std::string spell(const ConvOptRtKernel &kernel) {
+    const Image &image = images.all[ofKernels[&kernel - kernels]];
+    std::string cubin =
+        image.architecture ? data.pointerTo(image.cubin.bytes) : "NULL";
+    return fields(quote(image.name), cubin, data.pointerTo(image.ptx),
+                  kernel.threads, kernel.sharedBytes, kernel.cluster,
+                  kernel.isPersistent);
+  }
+  std::string spell(const ConvOptRtConstant &constant) {
+    StringRef bytes(static_cast<const char *>(constant.data),
+                    constant.data ? constant.bytes : 0);
+    return fields(constant.data ? data.pointerTo(bytes) : "NULL",
+                  constant.bytes);
+  }
+
+  Data &data;
+  const Images &images;
+  ArrayRef<unsigned> ofKernels;
+  const ConvOptRtKernel *kernels = nullptr;
+};
+} // namespace
+
+static void writeTargets(raw_ostream &os, ArrayRef<LibraryTarget> targets,
+                         const Images &images, Data &data) {
+  for (auto [index, target, ofKernels] :
+       llvm::enumerate(targets, images.ofKernels))
+    os << "static const ConvOptRtPlan plan" << index << " = "
+       << Speller(data, images, ofKernels).spell(Plan(target.program).data())
+       << ";\n";
+
+  os << "static const ConvOptRtTarget libraryTargets[] = {\n";
+  for (auto [index, entry] : llvm::enumerate(targets)) {
+    const Target &target = entry.program.target;
+    int capability = target.architecture->capability;
+    if (entry.fallbackFrom)
+      os << "{\"fallback\", CONVOPT_RT_FALLBACK, " << entry.fallbackFrom;
+    else
+      os << '{' << quote(target.name()) << ", CONVOPT_RT_"
+         << (target.namesGpu ? "GPU, " : "ARCHITECTURE, ") << capability;
+    os << ", "
+       << (runsOnLaterChips(*target.architecture) ? INT32_MAX : capability)
+       << ", &plan" << index << "},\n";
+  }
+  os << "};\n";
+}
+
+static void writeFunction(raw_ostream &os, const Interface &interface,
+                          const Function &function, size_t number) {
+  std::string sizes = "(const int64_t[]){";
+  for (const std::string &name : Interface::sizeNames(function))
+    sizes += name + ", ";
+  sizes += "0}";
+
+  auto define = [&](StringRef prototype, bool prepares) {
+    os << prototype << " {\n  const void *tensors[] = {";
+    for (auto [index, spec] : llvm::enumerate(function.arguments))
+      os << (spec.isWeight == prepares ? "arg" + std::to_string(index) : "NULL")
+         << ", ";
+    for (size_t index : llvm::seq(function.results.size()))
+      os << (prepares ? "NULL" : "result" + std::to_string(index)) << ", ";
+    os << llvm::formatv(R"(NULL};
+  ConvOptRtCall call = {{{0}, {1}, tensors, {2}, {3}, stream, false};
+  return convoptRtRun((ConvOptRtContext *)context, {4}, &call);
+}
+)",
+                        number, prepares ? "NULL" : sizes,
+                        function.hasWeights() ? "packed" : "NULL",
+                        prepares ? "NULL" : "workspace",
+                        prepares ? "convoptRtPrepare" : "convoptRtCall");
+  };
+  define(interface.call(function), /*prepares=*/false);
+  os << llvm::formatv("{0} {{\n  return convoptRtWorkspaceBytes((const "
+                      "ConvOptRtContext *)context, {1}, {2});\n}\n",
+                      interface.workspaceSize(function), number, sizes);
+  if (!function.hasWeights())
+    return;
+  define(interface.prepare(function), /*prepares=*/true);
+  os << llvm::formatv("{0} {{\n  return convoptRtPackedBytes((const "
+                      "ConvOptRtContext *)context, {1});\n}\n",
+                      interface.packedSize(function), number);
+}
+
+Code library::writeCode(const Interface &interface,
+                        ArrayRef<LibraryTarget> targets, const Images &images) {
+  std::string source;
+  llvm::raw_string_ostream os(source);
+  os << "#define CONVOPT_RT_API static __attribute__((unused))\n";
+  for (const SourceFile &file : runtimeFiles())
+    if (file.path.ends_with(".c"))
+      os << "#include " << quote(file.path) << '\n';
+  os << llvm::formatv(R"c(#include "interface.h"
+
+__asm__(".pushsection .rodata\n.balign 16\nconvoptData: .incbin \"{0}\"\n.popsection");
+extern const char convoptData[] __attribute__((visibility("hidden")));
+
+)c",
+                      kDataFile);
+  Data data;
+  writeTargets(os, targets, images, data);
+  os << llvm::formatv(R"(
+int {0}_create({0}_context **context) {{
+  ConvOptRtContext *created = NULL;
+  int status = convoptRtCreate(context ? &created : NULL, libraryTargets, {1});
+  if (context)
+    *context = ({0}_context *)created;
+  return status;
+}
+void {0}_destroy({0}_context *context) {{ convoptRtDestroy((ConvOptRtContext *)context); }
+const char *{0}_target(const {0}_context *context) {{
+  return context ? ((const ConvOptRtContext *)context)->target->name : "";
+}
+const char *{0}_status_string(int status) {{ return convoptRtStatusString((ConvOptRtStatus)status); }
+const char *{0}_last_error(void) {{ return convoptRtLastError(); }
+)",
+                      interface.prefix, targets.size());
+  for (auto [index, function] :
+       llvm::enumerate(targets.front().program.functions))
+    writeFunction(os, interface, function, index);
+  return {source, std::move(data.contents)};
+}

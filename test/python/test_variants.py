@@ -1,0 +1,89 @@
+"""--dim=n=0:1:8 gives each part of a size's range kernels of its own."""
+
+import json
+
+import pytest
+
+from test_library import LAYER
+
+ROWS = """!a = tensor<?x512xf16>
+!b = tensor<512x512xf16>
+func.func @main(%a: !a {convopt.dims = ["m", ""]}, %w: !b {convopt.weight}) -> !a {
+  %c = arith.constant dense<0.125> : tensor<512x4xf16>
+  %d = arith.constant dense<0.5> : tensor<4x512xf16>
+  %cd = convopt.matmul %c, %d : (tensor<512x4xf16>, tensor<4x512xf16>) -> !b
+  %h = convopt.matmul %a, %w : (!a, !b) -> !a
+  %y = convopt.matmul %h, %cd : (!a, !b) -> !a
+  return %y : !a
+}
+func.func @other(%x: tensor<4xf32>) -> tensor<4xf32> { return %x : tensor<4xf32> }"""
+IMAGES = """!x = tensor<?x8x?x5xf16>
+!w = tensor<8x8x3x3xf16>
+!y = tensor<?x8x?x3xf16>
+func.func @main(%x: !x {convopt.dims = ["n", "", "h", ""]}, %w: !w {convopt.weight}) -> !y {
+  %y = convopt.conv %x, %w : (!x, !w) -> !y
+  return %y : !y
+}"""
+
+
+def runs(sizes):
+    return [flag for size in sizes for flag in ("--then", f"--size={size}")][1:]
+
+
+def test_each_size_gets_its_own_kernels_and_the_edges_are_right(tools):
+    dim = "--dim=m=0:1:16:8192"
+    program = tools.explain(ROWS, dim)
+    main, other = program["functions"]
+    assert (main["name"], other["name"], len(other["launches"])) == ("main", "other", 1)
+    assert main["sizes"] == [{"name": "m", "min": 0, "max": 8192}]
+    ranges = [(v["sizes"][0]["min"], v["sizes"][0]["max"]) for v in main["variants"]]
+    assert ranges == [(0, 1), (2, 16), (17, 8192)]
+    configs = {kernel["name"]: kernel["config"] for kernel in program["kernels"]}
+    kernels = [[launch["kernel"] for launch in v["launches"]] for v in main["variants"]]
+    assert configs[kernels[0][0]] != configs[kernels[2][0]]
+
+    sizes = runs(f"m={m}" for m in (0, 1, 2, 16, 17))
+    assert tools.check(ROWS, dim, *sizes).count("check passed") == 5
+    counts = tools.succeed("conv-run", "input.mlir", "--stats=json", dim, *runs(["m=16", "m=17"]))
+    launched = [[k["kernel"] for k in json.loads(line)["launches"]] for line in counts.splitlines()]
+    assert launched == kernels[1:]
+
+
+def test_variants_share_constants_and_packed_weights(tools):
+    for mlir, name in ((ROWS, "m"), (LAYER, "n")):
+        pins = "--config=split_k=1" + ",im2win=global,column_align=4" * (mlir == LAYER)
+        one, three = (
+            tools.explain(mlir, f"--dim={name}={dim}", pins) for dim in ("0:9", "0:1:4:9")
+        )
+        assert one["constant_bytes"] == three["constant_bytes"]
+        assert len(one["setup"]) == len(three["setup"])
+        first, second = (program["functions"][0]["prepare"] for program in (one, three))
+        assert first["packed_bytes"] == second["packed_bytes"] > 0
+        assert len(first["launches"]) == len(second["launches"])
+
+
+def test_two_sizes_make_a_grid(tools):
+    dims = "--dim=n=1:1:4,h=0:6:20"
+    assert len(tools.explain(IMAGES, dims)["functions"][0]["variants"]) == 4
+    sizes = runs(f"n={n},h={h}" for n in (1, 2) for h in (6, 7))
+    assert tools.check(IMAGES, dims, *sizes).count("check passed") == 4
+    for size, message in (
+        ("n=5,h=9", "'n' is 5, but must be at most 4"),
+        ("n=1,h=2", "at least 3"),
+    ):
+        assert message in tools.refuse("conv-run", "input.mlir", dims, f"--size={size}")
+
+
+@pytest.mark.parametrize(
+    ("dim", "message"),
+    [
+        ("n=1:8:4", "must rise"),
+        ("n=1:4:4", "must rise"),
+        ("n=1::4", "expected a bound"),
+        ("q=1:2:4", "no '?' extent is named 'q'"),
+        ("h=0:2:9", "is at most 2, but must be at least 3"),
+        ("n=" + ":".join(map(str, range(66))), "the limit is 64"),
+    ],
+)
+def test_refusals(tools, dim, message):
+    assert message in tools.refuse("conv-compile", tools.write(IMAGES), f"--dim={dim}")
