@@ -149,16 +149,18 @@ Expected<Cache>
 Cache::openToWrite(StringRef path,
                    llvm::function_ref<void(const llvm::Twine &)> warn) {
   auto open = [&]() -> Expected<Cache> {
+    // Reading comes first, so that a garbled file is set aside untouched.
+    Expected<Cache> readable = openToRead(path);
+    if (Error error =
+            readable ? readable->entries().takeError() : readable.takeError())
+      return error;
     auto database = Database::open(path, /*create=*/true);
     if (!database)
       return database.takeError();
     if (Error error =
             (*database)->transaction([&] { return prepare(**database); }))
       return error;
-    Cache cache(std::move(*database));
-    if (Error error = cache.entries().takeError())
-      return error;
-    return cache;
+    return Cache(std::move(*database));
   };
 
   // If these fail, so does opening, with the better message. The folder's lock

@@ -4,6 +4,7 @@
 #include "convopt/Tuning/Bench.h"
 
 #include "Channel.h"
+#include "convopt/Dialect/ConvOpt/ConvOpt.h"
 #include "convopt/Execution/Check.h"
 #include "convopt/Frontend/Source.h"
 #include "convopt/Support/OutOfMemory.h"
@@ -57,6 +58,7 @@ private:
   Expected<Outcome> run(Bench::Step step, const Config &config);
   Error run(Bench::Step step, const Executable &executable, uint64_t seed,
             Outcome &outcome);
+  Error fillArguments(uint64_t seed);
   Error check(const Invocation &invocation, Coverage coverage);
 
   WorkerOptions options;
@@ -148,6 +150,25 @@ std::vector<Outcome> Workshop::build(ArrayRef<Config> configs) {
   return outcomes;
 }
 
+/// At random; but attention gets all of its keys, as its time goes with them.
+Error Workshop::fillArguments(uint64_t seed) {
+  if (Error error = operands->randomizeArguments(seed))
+    return error;
+  mlir::Value lengths;
+  source->function("main")->walk(
+      [&](AttentionOp attention) { lengths = attention.getKvLengths(); });
+  if (!lengths)
+    return Error::success();
+  while (mlir::Operation *view = lengths.getDefiningOp())
+    lengths = view->getOperand(0);
+  DeviceTensor &tensor =
+      operands->arguments[cast<mlir::BlockArgument>(lengths).getArgNumber()];
+  Elements longest(ElementType::I32, tensor.placement().count());
+  for (int64_t i = 0; i < longest.size(); ++i)
+    longest.set(i, INT32_MAX);
+  return tensor.write(std::move(longest));
+}
+
 Error Workshop::check(const Invocation &invocation, Coverage coverage) {
   if (Error error = operands->poisonResults())
     return error;
@@ -167,7 +188,7 @@ Error Workshop::run(Bench::Step step, const Executable &executable,
   // checkBlocks fills only as much of the inputs as it needs.
   bool runsWhole = options.device != DeviceKind::Emulator;
   if (runsWhole)
-    if (Error error = operands->randomizeArguments(seed))
+    if (Error error = fillArguments(seed))
       return error;
   auto invocation = Invocation::create(executable, kMain, *operands);
   if (!invocation)

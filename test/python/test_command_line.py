@@ -5,7 +5,7 @@ import re
 import pytest
 
 import layers
-from harness import Tools
+from harness import ROOT, Tools
 
 pytestmark = pytest.mark.parametrize("tool", ["conv-compile", "conv-run", "conv-tune"])
 
@@ -13,7 +13,8 @@ pytestmark = pytest.mark.parametrize("tool", ["conv-compile", "conv-run", "conv-
 def test_help_lists_only_our_options(tools: Tools, tool: str) -> None:
     options = re.findall(r"^  (-\S+)", tools.succeed(tool, "--help"), re.MULTILINE)
     assert "--target=NAME" in options
-    assert len(options) < 20
+    manual = re.findall(r"`(-[-\w]+)", (ROOT / "docs/tools.md").read_text())
+    assert {re.match(r"[-\w]+", option)[0] for option in options} <= set(manual)
 
 
 def test_version(tools: Tools, tool: str) -> None:

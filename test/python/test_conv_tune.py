@@ -1,23 +1,15 @@
+import contextlib
 import json
+import os
+import pty
 import re
 import subprocess
-from typing import Any
 
 import pytest
 
 import layers
 from harness import EMULATOR, Tools
-
-Entry = dict[str, Any]
-
-
-def entries(tools: Tools, *flags: str) -> list[Entry]:
-    text = tools.succeed("conv-tune", "--export=-", *flags)
-    return [json.loads(line) for line in text.splitlines()]
-
-
-def store(tools: Tools, *given: Entry) -> None:
-    tools.succeed("conv-tune", "--import=-", stdin="\n".join(map(json.dumps, given)))
+from tuning import Entry, Page, chosen, entries, store
 
 
 def tuned(tools: Tools, *flags: str) -> Entry:
@@ -26,13 +18,6 @@ def tuned(tools: Tools, *flags: str) -> Entry:
     tools.succeed("conv-tune", tools.write(layers.conv()), cache, *flags)
     [entry] = entries(tools, cache)
     return entry
-
-
-def chosen(tools: Tools, *flags: str) -> tuple[str, str]:
-    """The origin and the configuration that compiling takes."""
-    kernels = tools.explain(layers.conv(), *flags)["kernels"]
-    [kernel] = [kernel for kernel in kernels if kernel["origin"] != "fixed"]
-    return kernel["origin"], kernel["config"]
 
 
 def test_without_a_gpu_the_winner_is_predicted_and_then_used(tools: Tools) -> None:
@@ -124,6 +109,7 @@ def test_text_stays_text(tools: Tools) -> None:
         ({"config": "tile=1"}, "unknown configuration key"),
         ({"seconds": -1}, "not negative"),
         ({"problem": 7}, "problem"),
+        ({"samples": [{"config": "stages=2"}]}, "seconds"),
     ],
 )
 def test_bad_import_stores_nothing(tools: Tools, change: Entry, complaint: str) -> None:
@@ -135,23 +121,97 @@ def test_bad_import_stores_nothing(tools: Tools, change: Entry, complaint: str) 
     assert complaint in error
 
 
-def test_concurrent_tuners_share_a_cache(tools: Tools) -> None:
-    sources = [tools.write(layers.conv(outputs=n), f"{n}.mlir") for n in (8, 16, 24, 32)]
-    tuners = [subprocess.Popen(["conv-tune", path], env=tools.env) for path in sources]
-    assert [tuner.wait() for tuner in tuners] == [0] * 4
-    assert len(entries(tools)) == 4
-
-
 def test_default_cache_lies_in_the_cache_folder(tools: Tools) -> None:
     env = {"CONVOPT_CACHE": "", "XDG_CACHE_HOME": str(tools.folder / "xdg")}
     tools.succeed("conv-tune", tools.write(layers.conv()), env=env)
     assert (tools.folder / "xdg/convopt/tuning.sqlite").exists()
 
 
-def test_broken_cache_is_left_as_it_is(tools: Tools) -> None:
-    tools.cache.write_text("not a database" * 100)
-    assert "--cache" in tools.refuse("conv-tune", tools.write(layers.conv()))
-    assert tools.cache.read_text() == "not a database" * 100
+def test_ops_are_listed_slowest_first_with_their_uses(tools: Tools) -> None:
+    small = "".join(layers.conv(name=name) for name in "abc")
+    files = [tools.write(small + layers.conv("64x64x64x16")), tools.write(layers.conv(), "b.mlir")]
+    ops = list(map(json.loads, tools.succeed("conv-tune", *files, "--list-ops").splitlines()))
+    assert [(op["op"], op["uses"]) for op in ops] == [(2, 1), (1, 4)]
+    tools.succeed("conv-tune", *files, "--op=1", "--trials=1")
+    assert [entry["problem"] for entry in entries(tools)] == [ops[1]["problem"]]
+
+
+def test_the_slower_op_gets_more_trials(tools: Tools) -> None:
+    source = tools.write(layers.conv(name="small") + layers.conv("256x64x64x16"))
+    slow, fast, _ = tools.succeed("conv-tune", source, "--trials=12").split("best, ")
+    assert "256x64x64x16" in slow
+    assert (slow.count("trial "), fast.count("trial ")) == (12, 8)
+
+
+def test_a_terminal_gets_a_bar_in_place_of_the_trials(tools: Tools) -> None:
+    ours, theirs = pty.openpty()
+    command = ["conv-tune", tools.write(layers.conv()), "--trials=2"]
+    env = tools.env | {"TERM": "xterm"}
+    subprocess.run(command, stdout=theirs, stderr=theirs, env=env, check=True)
+    os.close(theirs)
+    shown = b""
+    with contextlib.suppress(OSError), os.fdopen(ours, "rb", buffering=0) as terminal:
+        while more := terminal.read(4096):
+            shown += more
+    assert b"[############............] op 1 of 1, trial 1" in shown
+    assert b"\r\x1b[K  best, predicted" in shown
+    assert b"from model" not in shown
+
+
+def test_report_is_one_page_in_which_text_stays_text(tools: Tools) -> None:
+    name = "<img src=x onerror='1'>&.mlir"
+    text = tools.succeed("conv-tune", tools.write(layers.conv(), name).name, "--report=r.html")
+    page = Page(tools.folder / "r.html")
+    assert f"Tuning {name}" in page.texts
+    assert text.splitlines()[0] in page.texts
+    assert page.tags["svg"] == 2
+    assert page.column("proposer") == ["model"] * 4
+    assert sorted(page.column("registers")) == sorted(re.findall(r"(\d+) registers", text))
+    assert "measured" not in " ".join(page.texts).replace("not measured", "")
+
+
+def test_report_never_replaces_an_input(tools: Tools) -> None:
+    source = tools.write(layers.conv())
+    assert "would replace" in tools.refuse("conv-tune", source, f"--report={source}")
+    assert "would replace" in tools.refuse("conv-tune", source, f"--cache={source}")
+
+
+def bowl(separator: str = ",") -> str:
+    """A recorded space with words, failures, and its times in the middle."""
+    rows = [
+        [x, "" if x + y == 9 else 1 + abs(x - 11) + abs(y - 4) + (word != "b"), y, word]
+        for x in range(20)
+        for y in range(20)
+        for word in "abc"
+    ]
+    return "".join(separator.join(map(str, row)) + "\n" for row in [["x", "time", "y", "w"], *rows])
+
+
+def test_replay_judges_a_strategy(tools: Tools) -> None:
+    def score(*flags: str) -> float:
+        return float(tools.succeed("conv-tune", "--replay", *flags, "--seeds=5").split()[-1])
+
+    tools.write(bowl(), "plain.csv")
+    (tools.folder / "excel.csv").write_text(bowl(";"), encoding="utf-8-sig", newline="\r\n")
+    assert score("plain.csv", "excel.csv", "--trials=48") == 1
+    assert score("plain.csv", "--trials=48", "--strategy=random") < 0.6
+    assert score("plain.csv", "--trials=1", "--strategy=exhaustive") == round(1 / 17, 3)
+    assert score("plain.csv", "--trials=9999", "--strategy=random") == 1
+
+
+@pytest.mark.parametrize(
+    ("table", "complaint"),
+    [
+        ("", "t.csv:1: expected a header"),
+        ("1,2\n3,4\n", "t.csv:1: expected a header"),
+        ("x,ms\n1,2\n3\n", "t.csv:3: this row has 1 cells"),
+        ("x,ms\n1,-2\n", "t.csv:2: the time '-2'"),
+        ("x,ms\n1,nan\n", "t.csv:2: the time 'nan'"),
+        ("x,ms\n1,\n", "no row has a time"),
+    ],
+)
+def test_replay_of_a_bad_table(tools: Tools, table: str, complaint: str) -> None:
+    assert complaint in tools.refuse("conv-tune", "--replay", tools.write(table, "t.csv").name)
 
 
 @pytest.mark.parametrize(
@@ -162,6 +222,10 @@ def test_broken_cache_is_left_as_it_is(tools: Tools) -> None:
         ("--time=nan", "not a positive number"),
         ("--strategy=lucky", "default, random, exhaustive"),
         ("--list", "either"),
+        ("--op=2", "only 1 distinct"),
+        ("--seeds=3", "--replay"),
+        ("--report=absent/r.html", "cannot write 'absent/r.html'"),
+        ("--llm-url=file:///etc/hosts", "http://"),
         ("--device=cuda", "--device=emulator"),
     ],
 )

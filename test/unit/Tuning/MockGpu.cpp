@@ -17,6 +17,7 @@
 #include <fstream>
 #include <map>
 #include <string>
+#include <sys/resource.h>
 #include <unistd.h>
 
 /// Calls the emulator's function of the caller's name.
@@ -109,6 +110,11 @@ int cuModuleLoadData(void **module, const char *image) {
 }
 
 int cuMemAlloc_v2(uint64_t *address, size_t bytes) {
+  // The emulator's memory is a file, but a test's limit on those is for disks.
+  rlimit limit;
+  getrlimit(RLIMIT_FSIZE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_FSIZE, &limit);
   int result = FORWARD(address, bytes);
   if (!lastByte)
     lastByte = *address + bytes - 1;

@@ -1,0 +1,195 @@
+"""conv-tune's path on a GPU, with a mock driver that makes its times up and spoils candidates."""
+
+import os
+import re
+import signal
+import subprocess
+
+import pytest
+
+import layers
+from harness import Tools
+from tuning import Page, chosen, entries, is_running, sql, trials_in, use_mock_gpu, wait_for
+
+# Small tiles compile fast, and none spills.
+SMALL = "--config=im2win=off,tile_m=32,tile_n=32,split_k=1"
+
+
+@pytest.fixture(autouse=True)
+def gpu(tools):
+    use_mock_gpu(tools)
+    tools.write(layers.conv())
+
+
+def tune(tools, *flags):
+    return tools.succeed("conv-tune", "input.mlir", SMALL, *flags)
+
+
+def loads(tools):
+    """The process and the candidate of each."""
+    log = tools.folder / "loads"
+    return [line.split() for line in log.read_text().splitlines()] if log.exists() else []
+
+
+def test_the_fastest_is_stored_as_measured_with_every_sample(tools):
+    text = tune(tools, "--trials=6")
+    [entry] = entries(tools)
+    assert (entry["gpu"], entry["multiprocessors"], entry["origin"]) == ("a100", 108, "measured")
+    assert {sample["config"] for sample in entry["samples"]} == {t[1] for t in trials_in(text)}
+    assert entry["seconds"] <= 1.01 * min(sample["seconds"] for sample in entry["samples"])
+    assert chosen(tools, "--require-tuned") == ("measured", entry["config"])
+    assert len({process for process, _ in loads(tools)}) == 1
+
+
+def test_each_bad_candidate_loses_and_is_reported(tools):
+    reasons = {
+        "wrong": "differ from the reference",
+        "fault": "running the kernels failed",
+        "hang": "hung, and was stopped after 3.0 s",
+        "idle": "is unwritten",
+        "stray": "wrote out of bounds",
+        "crash": "crashed its worker (Segmentation fault)",
+    }
+    use_mock_gpu(tools, ",".join(f"{n}:{way}" for n, way in enumerate(reasons, 1)))
+    text = tune(tools, "--trials=7", "--timeout=3", "--report=r.html")
+    dropped = re.findall("dropped: (.*)", text)
+    shown = Page(tools.folder / "r.html").column("likely bottleneck")[1:]
+    for reason, line in zip(reasons.values(), dropped, strict=True):
+        assert reason in line
+        assert any(reason in cell for cell in shown)
+    [entry] = entries(tools)
+    assert {sample["config"] for sample in entry["samples"]} == {entry["config"]}
+    assert entry["config"] == trials_in(text)[-1][1]
+
+
+def test_a_candidate_that_is_right_only_once_loses_the_final(tools):
+    use_mock_gpu(tools, "2:flaky")
+    text = tune(tools, "--trials=2")
+    (_, sound, _), (_, flaky, _) = trials_in(text)
+    assert f"measured 1.0 us: {flaky}" in text
+    assert f"in the final, dropped: {flaky}" in text
+    assert entries(tools)[0]["config"] == sound
+
+
+def test_an_op_with_no_winner_does_not_cost_the_next_its_own(tools):
+    use_mock_gpu(tools, "1:fault")
+    tools.write(layers.conv() + layers.conv(name="other", outputs=64))
+    done = tools.attempt("conv-tune", "input.mlir", SMALL, "--trials=1")
+    assert (done.returncode, len(entries(tools))) == (1, 1)
+    assert "error: 1 of 2 ops have no winner" in done.stderr
+
+
+def test_a_candidate_that_kills_the_compiler_is_the_only_one_blamed(tools):
+    # This ptxas kills the worker whenever it is given the first PTX that it saw.
+    [real] = tools.succeed("sh", "-c", "command -v ptxas").split()
+    script = f"""#!/bin/sh
+for ptx; do :; done
+flock . sh -c '[ -e first ] || cp "$0" first' "$ptx"
+cmp -s "$ptx" first && exec kill -ABRT $PPID
+exec {real} "$@"
+"""
+    tools.write(script, "ptxas").chmod(0o755)
+    tools.env |= {"CONVOPT_PTXAS": str(tools.folder / "ptxas"), "TMPDIR": str(tools.folder)}
+    text = tune(tools, "--trials=4")
+    assert (text.count("crashed its worker"), text.count("dropped"), len(trials_in(text))) == (
+        1,
+        1,
+        4,
+    )
+
+
+@pytest.mark.parametrize("blow", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "SIGKILL"])
+def test_a_search_that_is_cut_short_resumes(tools, blow):
+    # The third candidate holds the search up.
+    use_mock_gpu(tools, "3:hang")
+    command = ["conv-tune", "input.mlir", SMALL, "--trials=6", "--timeout=3"]
+    with subprocess.Popen(
+        command, cwd=tools.folder, env=tools.env, stdout=subprocess.PIPE, text=True
+    ) as tuner:
+        wait_for(lambda: len(loads(tools)) == 3)
+        tuner.send_signal(blow)
+        before = trials_in(tuner.communicate()[0])
+    wait_for(lambda: not is_running(loads(tools)[0][0]))
+    assert len(sql(tools.cache, "SELECT DISTINCT config FROM samples")) == 2
+    if blow == signal.SIGINT:
+        assert (tuner.returncode, len(entries(tools))) == (130, 1)
+
+    use_mock_gpu(tools)
+    both = before + trials_in(tools.succeed(*command))
+    assert [number for number, *_ in both] == [1, 2, 3, 4, 5, 6]
+    assert len({config for _, config, _ in both}) == 6
+    assert sql(tools.cache, "SELECT * FROM journal") == []
+
+
+def test_a_second_search_tries_only_new_candidates_and_keeps_the_best(tools):
+    first = trials_in(tune(tools, "--trials=3"))
+    [before] = entries(tools)
+    second = trials_in(tune(tools, "--trials=3"))
+    assert len({config for _, config, _ in first + second}) == 6
+    assert entries(tools)[0]["seconds"] <= 1.01 * before["seconds"]
+
+
+def test_a_seed_gives_the_same_search_on_any_number_of_cores(tools):
+    command = ["conv-tune", "input.mlir", SMALL, "--trials=10", "--seed=5"]
+    text = tools.succeed(*command)
+    assert trials_in(text)[-1][2] == "search"
+    core = str(min(os.sched_getaffinity(0)))
+    assert tools.succeed("taskset", "-c", core, *command, "--cache=other.sqlite") == text
+
+
+def test_an_older_versions_winner_of_a_similar_shape_is_a_starting_point(tools):
+    tools.succeed("conv-tune", "input.mlir", SMALL + ",stages=1,tile_k=16", "--trials=1")
+    [old] = entries(tools)
+    sql(tools.cache, "UPDATE entries SET version = version - 1")
+    assert chosen(tools)[0] == "model"
+    tools.write(layers.conv("3x10x10x16"))
+    assert trials_in(tune(tools, "--trials=2"))[1][1:] == (old["config"], "cache")
+
+
+def test_a_slice_of_a_gpu_has_entries_of_its_own(tools):
+    tune(tools, "--trials=1")
+    tools.env["MOCK_GPU_SMS"] = "14"
+    tools.succeed("conv-tune", "input.mlir", SMALL + ",stages=1,tile_k=16", "--trials=1")
+    part, whole = entries(tools)
+    assert (part["multiprocessors"], whole["multiprocessors"]) == (14, 108)
+    assert chosen(tools)[1] == part["config"] != whole["config"]
+
+
+def test_attention_with_key_lengths(tools):
+    q, k, n = "tensor<2x1x16x32xf16>", "tensor<2x1x200x32xf16>", "tensor<2xi32>"
+    source = f"""func.func @main(%q: {q}, %k: {k}, %v: {k}, %n: {n}) -> {q} {{
+      %o = convopt.attention %q, %k, %v kv_lengths(%n : {n}) : ({q}, {k}, {k}) -> {q}
+      return %o : {q}
+    }}"""
+    tools.succeed("conv-tune", tools.write(source), "--trials=1")
+    assert entries(tools)[0]["origin"] == "measured"
+
+
+def test_refit_reports_the_ranking_and_corrects_it(tools):
+    source = tools.write(layers.DYNAMIC)
+    sizes, pins = "--dim=n=1:2,w=4:9", "--config=im2win=off,tile_n=32,tile_k=16,stages=2,unroll=1"
+    tools.succeed("conv-tune", source, sizes, pins, "--trials=24", "--strategy=random")
+
+    def threads():
+        kernels = tools.explain(layers.conv(), pins)["kernels"]
+        return next(kernel["threads"] for kernel in kernels if kernel["origin"] == "model")
+
+    before, text = threads(), tools.succeed("conv-tune", "--refit")
+    assert "GPU a100 (108 SMs)" in text
+    analytic, refitted = map(float, re.findall(r"correlation +(\S+); regret top-1 ", text))
+    assert refitted > analytic
+    assert "the correction is stored" in text
+    assert threads() > before
+
+
+def test_refit_needs_samples(tools):
+    assert "no measured samples" in tools.refuse("conv-tune", "--refit")
+
+
+def test_tuning_on_a_borrowed_gpu_with_a_bundle(tools, bundle, tmp_path_factory):
+    tools.succeed(bundle / "bin/conv-tune", "input.mlir", SMALL, "--trials=2")
+    tools.succeed(bundle / "bin/conv-tune", "--export=tuned.jsonl")
+    home = Tools(tmp_path_factory.mktemp("home"))
+    home.succeed("conv-tune", f"--import={tools.folder}/tuned.jsonl")
+    assert entries(home) == entries(tools)
+    assert chosen(home, "--target=a100", "--require-tuned")[1] == entries(tools)[0]["config"]

@@ -1,0 +1,104 @@
+"""What the tests of conv-tune share."""
+
+import json
+import re
+import sqlite3
+import time
+from collections import Counter
+from contextlib import closing
+from html.parser import HTMLParser
+from pathlib import Path
+from typing import Any
+
+import layers
+from harness import BUILD, Tools
+
+Entry = dict[str, Any]
+
+
+def entries(tools: Tools, *flags: str) -> list[Entry]:
+    text = tools.succeed("conv-tune", "--export=-", *flags)
+    return [json.loads(line) for line in text.splitlines()]
+
+
+def store(tools: Tools, *given: Entry) -> None:
+    tools.succeed("conv-tune", "--import=-", stdin="\n".join(map(json.dumps, given)))
+
+
+def chosen(tools: Tools, *flags: str) -> tuple[str, str]:
+    """The origin and the configuration that compiling takes."""
+    kernels = tools.explain(layers.conv(), *flags)["kernels"]
+    [kernel] = [kernel for kernel in kernels if kernel["origin"] != "fixed"]
+    return kernel["origin"], kernel["config"]
+
+
+def use_mock_gpu(tools, sabotage=""):
+    """test/unit/Tuning/MockGpu.cpp says what it does."""
+    tools.env |= {
+        "LD_LIBRARY_PATH": str(BUILD / "test/mock-gpu"),
+        "MOCK_GPU_LOG": str(tools.folder / "loads"),
+        "MOCK_GPU_SABOTAGE": sabotage,
+    }
+
+
+def trials_in(text):
+    """The number, the configuration and the proposer of each."""
+    found = re.findall(r"trial (\d+), .*?: (\w+=[\w,=]+).*from (\w+)\)$", text, re.MULTILINE)
+    return [(int(number), config, proposer) for number, config, proposer in found]
+
+
+def sql(path, statement, *parameters):
+    with closing(sqlite3.connect(path, timeout=30)) as database, database:
+        return database.execute(statement, parameters).fetchall()
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not (value := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return value
+
+
+def is_running(process):
+    try:
+        return Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+class Page(HTMLParser):
+    """A report, which must neither run nor load anything."""
+
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.texts, self.tables, self.in_cell = Counter(), [], [], False
+        self.feed(path.read_text())
+
+    def handle_starttag(self, tag, attributes):
+        assert tag not in {"script", "link", "img", "iframe", "a"}
+        assert not any(name.startswith(("on", "src", "href")) for name, _ in attributes)
+        self.tags[tag] += 1
+        if tag == "table":
+            self.tables.append([])
+        if tag == "tr":
+            self.tables[-1].append([])
+        if tag in {"td", "th"}:
+            self.tables[-1][-1].append("")
+        self.in_cell = tag in {"td", "th"}
+
+    def handle_endtag(self, tag):
+        self.in_cell = False
+
+    def handle_data(self, text):
+        self.texts.append(text)
+        if self.in_cell:
+            self.tables[-1][-1][-1] += text
+
+    def column(self, title):
+        return [
+            row[titles.index(title)]
+            for titles, *rows in self.tables
+            if title in titles
+            for row in rows
+        ]
