@@ -2,6 +2,7 @@ add_convopt_library(ConvOptFrontend IR
   Explain.cpp
   JoinVariants.cpp
   KernelText.cpp
+  Layouts.cpp
   Settings.cpp
   Source.cpp
   SplitVariants.cpp

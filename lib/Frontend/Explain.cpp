@@ -178,11 +178,10 @@ struct FunctionWriter {
   }
 
   json::Value write(const TensorSpec &tensor) const {
-    return json::Object{{"type", nameOf(tensor.type)},
-                        {"shape", list(tensor.sizes)},
-                        {"strides", list(tensor.strides)},
-                        {"alignment", tensor.alignment},
-                        {"weight", tensor.isWeight}};
+    return json::Object{
+        {"type", nameOf(tensor.type)},     {"shape", list(tensor.sizes)},
+        {"strides", list(tensor.strides)}, {"alignment", tensor.alignment},
+        {"layout", tensor.layout},         {"weight", tensor.isWeight}};
   }
 
   json::Value write(const BufferRef &buffer) const {

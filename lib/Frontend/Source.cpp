@@ -1,5 +1,6 @@
 #include "convopt/Frontend/Source.h"
 
+#include "Layouts.h"
 #include "Variants.h"
 #include "convopt/Execution/Plan.h"
 #include "convopt/Support/Files.h"
@@ -119,6 +120,8 @@ Expected<Program> Source::compile(const CompileOptions &options) {
     return takeError();
   if (Error error = checkLimits(*program))
     return error;
+  for (Function &compiled : program->functions)
+    nameLayouts(function(compiled.name), compiled);
   return std::move(*program);
 }
 

@@ -92,6 +92,8 @@ static void describeTensor(raw_ostream &os, const llvm::Twine &name,
   os << llvm::formatv(
       " *   {0,-10} {1}{2} [{3}], ", name.str(), nameOf(spec.type),
       spec.type == ElementType::I1 ? " (a byte each)" : "", list(spec.sizes));
+  if (!spec.layout.empty())
+    os << spec.layout << ", ";
   if (spec.strides == denseStrides(spec.sizes))
     os << "dense row-major";
   else

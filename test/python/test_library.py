@@ -106,8 +106,8 @@ def test_the_header_is_c99_and_cxx_and_says_what_a_caller_needs(tools):
         "sm_80 driver 495 (CUDA 11.5) or later; 0 of 1 kernels tuned",
         "sm_90a driver 525 (CUDA 12.0) or later",
         "#define MODEL_MIN_CUDA_VERSION 11050",
-        "arg0 f32 [dim_n, 4, 4, 4], dense row-major, aligned to 16 bytes",
-        "arg1 f32 [8, 4, 3, 3], with strides [40, 9, 3, 1] in elements, aligned to 4 bytes",
+        "arg0 f32 [dim_n, 4, 4, 4], nchw, dense row-major, aligned to 16 bytes",
+        "arg1 f32 [8, 4, 3, 3], oihw, with strides [40, 9, 3, 1] in elements, aligned to 4 bytes",
         "aligned to 4 bytes; a weight",
         "dim_n from 1 to 32",
         "int model_main(model_context *context, const void *arg0, const void *packed, "

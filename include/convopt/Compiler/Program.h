@@ -20,6 +20,8 @@ struct TensorSpec {
   int64_t alignment;         ///< In bytes.
   /// Only the function's preparation reads it. Its extents are static.
   bool isWeight = false;
+  /// "nhwc", where an op says so. Source fills it in, for people to read.
+  std::string layout;
 };
 
 /// One independent `?` extent. The i-th is the symbol s<i>, and is by itself
