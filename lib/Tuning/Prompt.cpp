@@ -110,10 +110,8 @@ void Prompt::describeTrials(ArrayRef<Trial> trials, raw_ostream &os) const {
         outcome.measuredSeconds ? "measured" : "predicted",
         trial->seconds() * 1e6,
         outcome.registers.value_or(trial->prediction.registers),
-        outcome.sharedBytes ? outcome.sharedBytes
-                            : trial->prediction.sharedBytes,
-        trial->prediction.residentBlocks, trial->prediction.waves,
-        bottleneckOf(trial->prediction));
+        trial->sharedBytes(), trial->prediction.residentBlocks,
+        trial->prediction.waves, bottleneckOf(trial->prediction));
   }
 }
 

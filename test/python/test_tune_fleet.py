@@ -10,7 +10,7 @@ from pathlib import Path
 
 import layers
 from harness import ROOT
-from tuning import entries, is_running, use_mock_gpu, wait_for
+from tuning import entries, is_running, sql, store, use_mock_gpu, wait_for
 
 TUNE = [sys.executable, "-m", "convopt.tune"]
 PACKAGE = {"PYTHONPATH": str(ROOT / "python")}
@@ -41,6 +41,7 @@ def test_two_workers_of_which_one_is_killed(tools):
     # This keeps Ray on 127.0.0.1, on any system.
     env |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     source = tools.write("".join(layers.conv(name=f"f{n}", outputs=n) for n in (32, 64, 96)))
+    store(tools)
     flags = ["--config=tile_m=32,tile_n=32", "--trials", "2", "--timeout=600"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": env}
     # A socket's path must be short.
@@ -51,7 +52,7 @@ def test_two_workers_of_which_one_is_killed(tools):
         address = cluster.stdout.readline().strip()
         fleet = subprocess.Popen([*TUNE, source, "--ray", address, *flags], **pipes)
         try:
-            wait_for(lambda: tools.cache.exists() and len(entries(tools)) == 2)
+            wait_for(lambda: len(sql(tools.cache, "SELECT * FROM entries")) == 2)
             hung = (tools.folder / "loads").read_text().split()[0]
             ray_worker = parent_of(parent_of(hung))
             assert Path(f"/proc/{ray_worker}/cmdline").read_text().startswith("ray::")
@@ -73,7 +74,7 @@ def test_a_bad_file_is_refused_at_home(tools):
 
 def test_no_cluster_and_no_ray(tools):
     source = tools.write(layers.conv())
-    tools.succeed("conv-tune", "--import=-")
+    store(tools)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         command = [*TUNE, source, f"--ray=127.0.0.1:{closed.getsockname()[1]}"]

@@ -53,10 +53,10 @@ def test_each_bad_candidate_loses_and_is_reported(tools):
     use_mock_gpu(tools, ",".join(f"{n}:{way}" for n, way in enumerate(reasons, 1)))
     text = tune(tools, "--trials=7", "--timeout=3", "--report=r.html")
     dropped = re.findall("dropped: (.*)", text)
-    shown = Page(tools.folder / "r.html").column("likely bottleneck")[1:]
-    for reason, line in zip(reasons.values(), dropped, strict=True):
+    shown = Page(tools.folder / "r.html").column("reason")
+    for reason, line, cell in zip(reasons.values(), dropped, shown, strict=True):
         assert reason in line
-        assert any(reason in cell for cell in shown)
+        assert reason in cell
     [entry] = entries(tools)
     assert {sample["config"] for sample in entry["samples"]} == {entry["config"]}
     assert entry["config"] == trials_in(text)[-1][1]
@@ -119,6 +119,15 @@ def test_a_search_that_is_cut_short_resumes(tools, blow):
     assert [number for number, *_ in both] == [1, 2, 3, 4, 5, 6]
     assert len({config for _, config, _ in both}) == 6
     assert sql(tools.cache, "SELECT * FROM journal") == []
+
+
+def test_under_nohup_a_hangup_does_not_end_the_search(tools):
+    use_mock_gpu(tools, "1:hang")
+    command = ["nohup", "conv-tune", "input.mlir", SMALL, "--trials=2", "--timeout=2"]
+    with subprocess.Popen(command, cwd=tools.folder, env=tools.env) as tuner:
+        wait_for(lambda: loads(tools))
+        tuner.send_signal(signal.SIGHUP)
+    assert (tuner.returncode, len(entries(tools))) == (0, 1)
 
 
 def test_a_second_search_tries_only_new_candidates_and_keeps_the_best(tools):

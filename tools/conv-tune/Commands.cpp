@@ -95,7 +95,7 @@ static Error refitGpu(Cache &cache, ArrayRef<CacheEntry> samples) {
   const Hardware &hardware = samples.front().hardware;
   std::vector<Comparisons> problems = compareWithModel(samples);
   llvm::outs() << llvm::formatv(
-      "{0}: {1} samples; {2} ops have the {3} configurations that it takes\n",
+      "{0}: samples: {1}; ops with {3} or more configurations: {2}\n",
       hardware.str(), samples.size(), problems.size(), kMinComparisons);
   if (problems.empty())
     return Error::success();

@@ -25,8 +25,6 @@ struct TuneRequest {
 
 Error tuneFiles(TuneRequest &request, const CommandLine &commandLine);
 Error listOps(TuneRequest &request, const CommandLine &commandLine);
-/// Whether Ctrl-C has cut `tuneFiles` short.
-bool wasInterrupted();
 
 Error replayFiles(const TuneRequest &request, size_t seeds);
 

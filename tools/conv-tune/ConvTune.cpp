@@ -1,6 +1,7 @@
 // conv-tune: searches for each op's best configuration, and keeps the cache.
 
 #include "Commands.h"
+#include "Interrupt.h"
 #include "convopt/Tuning/Bench.h"
 #include "convopt/Tuning/Chat.h"
 

@@ -38,8 +38,10 @@ table { border-collapse: collapse; font-size: 13px;
 th, td { text-align: left; padding: 3px 7px; vertical-align: top;
          border-bottom: 1px solid #e4e8ed }
 td { white-space: nowrap }
-td:last-child, .prose td { white-space: normal; overflow-wrap: anywhere;
-                           min-width: 90px }
+.prose td:nth-last-child(-n+2) { white-space: normal; overflow-wrap: anywhere;
+                                 min-width: 300px }
+.candidates th { vertical-align: bottom }
+.candidates th:nth-child(n+9) { writing-mode: sideways-lr; vertical-align: middle }
 tr.winner { background: #e3f5e8; font-weight: 600 }
 tr.dropped { color: #a3261b }
 svg text { font-size: 12px; fill: #4a5565 }
@@ -154,48 +156,60 @@ static std::string credits(const Tuning &tuning) {
   return html + "</p>\n";
 }
 
-/// Fastest first. Only the keys in which they differ have a column.
-static std::string candidates(const Tuning &tuning, StringRef origin) {
-  std::vector<std::string> titles = {"trial", "proposer", origin.str()};
-  SmallVector<Key> keys;
-  for (Key key : allKeys()) {
-    if (llvm::any_of(tuning.trials, [&](const Trial &trial) {
-          return trial.config[key] != tuning.trials.front().config[key];
-        })) {
-      keys.push_back(key);
-      titles.push_back(nameOf(key).str());
-    }
-  }
-  llvm::append_values(titles, "registers", "shared KiB", "blocks an SM",
-                      "waves", "likely bottleneck");
-  Table table(titles);
+static std::string numberOf(const Trial &trial, const Tuning &tuning) {
+  return std::to_string(&trial - tuning.trials.data() + 1);
+}
 
-  auto order = llvm::to_vector(llvm::make_pointer_range(tuning.trials));
-  std::ranges::stable_sort(order, {}, [](const Trial *trial) {
-    return std::pair(!isSound(*trial), trial->seconds());
+/// The sound ones, fastest first. Only the keys that differ have a column.
+static std::string candidates(const Tuning &tuning, StringRef origin) {
+  auto order = llvm::to_vector(llvm::make_pointer_range(
+      llvm::make_filter_range(tuning.trials, isSound)));
+  std::ranges::stable_sort(order, {}, &Trial::seconds);
+  auto keys = llvm::filter_to_vector(allKeys(), [&](Key key) {
+    return llvm::any_of(order, [&](const Trial *trial) {
+      return trial->config[key] != order.front()->config[key];
+    });
   });
+  std::vector<std::string> titles = {
+      "trial",      "proposer",     origin.str(), "registers",
+      "shared KiB", "blocks an SM", "waves",      "likely bottleneck"};
+  for (Key key : keys)
+    titles.push_back(nameOf(key).str());
+
+  Table table(titles);
   for (const Trial *trial : order) {
     const Outcome &outcome = trial->outcome;
+    const Prediction &prediction = trial->prediction;
     std::vector<std::string> cells = {
-        std::to_string(trial - tuning.trials.data() + 1), trial->proposer,
-        outcome.isSound() ? formatSeconds(trial->seconds()) : "dropped"};
+        numberOf(*trial, tuning),
+        trial->proposer,
+        formatSeconds(trial->seconds()),
+        outcome.registers ? std::to_string(*outcome.registers) : "",
+        llvm::formatv("{0:f1}", trial->sharedBytes() / 1024.0),
+        llvm::formatv("{0:f0}", prediction.residentBlocks),
+        llvm::formatv("{0:f1}", prediction.waves),
+        bottleneckOf(prediction).str()};
     for (Key key : keys)
       cells.push_back(
           Config().set(key, trial->config[key]).entries().front().second);
-    llvm::append_values(
-        cells, outcome.registers ? std::to_string(*outcome.registers) : "",
-        outcome.sharedBytes
-            ? llvm::formatv("{0:f1}", outcome.sharedBytes / 1024.0).str()
-            : "",
-        llvm::formatv("{0:f0}", trial->prediction.residentBlocks).str(),
-        llvm::formatv("{0:f1}", trial->prediction.waves).str(),
-        outcome.isSound() ? bottleneckOf(trial->prediction).str()
-                          : outcome.rejection);
-    table.add(cells, trial == winnerOf(tuning) ? "winner"
-                     : outcome.isSound()       ? ""
-                                               : "dropped");
+    table.add(cells, trial == winnerOf(tuning) ? "winner" : "");
   }
-  return table.html();
+  return table.html("candidates");
+}
+
+static std::string dropped(const Tuning &tuning) {
+  Table table({"trial", "proposer", "reason", "configuration"});
+  for (const Trial &trial : tuning.trials)
+    if (!isSound(trial))
+      table.add({numberOf(trial, tuning), trial.proposer,
+                 trial.outcome.rejection, trial.config.str()},
+                "dropped");
+  return table.html("prose");
+}
+
+static std::string details(const Twine &summary, StringRef html, bool isOpen) {
+  return llvm::formatv("<details{0}>{1}{2}</details>\n", isOpen ? " open" : "",
+                       element("summary", summary), html);
 }
 
 static std::string advice(ArrayRef<Advice> all) {
@@ -206,8 +220,7 @@ static std::string advice(ArrayRef<Advice> all) {
                isAccepted ? "accepted" : "refused: " + advice.reason},
               isAccepted ? "" : "dropped");
   }
-  return "<details>" + element("summary", "LLM: " + summarize(all)) +
-         table.html("prose") + "</details>\n";
+  return table.html("prose");
 }
 
 static std::string sectionOf(const Report::Section &section, size_t number,
@@ -223,9 +236,12 @@ static std::string sectionOf(const Report::Section &section, size_t number,
             roofline(tuning, origin) + "</div></div>\n";
   html += credits(tuning);
   if (!tuning.advice.empty())
-    html += advice(tuning.advice);
-  return html + "<details open>" + element("summary", "Candidates") +
-         candidates(tuning, origin) + "</details>\n";
+    html += details("LLM: " + summarize(tuning.advice), advice(tuning.advice),
+                    /*isOpen=*/false);
+  if (!llvm::all_of(tuning.trials, isSound))
+    html += details("Dropped", dropped(tuning), /*isOpen=*/true);
+  return html +
+         details("Candidates", candidates(tuning, origin), /*isOpen=*/true);
 }
 
 std::string Report::html() const {
@@ -238,7 +254,7 @@ std::string Report::html() const {
 
   Table summary({"op", "uses", "configurations", "tried", "dropped",
                  "best, " + origin.str(), "proposed by"});
-  std::string details;
+  std::string body;
   for (auto [index, section] : llvm::enumerate(sections)) {
     const Tuning &tuning = section.tuning;
     const Trial *winner = winnerOf(tuning);
@@ -248,7 +264,7 @@ std::string Report::html() const {
                  std::to_string(tried - llvm::count_if(tuning.trials, isSound)),
                  winner ? formatSeconds(winner->seconds()) : "none",
                  winner ? winner->proposer : ""});
-    details += sectionOf(section, index + 1, origin);
+    body += sectionOf(section, index + 1, origin);
   }
-  return page + summary.html() + details + "</html>\n";
+  return page + summary.html() + body + "</html>\n";
 }

@@ -3,16 +3,14 @@
 
 #include "Commands.h"
 
+#include "Interrupt.h"
 #include "Ledger.h"
 #include "Progress.h"
 #include "Report.h"
 #include "convopt/Support/Files.h"
 #include "convopt/Target/Ptxas.h"
-#include "llvm/Support/Signals.h"
 
-#include <atomic>
 #include <cmath>
-#include <unistd.h>
 
 using namespace convopt;
 
@@ -21,18 +19,6 @@ constexpr size_t kTrialsOnGpu = 100;
 /// favourites; an LLM needs a few rounds; and more follow if none is sound.
 constexpr size_t kTrialsWithoutGpu = 4, kTrialsWithLlm = 24, kTrialsInNeed = 32;
 constexpr double kGpuTimeout = 20, kEmulatorTimeout = 600, kLlmTimeout = 60;
-
-static std::atomic<bool> interrupted;
-
-bool convopt::wasInterrupted() { return interrupted; }
-
-/// LLVM calls this once, for SIGINT, SIGTERM or SIGHUP. The next one kills.
-static void onInterrupt() {
-  interrupted = true;
-  constexpr StringRef kText = "\nconv-tune: interrupted; checking the best so "
-                              "far. Ctrl-C again quits at once\n";
-  std::ignore = write(STDERR_FILENO, kText.data(), kText.size());
-}
 
 namespace {
 struct Op {
@@ -78,7 +64,7 @@ private:
     report.warnings.push_back(text.str());
     progress.note("warning: " + text);
   }
-  bool isInterrupted() const override { return interrupted; }
+  bool isInterrupted() const override { return wasInterrupted(); }
 
   TuneRequest &request;
   Settings &settings;
@@ -244,7 +230,7 @@ Error Session::prepare() {
   if (Error error = findPtxas().takeError())
     warn("spills go unnoticed: " + toString(std::move(error)));
   progress.note(report.method);
-  llvm::sys::SetInterruptFunction(onInterrupt);
+  catchInterrupts();
   return Error::success();
 }
 
@@ -290,7 +276,7 @@ Error Session::keep(const Tuning &tuning) {
   if (!tuning.advice.empty())
     progress.print("  LLM: " + summarize(tuning.advice));
   if (!tuning.winner)
-    return interrupted ? Error::success() : tuning.takeError();
+    return wasInterrupted() ? Error::success() : tuning.takeError();
   const Trial &winner = tuning.trials[*tuning.winner];
   CacheEntry entry = subject.entry(winner.config, winner.seconds());
   bool isStored = ledger->store(
@@ -308,7 +294,7 @@ Error Session::tuneOps() {
   auto start = std::chrono::steady_clock::now();
   std::vector<std::string> failures;
   for (const Op &op : ops) {
-    if (interrupted)
+    if (wasInterrupted())
       break;
     if (request.seconds) {
       std::chrono::duration<double> spent =
@@ -350,7 +336,7 @@ Error Session::run() {
 
   Error error = tuneOps();
   // Only now, so that a run which resumes knows which ops are done.
-  if (interrupted)
+  if (wasInterrupted())
     progress.note("run the same command to resume");
   else
     for (const Op &op : ops)

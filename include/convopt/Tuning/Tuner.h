@@ -19,6 +19,10 @@ struct Trial : Attempt {
   double seconds() const {
     return outcome.measuredSeconds.value_or(predictedSeconds);
   }
+  /// The model's estimate, for a sample that was not compiled again.
+  int sharedBytes() const {
+    return outcome.sharedBytes ? outcome.sharedBytes : prediction.sharedBytes;
+  }
 
   /// With ptxas's count of registers.
   Prediction prediction;
