@@ -1,6 +1,6 @@
 """Compiles convolution and attention for NVIDIA GPUs, and runs them on arrays."""
 
-from ._function import Function, compile
+from ._function import Function, Prepared, compile
 from ._library import CompileError, DeviceError, Error, installation, stats, version
 
 __all__ = [
@@ -8,6 +8,7 @@ __all__ = [
     "DeviceError",
     "Error",
     "Function",
+    "Prepared",
     "compile",
     "installation",
     "stats",

@@ -3,14 +3,49 @@
 import os
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from . import _numpy
 from ._device import open_device
-from ._program import Program
+from ._program import Packed, Program
+
+
+def _are_tensors(arguments: Sequence[Any]) -> bool:
+    """Whether they are PyTorch's, and not NumPy's."""
+    if all(isinstance(argument, np.ndarray) for argument in arguments):
+        return False
+    # Whoever passes tensors has imported PyTorch; nobody else should pay for that.
+    torch = sys.modules.get("torch")
+    if torch and all(isinstance(argument, torch.Tensor) for argument in arguments):
+        return True
+    kinds = ", ".join(type(argument).__name__ for argument in arguments)
+    raise TypeError(
+        f"the arguments must be all NumPy arrays or all PyTorch tensors, but are {kinds}"
+    )
+
+
+def _call(program: Program, device: str, arguments: Sequence[Any], packed: Packed | None) -> Any:
+    results: list[Any]
+    if _are_tensors(arguments):
+        from . import _torch
+
+        results = _torch.run(program, device, arguments, packed)
+    else:
+        results = _numpy.run(program, open_device(device), arguments, packed)
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+class Prepared:
+    """A function that holds its weights, packed. Call it on the other arguments."""
+
+    def __init__(self, program: Program, device: str, packed: Packed) -> None:
+        self._program, self._device, self._packed = program, device, packed
+
+    def __call__(self, *arguments: Any) -> Any:
+        return _call(self._program, self._device, arguments, self._packed)
 
 
 class Function:
@@ -21,21 +56,20 @@ class Function:
 
     def __call__(self, *arguments: Any) -> Any:
         """Gives the result, or a tuple of several, as the same kind of array."""
-        results: list[Any]
-        # Whoever passes tensors has imported PyTorch; nobody else should pay for that.
-        torch = sys.modules.get("torch")
-        if all(isinstance(argument, np.ndarray) for argument in arguments):
-            results = _numpy.run(self._program, open_device(self._device), arguments)
-        elif torch and all(isinstance(argument, torch.Tensor) for argument in arguments):
+        return _call(self._program, self._device, arguments, None)
+
+    def prepare(self, *weights: Any) -> Prepared:
+        """Does once the work that depends only on the `convopt.weight` arguments, given in order.
+
+        What it gives keeps its own copy, and does not see later changes to them.
+        """
+        if _are_tensors(weights):
             from . import _torch
 
-            results = _torch.run(self._program, self._device, arguments)
+            packed = _torch.prepare(self._program, self._device, weights)
         else:
-            kinds = ", ".join(type(argument).__name__ for argument in arguments)
-            raise TypeError(
-                f"the arguments must be all NumPy arrays or all PyTorch tensors, but are {kinds}"
-            )
-        return results[0] if len(results) == 1 else tuple(results)
+            packed = _numpy.prepare(self._program, open_device(self._device), weights)
+        return Prepared(self._program, self._device, packed)
 
     @property
     def device(self) -> str:
@@ -60,7 +94,7 @@ def compile(
     function: str = "",
     target: str | None = None,
     config: str | Mapping[str, int | str] = "",
-    dims: Mapping[str, tuple[int, int]] | None = None,
+    dims: Mapping[str, Sequence[int]] | None = None,
     cache: str | os.PathLike[str] | None = None,
     require_tuned: bool = False,
     device: str = "auto",
@@ -71,7 +105,8 @@ def compile(
         function: The one to call. By default the only one, else `main`.
         target: An architecture or a GPU's name. By default the device's, else sm_80.
         config: Pins part of the configuration: "tile_m=128" or {"tile_m": 128}.
-        dims: The least and the greatest value of named `?` extents.
+        dims: The least and the greatest value of named `?` extents, and between them any sizes
+            that get kernels of their own.
         cache: The tuning cache. By default the one that conv-tune fills.
         require_tuned: Fails unless every kernel's configuration was measured.
         device: "cuda", "cuda:N", "emulator", or "auto" for the GPU if there is one.
@@ -82,7 +117,7 @@ def compile(
         config = ",".join(f"{key}={value}" for key, value in config.items())
     given = {"target": target, "config": config, "cache": cache and os.fspath(cache)}
     options = [f"{key}={value}" for key, value in given.items() if value]
-    options += [f"dim={name}={least}:{most}" for name, (least, most) in (dims or {}).items()]
+    options += [f"dim={name}={':'.join(map(str, sizes))}" for name, sizes in (dims or {}).items()]
     if require_tuned:
         options.append("require-tuned")
 

@@ -39,6 +39,8 @@ _Handle = c_void_p
 _Integers = POINTER(c_int64)
 # A program or a module, one of its functions, and that function's run-time sizes.
 _CALL = [_Handle, c_uint32, _Integers, c_size_t]
+_TENSORS = [POINTER(c_void_p), c_size_t]
+_BUFFER = [c_void_p, c_size_t]
 
 # The result and the parameters of each function, as in convopt-c/ConvOpt.h.
 _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
@@ -67,7 +69,9 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "ProgramWorkspaceSize": (_Status, [*_CALL, POINTER(c_size_t)]),
     "ModuleLoad": (_Status, [_Handle, _Handle, POINTER(_Handle)]),
     "ModuleDestroy": (None, [_Handle]),
-    "ModuleLaunch": (_Status, [*_CALL, POINTER(c_void_p), c_size_t, c_void_p, c_size_t, c_void_p]),
+    "ModuleLaunch": (_Status, [*_CALL, *_TENSORS, *_BUFFER, c_void_p]),
+    "ModulePrepare": (_Status, [_Handle, c_uint32, *_TENSORS, *_BUFFER, c_void_p]),
+    "ModuleLaunchPrepared": (_Status, [*_CALL, *_TENSORS, c_void_p, *_BUFFER, c_void_p]),
 }
 
 

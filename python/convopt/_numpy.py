@@ -1,5 +1,6 @@
 """Runs a program on NumPy arrays, by copying them to the device and back."""
 
+import weakref
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._device import Device
-from ._program import Layout, Program
+from ._program import Layout, Packed, Program
 
 Array = NDArray[Any]
 
@@ -57,17 +58,45 @@ def _unpack(memory: Array, layout: Layout) -> Array:
     return _elements(memory, layout)
 
 
-def run(program: Program, device: Device, arrays: Sequence[Array]) -> list[Array]:
-    call = program.bind(tuple(array.shape for array in arrays))
-    inputs = [_pack(program, i, array, call.arguments[i]) for i, array in enumerate(arrays)]
+def _upload(
+    program: Program,
+    device: Device,
+    arrays: Sequence[Array],
+    layouts: dict[int, Layout],
+    allocations: ExitStack,
+) -> list[int]:
+    addresses = []
+    for array, (index, layout) in zip(arrays, layouts.items(), strict=True):
+        memory = _pack(program, index, array, layout)
+        addresses.append(allocations.enter_context(device.allocate(memory.nbytes)))
+        device.upload(addresses[-1], memory)
+    return addresses
+
+
+def prepare(program: Program, device: Device, arrays: Sequence[Array]) -> Packed:
+    layouts = program.bind_weights([array.shape for array in arrays])
+    with ExitStack() as lasting, ExitStack() as allocations:
+        weights = _upload(program, device, arrays, layouts, allocations)
+        packed = Packed(lasting.enter_context(device.allocate(program.packed_bytes)), "cpu")
+        program.prepare(device, weights, packed.address)
+        device.synchronize()
+        weakref.finalize(packed, lasting.pop_all().close).atexit = False
+    return packed
+
+
+def run(
+    program: Program, device: Device, arrays: Sequence[Array], packed: Packed | None
+) -> list[Array]:
+    if packed:
+        packed.require_home("cpu")
+    call = program.bind(tuple(array.shape for array in arrays), prepared=packed is not None)
     outputs = [_memory_for(layout) for layout in call.results]
     with ExitStack() as allocations:
-        sizes = [memory.nbytes for memory in inputs + outputs] + [call.workspace_bytes]
-        *tensors, workspace = (allocations.enter_context(device.allocate(n)) for n in sizes)
-        for address, memory in zip(tensors[: len(inputs)], inputs, strict=True):
-            device.upload(address, memory)
-        program.launch(device, call, tensors, workspace)
+        arguments = _upload(program, device, arrays, call.arguments, allocations)
+        sizes = [memory.nbytes for memory in outputs] + [call.workspace_bytes]
+        *results, workspace = (allocations.enter_context(device.allocate(n)) for n in sizes)
+        program.launch(device, call, arguments + results, packed, workspace)
         device.synchronize()
-        for address, memory in zip(tensors[len(inputs) :], outputs, strict=True):
+        for address, memory in zip(results, outputs, strict=True):
             device.download(memory, address)
     return list(map(_unpack, outputs, call.results))

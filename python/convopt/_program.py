@@ -3,7 +3,7 @@
 import json
 import math
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from ctypes import Array, c_char_p, c_int64, c_size_t, c_uint32, c_void_p, string_at
 from dataclasses import dataclass
 from typing import Any
@@ -43,9 +43,28 @@ class Call:
     """All that follows from the shapes of a call's arguments."""
 
     sizes: Array[c_int64]
-    arguments: list[Layout]
+    # Those that the caller gives, by their places in the function.
+    arguments: dict[int, Layout]
     results: list[Layout]
     workspace_bytes: int
+
+
+@dataclass(frozen=True)
+class Packed:
+    """Weights as `Program.prepare` left them."""
+
+    address: int
+    # Where a call's arguments must be: "cpu", or a GPU as PyTorch names it.
+    home: str
+    # Keeps PyTorch's memory alive.
+    tensor: object = None
+
+    def require_home(self, home: str) -> None:
+        if home != self.home:
+            raise ValueError(
+                f"the arguments are on {home}, but the weights were prepared from {self.home}; "
+                "move them to one device"
+            )
 
 
 def _spell(shape: Sequence[int | str]) -> str:
@@ -68,7 +87,13 @@ class Program:
         library().convoptProgramFindFunction(self._handle, function.encode(), self._index)
         self._signature = self.description()["functions"][self._index.value]
         self.name = "@" + self._signature["name"]
-        self._calls: dict[tuple[Shape, ...], Call] = {}
+        self.packed_bytes: int = self._signature["prepare"]["packed_bytes"]
+        self._weights = {
+            index: Layout(tensor["type"], tuple(tensor["shape"]), tuple(tensor["strides"]))
+            for index, tensor in enumerate(self._signature["arguments"])
+            if tensor["weight"]
+        }
+        self._calls: dict[tuple[tuple[Shape, ...], bool], Call] = {}
         self._modules: dict[Device, c_void_p] = {}
 
     def warnings(self) -> str:
@@ -85,31 +110,50 @@ class Program:
         library().convoptProgramCubin(self._handle, start, length)
         return string_at(start, length.value)
 
-    def bind(self, shapes: tuple[Shape, ...]) -> Call:
-        """Checks the arguments' shapes, and reads the run-time sizes from them."""
-        if (call := self._calls.get(shapes)) is None:
+    def bind(self, shapes: tuple[Shape, ...], prepared: bool) -> Call:
+        """Checks the arguments' shapes, and reads the run-time sizes from them.
+
+        A call that is `prepared` leaves out the weights.
+        """
+        if (call := self._calls.get((shapes, prepared))) is None:
             if len(self._calls) >= _REMEMBERED_CALLS:
                 self._calls.clear()
-            call = self._calls[shapes] = self._bind(shapes)
+            call = self._calls[shapes, prepared] = self._bind(shapes, prepared)
         return call
 
-    def _bind(self, shapes: tuple[Shape, ...]) -> Call:
-        declared = self._signature["arguments"]
-        if len(shapes) != len(declared):
-            raise TypeError(f"{self.name} takes {len(declared)} argument(s), but got {len(shapes)}")
-
-        def mismatch(index: int, wanted: Sequence[int | str]) -> ValueError:
-            return ValueError(
-                f"argument {index} has shape {_spell(shapes[index])}, "
-                f"but {self.name} takes {_spell(wanted)}"
+    def bind_weights(self, shapes: Sequence[Shape]) -> dict[int, Layout]:
+        if len(shapes) != len(self._weights):
+            raise TypeError(
+                f"{self.name} has {len(self._weights)} convopt.weight argument(s), "
+                f"but got {len(shapes)}"
             )
+        for shape, (index, layout) in zip(shapes, self._weights.items(), strict=True):
+            if shape != layout.shape:
+                raise self._mismatch(index, shape, layout.shape)
+        return self._weights
+
+    def _mismatch(self, index: int, shape: Shape, wanted: Sequence[int | str]) -> ValueError:
+        return ValueError(
+            f"argument {index} has shape {_spell(shape)}, but {self.name} takes {_spell(wanted)}"
+        )
+
+    def _bind(self, given: tuple[Shape, ...], prepared: bool) -> Call:
+        declared = self._signature["arguments"]
+        places = [i for i in range(len(declared)) if not (prepared and i in self._weights)]
+        if len(given) != len(places):
+            raise TypeError(
+                f"{self.name} takes {len(places)} argument(s){' besides its weights' * prepared}, "
+                f"but got {len(given)}"
+            )
+        shapes = dict(zip(places, given, strict=True))
 
         # Each run-time size is by itself the extent of some argument's axis.
         extents: dict[int | str, int] = {}
-        for index, (tensor, shape) in enumerate(zip(declared, shapes, strict=True)):
-            if len(shape) != len(tensor["shape"]):
-                raise mismatch(index, tensor["shape"])
-            for name, extent in zip(tensor["shape"], shape, strict=True):
+        for index, shape in shapes.items():
+            wanted = declared[index]["shape"]
+            if len(shape) != len(wanted):
+                raise self._mismatch(index, shape, wanted)
+            for name, extent in zip(wanted, shape, strict=True):
                 extents.setdefault(name, extent)
         values = [extents[size["name"]] for size in self._signature["sizes"]]
         sizes = (c_int64 * len(values))(*values)
@@ -120,10 +164,11 @@ class Program:
         )
         tensors = declared + self._signature["results"]
         layouts = [self._layout(sizes, index, tensor) for index, tensor in enumerate(tensors)]
-        for index, shape in enumerate(shapes):
+        for index, shape in shapes.items():
             if shape != layouts[index].shape:
-                raise mismatch(index, layouts[index].shape)
-        return Call(sizes, layouts[: len(shapes)], layouts[len(shapes) :], workspace.value)
+                raise self._mismatch(index, shape, layouts[index].shape)
+        arguments, results = {i: layouts[i] for i in places}, layouts[len(declared) :]
+        return Call(sizes, arguments, results, workspace.value - self.packed_bytes * prepared)
 
     def _layout(self, sizes: Array[c_int64], index: int, tensor: dict[str, Any]) -> Layout:
         rank = len(tensor["shape"])
@@ -143,18 +188,38 @@ class Program:
         self._modules[device] = module
         return module
 
+    def _pointers(self, arguments: Iterable[int], addresses: list[int]) -> Array[c_void_p]:
+        """`addresses` are those of the `arguments`, and then of any results."""
+        first_result = len(self._signature["arguments"])
+        pointers = (c_void_p * (first_result + len(self._signature["results"])))()
+        places = [*arguments, *range(first_result, len(pointers))]
+        for place, address in zip(places, addresses, strict=False):
+            pointers[place] = address
+        return pointers
+
+    def prepare(self, device: Device, weights: list[int], packed: int, stream: int = 0) -> None:
+        """Enqueues the work that fills `packed` from the weights at those addresses."""
+        module = self._modules.get(device) or self._load(device)
+        pointers = self._pointers(self._weights, weights)
+        library().convoptModulePrepare(
+            module, self._index, pointers, len(pointers), packed, self.packed_bytes, stream
+        )
+
     def launch(
-        self, device: Device, call: Call, tensors: list[int], workspace: int, stream: int = 0
+        self,
+        device: Device,
+        call: Call,
+        tensors: list[int],
+        packed: Packed | None,
+        workspace: int,
+        stream: int = 0,
     ) -> None:
         """Enqueues the kernels. `tensors` are the addresses of the arguments, then the results."""
-        library().convoptModuleLaunch(
-            self._modules.get(device) or self._load(device),
-            self._index,
-            call.sizes,
-            len(call.sizes),
-            (c_void_p * len(tensors))(*tensors),
-            len(tensors),
-            workspace,
-            call.workspace_bytes,
-            stream,
-        )
+        module = self._modules.get(device) or self._load(device)
+        pointers = self._pointers(call.arguments, tensors)
+        first = module, self._index, call.sizes, len(call.sizes), pointers, len(pointers)
+        last = workspace, call.workspace_bytes, stream
+        if packed:
+            library().convoptModuleLaunchPrepared(*first, packed.address, *last)
+        else:
+            library().convoptModuleLaunch(*first, *last)

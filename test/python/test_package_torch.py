@@ -113,6 +113,20 @@ def test_gpu_tensors_are_used_in_place_on_the_current_stream(gpu):
     np.testing.assert_array_equal(y.numpy().copy(), answer(*operands()))
 
 
+def test_gpu_weights_are_prepared_where_they_lie(gpu, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: SimpleNamespace(cuda_stream=0))
+    monkeypatch.setattr(_torch, "open_device", lambda _: gpu.emulator)
+    x, w = map(gpu.holding, tensors())
+    function = compiled(conv(input_attributes="convopt.weight"), config="im2win=global")
+    prepared = function.prepare(x)
+    x.zero_()
+    np.testing.assert_array_equal(prepared(w).numpy().copy(), answer(*operands()))
+    with pytest.raises(ValueError, match="on cpu, but the weights were prepared from cuda:1"):
+        prepared(tensors()[1])
+    with pytest.raises(ValueError, match="on cuda:1, but the weights were prepared from cpu"):
+        function.prepare(tensors()[0])(w)
+
+
 def test_a_gpu_view_needs_its_strides_declared(gpu):
     x, w = tensors()
     half, w = gpu.holding(torch.cat([-x, x], dim=3))[..., 16:], gpu.holding(w)

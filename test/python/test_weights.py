@@ -5,6 +5,8 @@ import json
 import numpy as np
 import pytest
 
+import convopt
+
 X, W, B, Y = (f"tensor<{s}xf16>" for s in ("2x6x7x7", "8x6x3x3", "8", "2x8x7x7"))
 RNG = np.random.default_rng(0)
 IMAGE, FILTER, BIAS = (
@@ -72,6 +74,29 @@ def test_a_constant_filter_is_packed_by_the_compiler(tools, pins):
     assert (len(program["kernels"]), program["setup"]) == (2, [])
     columns = 3 * 24 if "global" in pins else 9 * 8
     assert program["constant_bytes"] == 8 * columns * 2 + BIAS.nbytes
+
+
+def test_python_prepares_once(tools):
+    pins = "im2win=global,split_k=1"
+    function = convopt.compile(WEIGHTED, config=pins, device="emulator", cache=tools.cache)
+    counts = [convopt.stats()["launches"]]
+
+    def counted(value):
+        counts.append(convopt.stats()["launches"])
+        return value
+
+    expected = counted(function(IMAGE, FILTER, BIAS))
+    prepared = counted(function.prepare(FILTER, BIAS))
+    assert np.array_equal(counted(prepared(IMAGE)), expected)
+    assert np.diff(counts).tolist() == [3, 1, 2]
+    assert np.array_equal(expected, tools.run(PLAIN, [IMAGE, FILTER, BIAS], f"--config={pins}")[0])
+
+    with pytest.raises(TypeError, match=r"has 2 convopt.weight argument\(s\), but got 1"):
+        function.prepare(FILTER)
+    with pytest.raises(ValueError, match=r"argument 2 has shape \(3\)"):
+        function.prepare(FILTER, BIAS[:3])
+    with pytest.raises(TypeError, match=r"takes 1 argument\(s\) besides its weights, but got 3"):
+        prepared(IMAGE, FILTER, BIAS)
 
 
 M = "tensor<16x16xf32>"
