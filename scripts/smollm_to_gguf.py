@@ -70,10 +70,7 @@ def main(model: str, output: Path) -> None:
     for name, weights in tensors_of(folder / "model.safetensors"):
         role = name.split(".")[-2]
         arranged = interleave(weights, heads[role]) if role in heads else weights
-        writer.add_tensor(
-            names.get_name(name, try_suffixes=[".weight"]),
-            arranged.astype(np.float16) if arranged.ndim > 1 else arranged,
-        )
+        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), arranged)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

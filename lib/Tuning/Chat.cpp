@@ -85,9 +85,10 @@ static std::string textAt(StringRef body, ArrayRef<StringRef> path) {
 }
 
 static void pause(double seconds, llvm::function_ref<bool()> shouldStop) {
-  constexpr std::chrono::duration<double> kNap(0.05);
-  for (; seconds > 0 && !shouldStop(); seconds -= kNap.count())
-    std::this_thread::sleep_for(kNap);
+  using namespace std::chrono;
+  auto end = steady_clock::now() + duration<double>(seconds);
+  while (steady_clock::now() < end && !shouldStop())
+    std::this_thread::sleep_for(50ms);
 }
 
 Expected<std::string> Chat::exchange(const Question &question) {

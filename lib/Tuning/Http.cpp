@@ -12,7 +12,7 @@ constexpr size_t kMaxResponseBytes = 1 << 20;
 namespace {
 struct Curl {
   template <typename Function>
-  Function *find(Function *, const char *name) {
+  Function *find(const char *name) {
     void *address = library ? dlsym(library, name) : nullptr;
     isComplete &= address != nullptr;
     return reinterpret_cast<Function *>(address);
@@ -25,17 +25,16 @@ struct Curl {
 
   void *library = load();
   bool isComplete = true;
-#define FUNCTION(name, symbol)                                                 \
-  decltype(&(symbol)) name = find(decltype(name)(), #symbol)
-  FUNCTION(init, curl_easy_init);
-  FUNCTION(cleanUp, curl_easy_cleanup);
-  FUNCTION(set, curl_easy_setopt);
-  FUNCTION(get, curl_easy_getinfo);
-  FUNCTION(perform, curl_easy_perform);
-  FUNCTION(describe, curl_easy_strerror);
-  FUNCTION(append, curl_slist_append);
-  FUNCTION(freeList, curl_slist_free_all);
-#undef FUNCTION
+#define FIND(symbol) find<decltype(symbol)>(#symbol)
+  decltype(&curl_easy_init) init = FIND(curl_easy_init);
+  decltype(&curl_easy_cleanup) cleanUp = FIND(curl_easy_cleanup);
+  decltype(&curl_easy_setopt) set = FIND(curl_easy_setopt);
+  decltype(&curl_easy_getinfo) get = FIND(curl_easy_getinfo);
+  decltype(&curl_easy_perform) perform = FIND(curl_easy_perform);
+  decltype(&curl_easy_strerror) describe = FIND(curl_easy_strerror);
+  decltype(&curl_slist_append) append = FIND(curl_slist_append);
+  decltype(&curl_slist_free_all) freeList = FIND(curl_slist_free_all);
+#undef FIND
 };
 } // namespace
 

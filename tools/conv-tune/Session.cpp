@@ -9,6 +9,7 @@
 #include "Report.h"
 #include "convopt/Support/Files.h"
 #include "convopt/Target/Ptxas.h"
+#include "llvm/Support/Path.h"
 
 #include <cmath>
 
@@ -345,7 +346,8 @@ Error Session::run() {
   error = llvm::joinErrors(std::move(error), ledger->flush());
   if (request.reportPath.empty())
     return error;
-  report.files = request.files;
+  for (StringRef file : request.files)
+    report.files.push_back(llvm::sys::path::filename(file).str());
   return llvm::joinErrors(std::move(error),
                           writeOutput(request.reportPath, report.html()));
 }
