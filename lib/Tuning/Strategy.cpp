@@ -82,7 +82,9 @@ public:
   std::vector<Proposal> ask(size_t count) override;
   void tell(size_t candidate, std::optional<double> seconds) override {
     take(candidate);
-    observations.push_back({candidate, seconds ? 1 / *seconds : 0});
+    // An op with nothing to do may take no time at all.
+    observations.push_back(
+        {candidate, seconds ? 1 / std::max(*seconds, 1e-12) : 0});
   }
 
 private:

@@ -174,6 +174,11 @@ def test_attention_with_key_lengths(tools):
     assert entries(tools)[0]["origin"] == "measured"
 
 
+def test_an_empty_batch(tools):
+    tools.write(layers.conv("0x9x9x16"))
+    assert "best, measured" in tune(tools, "--trials=10", "--report=r.html")
+
+
 def test_refit_reports_the_ranking_and_corrects_it(tools):
     source = tools.write(layers.DYNAMIC)
     sizes, pins = "--dim=n=1:2,w=4:9", "--config=im2win=off,tile_n=32,tile_k=16,stages=2,unroll=1"

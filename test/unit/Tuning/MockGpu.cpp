@@ -36,7 +36,7 @@ static std::string variable(const char *name) {
 
 /// Of the module that was loaded last.
 static std::string sabotage;
-static size_t hash, threads;
+static size_t hash, threads = 32;
 /// Between two events.
 static bool isTiming;
 /// Of the first allocation.
