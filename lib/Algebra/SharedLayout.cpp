@@ -6,7 +6,9 @@ constexpr int kBanks = 32, kBankBytes = 4;
 constexpr int kChunkBytes = 16;
 
 int SharedLayout::panelWidth() const {
-  return std::min(powerOfTwoIn(shape[contiguous]), kLineBytes / elementBytes);
+  return pitch ? pitch
+               : std::min(powerOfTwoIn(shape[contiguous]),
+                          kLineBytes / elementBytes);
 }
 
 int SharedLayout::panelBytes() const {
@@ -26,6 +28,8 @@ int SharedLayout::offsetOf(Coord place) const {
 
 bool SharedLayout::isValid() const {
   auto [bits, from, to] = swizzle;
+  if (pitch)
+    return bits == 0 && pitch >= shape[contiguous] && pitch <= 4096;
   if (bits < 0 || to < 4 || to + bits > 7 || from < 7 || from > 16)
     return false;
   return bits == 0 || panelBytes() % (1 << (to + bits)) == 0;
@@ -33,8 +37,9 @@ bool SharedLayout::isValid() const {
 
 SharedAccess SharedLayout::vectorAccess(const Layout &layout, Coord part,
                                         int maxBytes) const {
-  int width = std::min({layout.runLength(part, contiguous), panelWidth(),
-                        std::max(maxBytes / elementBytes, 1)});
+  int width =
+      std::min({layout.runLength(part, contiguous), powerOfTwoIn(panelWidth()),
+                std::max(maxBytes / elementBytes, 1)});
   SharedAccess access{SharedAccess::Kind::Vector, width * elementBytes,
                       layout.within(part)};
   for (int i : llvm::seq(width))
@@ -62,7 +67,7 @@ SharedAccess SharedLayout::readAccess(const Layout &full, Coord part,
   bool transposed =
       word == 2 && holdsMatrices(layout, across(contiguous), word);
   if ((!plain && !transposed) || word > 2 ||
-      panelWidth() * elementBytes < kChunkBytes)
+      panelWidth() * elementBytes % kChunkBytes != 0)
     return vectorAccess(layout, part, maxBytes);
   Dim packed = plain ? contiguous : across(contiguous);
 

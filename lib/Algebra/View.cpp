@@ -64,20 +64,47 @@ static SmallVector<Axis, 3> merged(ArrayRef<Axis> axes) {
 
 View View::simplified() const {
   View result = *this;
-  for (unsigned guard : llvm::reverse(llvm::seq<unsigned>(guards.size()))) {
-    if (!alwaysHolds(*this, guard))
-      continue;
-    result.guards.erase(result.guards.begin() + guard);
-    for (auto &axes : result.dims)
-      for (Axis &axis : axes)
-        if (guard < axis.weights.size())
-          axis.weights.erase(axis.weights.begin() + guard);
-  }
+  for (unsigned guard : llvm::reverse(llvm::seq<unsigned>(guards.size())))
+    if (alwaysHolds(*this, guard))
+      result.removeGuard(guard);
   for (auto &axes : result.dims)
     axes = merged(axes);
   if (result.extent(Batch) == 1)
     result.dims[Batch].clear();
   return result;
+}
+
+void View::removeGuard(unsigned guard) {
+  guards.erase(guards.begin() + guard);
+  for (auto &axes : dims)
+    for (Axis &axis : axes)
+      if (guard < axis.weights.size())
+        axis.weights.erase(axis.weights.begin() + guard);
+}
+
+void View::dropBroadcasts() {
+  auto moves = [](const Axis &axis) { return axis.stride != 0; };
+  for (unsigned guard : llvm::reverse(llvm::seq<unsigned>(guards.size())))
+    if (llvm::none_of(llvm::concat<Axis>(dims[Rows], dims[Cols], dims[Batch]),
+                      [&](const Axis &axis) {
+                        return axis.weight(guard) && moves(axis);
+                      }))
+      removeGuard(guard);
+  for (auto &axes : dims)
+    if (llvm::none_of(axes, [&](const Axis &axis) {
+          return moves(axis) || llvm::any_of(axis.weights, std::identity());
+        }))
+      axes.clear();
+}
+
+Axis View::splitAxis(Dim dim, unsigned index, int64_t extent) {
+  Axis &inner = dims[dim][index];
+  Axis outer{inner.name + "o", inner.extent.ceilDiv(extent),
+             inner.stride * extent, inner.weights};
+  for (int64_t &weight : outer.weights)
+    weight *= extent;
+  inner.extent = extent;
+  return outer;
 }
 
 Dim View::closestDim() const {

@@ -40,8 +40,8 @@ static FailureOr<std::string> emitKernels(ModuleOp module) {
   return std::move(*ptx);
 }
 
-FailureOr<Program> convopt::compile(ModuleOp module,
-                                    const CompileOptions &options) {
+static FailureOr<OwningOpRef<ModuleOp>> lower(ModuleOp module,
+                                              const CompileOptions &options) {
   FailureOr<OwningOpRef<ModuleOp>> copy = publicPart(module);
   if (failed(copy))
     return failure();
@@ -50,13 +50,46 @@ FailureOr<Program> convopt::compile(ModuleOp module,
   buildPipeline(passes, options);
   if (failed(passes.run(**copy)))
     return failure();
+  return copy;
+}
 
-  Program program = planProgram(**copy);
-  FailureOr<std::string> ptx = emitKernels(**copy);
-  if (failed(ptx))
-    return failure();
-  program.ptx = std::move(*ptx);
-  return program;
+static int64_t largestWorkspace(const Program &program) {
+  int64_t most = 0;
+  for (const Function &function : program.functions)
+    for (const Variant &variant : function.variants)
+      most = std::max(most, variant.workspaceBytes.range(variant.ranges).max);
+  return most;
+}
+
+/// The passes hold each op to the limit on its own. Where the ops and their
+/// intermediates exceed it together, each is allowed less, and at last nothing.
+FailureOr<Program> convopt::compile(ModuleOp module,
+                                    const CompileOptions &options) {
+  CompileOptions each = options;
+  for (int retries = 3;; --retries) {
+    FailureOr<OwningOpRef<ModuleOp>> lowered = lower(module, each);
+    if (failed(lowered))
+      return failure();
+    Program program = planProgram(**lowered);
+    int64_t needed = largestWorkspace(program);
+    if (needed <= options.workspaceLimit) {
+      FailureOr<std::string> ptx = emitKernels(**lowered);
+      if (failed(ptx))
+        return failure();
+      program.ptx = std::move(*ptx);
+      return program;
+    }
+    if (each.workspaceLimit == 0)
+      return errorAt(module,
+                     "a function needs {0} bytes of workspace for its "
+                     "intermediates, but the limit is {1}; "
+                     "raise it, or bound any '?' with --dim",
+                     needed, options.workspaceLimit);
+    int64_t less =
+        std::min(each.workspaceLimit / 2,
+                 each.workspaceLimit - (needed - options.workspaceLimit));
+    each.workspaceLimit = retries > 0 ? std::max<int64_t>(less, 0) : 0;
+  }
 }
 
 FailureOr<std::vector<Problem>>
@@ -68,9 +101,10 @@ convopt::findProblems(ModuleOp module, const CompileOptions &options) {
   std::vector<Problem> problems;
   llvm::StringMap<size_t> places;
   for (func::FuncOp function : hostFunctionsOf(**copy)) {
-    insertCopies(function);
+
     for (TunableOp op : function.getOps<TunableOp>()) {
       Problem problem = Problem::isolate(op);
+      problem.workspaceLimit = options.workspaceLimit;
       auto [place, isNew] = places.try_emplace(problem.key, problems.size());
       if (isNew)
         problems.push_back(std::move(problem));

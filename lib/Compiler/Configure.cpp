@@ -36,9 +36,13 @@ LogicalResult convopt::bindModule(ModuleOp module,
           &op, "cannot compile '{0}' here; a module may hold only func.func",
           op.getName());
   DimBounds unused = options.dims;
-  for (func::FuncOp function : hostFunctionsOf(module))
+  for (func::FuncOp function : hostFunctionsOf(module)) {
     if (failed(bindSizes(function, options.dims, &unused)))
       return failure();
+    // Both change what ops read and write, and so their problems.
+    insertCopies(function);
+    chooseLayouts(function);
+  }
   if (!unused.empty())
     return errorAt(module, "no '?' extent is named '{0}'; name one with {1}",
                    unused.begin()->first, kDimsAttr);
@@ -137,8 +141,7 @@ LogicalResult Configure::run(ModuleOp module) {
 
   SmallVector<TunableOp> ops;
   for (func::FuncOp function : hostFunctionsOf(module)) {
-    // A copy changes what its neighbours read and write, and so their problems.
-    insertCopies(function);
+
     llvm::append_range(ops, function.getOps<TunableOp>());
   }
   for (Key key : allKeys())
@@ -154,6 +157,7 @@ LogicalResult Configure::run(ModuleOp module) {
     if (failed(pinned))
       return failure();
     Problem problem = Problem::isolate(op);
+    problem.workspaceLimit = options.workspaceLimit;
     auto [entry, isNew] = chosen.try_emplace(problem.key + pinned->str());
     if (isNew &&
         failed(report(op, choose(problem, *pinned).moveInto(entry->second))))

@@ -12,6 +12,15 @@
 
 using namespace convopt;
 
+/// The tensor whose buffer a launch writes: its own result, or an overlay of
+/// it.
+static Value tensorOf(tile::LaunchOp launch) {
+  auto overlay = launch->hasOneUse()
+                     ? dyn_cast<OverlayOp>(*launch->user_begin())
+                     : nullptr;
+  return overlay ? overlay.getResult() : launch.getResult();
+}
+
 static TensorSpec specOf(Value tensor) {
   Storage storage = storageOf(tensor);
   ElementType type =
@@ -45,7 +54,7 @@ public:
       part = parts.insert(part, {total, bytes});
       total += bytes.alignUp(kPartAlignment);
     }
-    part->owner = launch;
+    part->owner = tensorOf(launch);
     return {BufferRef::Kind::Workspace, 0, part->offset, bytes};
   }
 
@@ -167,11 +176,11 @@ BufferRef Planner::bufferOf(Value tensor, Stage stage) {
 }
 
 /// A kernel that takes a run-time size must wait for the call, and so must
-/// those that read what it writes.
+/// those that read what it writes, or that share their result with others.
 static Stage stageOfLaunch(tile::LaunchOp op,
                            const DenseMap<Value, BufferRef> &buffers) {
   bool waits =
-      !op.getBlocks().constant() ||
+      tensorOf(op) != op.getResult() || !op.getBlocks().constant() ||
       !op.getParameters().value_or(ArrayRef<Size>()).empty() ||
       llvm::any_of(op.getInputs(), [&](Value input) {
         return buffers.lookup(input).kind == BufferRef::Kind::Workspace;
@@ -184,8 +193,9 @@ void Planner::run(const DenseMap<StringAttr, unsigned> &kernels) {
   Workspace workspace(variant.ranges);
   for (tile::LaunchOp op : host.getOps<tile::LaunchOp>()) {
     Stage stage = stageOfLaunch(op, buffers);
-    if (!buffers.contains(op))
-      buffers[op] = allocate(op, stage, workspace);
+    if (!buffers.contains(tensorOf(op)))
+      buffers[tensorOf(op)] = allocate(op, stage, workspace);
+    buffers[op] = buffers.lookup(tensorOf(op));
     Launch launch{kernels.at(op.getKernelAttr().getAttr()),
                   stage == Stage::Call ? blocksOf(op, variant.ranges)
                                        : op.getBlocks()};

@@ -1,7 +1,5 @@
-add_convopt_library(ConvOptConversion IR
-  ConvOptToTile/Attention.cpp
-  ConvOptToTile/KernelBuilder.cpp
-  ConvOptToTile/Tile.cpp
+add_convopt_library(ConvOptToNVVM
+  ExpandMath.cpp
   TileToNVVM/Addresses.cpp
   TileToNVVM/Atoms.cpp
   TileToNVVM/Emitter.cpp
@@ -10,6 +8,18 @@ add_convopt_library(ConvOptConversion IR
   TileToNVVM/Registers.cpp
   TileToNVVM/SharedMemory.cpp
   TileToNVVM/ToNVVM.cpp
-  ExpandMath.cpp
   ToLLVM.cpp
-  LINK ConvOptDialect ConvOptTile)
+  LINK ConvOptTile)
+add_dependencies(ConvOptToNVVM ConvOptIncGen)
+# NVVM's header takes longer to compile than all else in these files.
+target_precompile_headers(ConvOptToNVVM PRIVATE
+  <mlir/Dialect/Arith/IR/Arith.h>
+  <mlir/Dialect/LLVMIR/NVVMDialect.h>
+  <mlir/Dialect/SCF/IR/SCF.h>)
+
+add_convopt_library(ConvOptConversion IR
+  ConvOptToTile/Attention.cpp
+  ConvOptToTile/KernelBuilder.cpp
+  ConvOptToTile/Stencil.cpp
+  ConvOptToTile/Tile.cpp
+  LINK ConvOptDialect ConvOptToNVVM)

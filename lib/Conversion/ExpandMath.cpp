@@ -33,6 +33,15 @@ static LogicalResult useExp2(math::ExpOp op, PatternRewriter &rewriter) {
   return success();
 }
 
+static LogicalResult useLog(math::Log10Op op, PatternRewriter &rewriter) {
+  Value factor = arith::ConstantOp::create(
+      rewriter, op.getLoc(),
+      rewriter.getFloatAttr(op.getType(), std::numbers::log10e));
+  rewriter.replaceOpWithNewOp<arith::MulFOp>(
+      op, math::LogOp::create(rewriter, op.getLoc(), op.getOperand()), factor);
+  return success();
+}
+
 void convopt::expandMath(Operation *kernel) {
   SmallVector<Operation *> ops;
   kernel->walk([&](Operation *op) {
@@ -43,14 +52,14 @@ void convopt::expandMath(Operation *kernel) {
     return;
 
   RewritePatternSet patterns(kernel->getContext());
-  patterns.add(useEx2).add(useExp2);
+  patterns.add(useEx2).add(useExp2).add(useLog);
   populateMathPolynomialApproximationPatterns(patterns, [](StringRef name) {
     return name != math::ExpOp::getOperationName() &&
            name != math::RsqrtOp::getOperationName();
   });
-  math::populateExpansionPatterns(patterns,
-                                  {"acosh", "asinh", "atanh", "clampf", "cosh",
-                                   "fpowi", "powf", "sinh", "tan"});
+  math::populateExpansionPatterns(
+      patterns,
+      {"acosh", "asinh", "atanh", "clampf", "cosh", "powf", "sinh", "tan"});
   // What is left unexpanded is reported by the conversion that follows.
   (void)applyOpPatternsGreedily(
       ops, std::move(patterns),

@@ -17,15 +17,25 @@ add_convopt_library(ConvOptDialect IR
   ConvOpt/IR/Constants.cpp
   ConvOpt/IR/ConvOps.cpp
   ConvOpt/IR/ConvOptDialect.cpp
+  ConvOpt/IR/ElementwiseOp.cpp
+  ConvOpt/IR/Im2winOp.cpp
   ConvOpt/IR/MatmulOp.cpp
   ConvOpt/IR/Storage.cpp
   ConvOpt/IR/Verification.cpp
   ConvOpt/IR/Window.cpp
+  ConvOpt/Transforms/Arrangement.cpp
   ConvOpt/Transforms/BindSizes.cpp
   ConvOpt/Transforms/CheckSupported.cpp
+  ConvOpt/Transforms/ChooseLayouts.cpp
+  ConvOpt/Transforms/Elementwise.cpp
+  ConvOpt/Transforms/Epilogue.cpp
   ConvOpt/Transforms/FoldConstants.cpp
   ConvOpt/Transforms/FormAttention.cpp
   ConvOpt/Transforms/FormContractions.cpp
+  ConvOpt/Transforms/FormConvolutions.cpp
+  ConvOpt/Transforms/FormOnChip.cpp
+  ConvOpt/Transforms/FormSparse.cpp
+  ConvOpt/Transforms/FuseElementwise.cpp
   ConvOpt/Transforms/Im2win.cpp
   ConvOpt/Transforms/InsertCopies.cpp
   ConvOpt/Transforms/ViewBuilder.cpp

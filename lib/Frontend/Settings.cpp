@@ -94,6 +94,13 @@ Error Settings::requireOneTarget() const {
                    "name one, or use conv-compile --emit=library");
 }
 
+Error Settings::setWorkspaceLimit(StringRef text) {
+  if (text.getAsInteger(10, workspaceLimit) || workspaceLimit < 0)
+    return makeError("the workspace limit must be a number of bytes, not '{0}'",
+                     text);
+  return Error::success();
+}
+
 Error Settings::defaultTarget(const Device *device) {
   if (chosen)
     return requireOneTarget();
@@ -143,8 +150,9 @@ CompileOptions Settings::compileOptions(const WarningHandler &warn) const {
       return std::nullopt;
     return Tuned{entry->config, entry->measured};
   };
-  return {target(),  pins, dims, lookup, correction, /*verifyEach=*/false,
-          tunedSizes};
+  return {target(),       pins,       dims,
+          lookup,         correction, /*verifyEach=*/false,
+          workspaceLimit, tunedSizes};
 }
 
 Error convopt::requireTuned(const Program &program) {

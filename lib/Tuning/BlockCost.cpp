@@ -25,6 +25,7 @@ public:
   Estimate(const Product &product, const Config &config, const Target &target);
   void contraction();
   void chain();
+  void stencil();
 
 private:
   /// What it takes to bring in one tile. `stepping` is where a loop advances.
@@ -35,6 +36,8 @@ private:
   };
   Fetch fetch(const Traffic &traffic, Coord shape, Dim stepping) const;
   void fetchEachStep(const Traffic &traffic, Coord shape, Dim stepping);
+  Fetch fetchFootprint(const Traffic &traffic, const tile::Footprint &footprint,
+                       int width) const;
   Load multiply(Coord shape, int depth) const;
   int fragmentRegisters(Coord shape, bool alongDepth) const;
   void store(Coord shape, int regionOps);
@@ -134,6 +137,34 @@ void Estimate::fetchEachStep(const Traffic &traffic, Coord shape,
   once.issue += std::max(config[Key::Stages] - 1, 0) * one.load.issue;
 }
 
+Estimate::Fetch Estimate::fetchFootprint(const Traffic &traffic,
+                                         const tile::Footprint &footprint,
+                                         int width) const {
+  int lines = footprint.rows(width, bytes, warps),
+      ownLines = std::max(1, lines / threads);
+  double used = std::min<double>(width, traffic.cols),
+         elements = footprint.lines * used;
+  if (!footprint.isTransposed) {
+    Fetch result = fetch(traffic, {lines, width}, Cols);
+    result.load.l2 *= elements / lines / width;
+    // Each line is decoded, not stepped to.
+    result.load.issue += 4.0 * result.registers * warps / kSchedulers;
+    return result;
+  }
+  // Each request takes one element from each of 32 neighbouring lines.
+  double requests = lines * used / kWarpSize,
+         run = traffic.contiguous == Rows ? traffic.run : kWarpSize;
+  double cacheLines =
+      traffic.contiguous == Rows
+          ? 1 + kWarpSize / run
+          : std::min<double>(kWarpSize, 1 + traffic.run * bytes / 4);
+  Load load{0, (3 * requests + 30.0 * lines / kWarpSize) / kSchedulers,
+            requests * cacheLines + elements * bytes / kSharedBytesPerCycle,
+            elements * bytes * (1 + kSectorBytes / (run * bytes)) /
+                kL2BytesPerCycle};
+  return {load, false, 4 * ownLines + std::min<int>(ownLines * used, 64) / 2};
+}
+
 Load Estimate::multiply(Coord shape, int depth) const {
   double warpRows = shape[Rows] / double(config[Key::WarpsM]),
          warpCols = shape[Cols] / double(config[Key::WarpsN]);
@@ -178,11 +209,17 @@ int Estimate::fragmentRegisters(Coord shape, bool alongDepth) const {
 void Estimate::store(Coord shape, int regionOps) {
   int resultBytes = splits > 1 ? 4 : product.result.elementBytes,
       elements = shape[Rows] * shape[Cols];
+  // A run that fills only part of a sector costs the whole.
+  double run =
+      std::min<double>(product.result.run, shape[product.result.contiguous]) *
+      resultBytes;
+  once.l2 += elements * resultBytes * std::max(0.0, kSectorBytes / run - 1) /
+             kL2BytesPerCycle;
   double each = 1 + regionOps + 6.0 / product.result.vector,
          total = elements * resultBytes;
   once += {0, (each * elements / kWarpSize + 120 * warps) / kSchedulers,
            2 * total / kSharedBytesPerCycle, total / kL2BytesPerCycle};
-  if (config.atom() != Atom::Fma &&
+  if ((config.atom() != Atom::Fma || resultBytes < 4) &&
       total <= tile::stagingBudget(resultBytes, architecture))
     sharedBytes = std::max<int>(sharedBytes, total);
 }
@@ -190,14 +227,29 @@ void Estimate::store(Coord shape, int regionOps) {
 void Estimate::contraction() {
   const Traffic &a = product.inputs[0], &b = product.inputs[1];
   int depth = config[Key::TileK];
-  blocks =
-      a.batches * splits * std::ceil(a.rows / rows) * std::ceil(b.rows / cols);
-  steps = std::ceil(std::ceil(a.cols / depth) / splits);
-  fetchEachStep(a, {rows, depth}, Cols);
+  blocks = product.result.batches * splits *
+           std::ceil(product.result.rows / rows) * std::ceil(b.rows / cols);
+  steps = std::ceil(b.cols / depth);
+  if (int chunk = product.kind.chunk) {
+    // The ring drains for each chunk.
+    double chunks = std::ceil(std::ceil(a.cols / chunk) / splits);
+    Fetch footprint = fetchFootprint(a, product.kind.footprint, chunk);
+    steps *= chunks;
+    drains = 1 + chunks * (footprint.asynchronous ? 1 : 2);
+    once += footprint.load * chunks;
+    registers +=
+        (a.cols > chunk ? footprint.registers : 0) +
+        rows / config[Key::WarpsM] / (config.atom() == Atom::Fma ? 4 : 16) + 4;
+    step.issue += (chunk % depth ? 12 * depth / 16 : 12) * warps / kSchedulers;
+  } else {
+    steps = std::ceil(steps / splits);
+    fetchEachStep(a, {rows, depth}, Cols);
+  }
   fetchEachStep(b, {cols, depth}, Cols);
   step += multiply({rows, cols}, depth);
-  registers += fragmentRegisters({rows, cols},
-                                 a.contiguous == Cols || b.contiguous == Cols);
+  registers += fragmentRegisters({rows, cols}, product.kind.chunk ||
+                                                   a.contiguous == Cols ||
+                                                   b.contiguous == Cols);
   store({rows, cols}, product.regionOps);
 }
 
@@ -251,11 +303,40 @@ void Estimate::chain() {
   store({rows, width}, 2);
 }
 
+void Estimate::stencil() {
+  const Traffic &result = product.result;
+  blocks = result.batches * std::ceil(result.cols / cols);
+  once += fetchFootprint(product.inputs[0], product.kind.footprint, cols).load;
+  once += fetchFootprint(product.inputs[1], product.kind.taps, cols).load;
+
+  // Each thread slides along `run` pixels of two channels.
+  double taps = product.kind.taps.lines, own = rows * cols / 2.0 / threads;
+  double run = std::min(own, product.slidingPositions),
+         inner = std::min<double>(product.slidingTaps, tile::kUnrolledTaps);
+  double stride = product.slidingStride * product.slidingPositions / run;
+  double reads = own / run * std::min(run * inner, (run - 1) * stride + inner) +
+                 inner,
+         sums = 2 * own * inner;
+  double perCycle =
+      gpu.fmaTeraflops * 500 / gpu.gigahertz / gpu.multiprocessors;
+  steps = taps / inner;
+  step = {sums * threads / perCycle,
+          (sums + reads * (bytes < 4 ? 3 : 1) + 8) * warps / kSchedulers,
+          reads * warps * bytes / 2};
+  stalls = kSharedLatency;
+  registers += 2 * (std::min(run, inner) + inner) *
+                   (taps <= tile::kUnrolledTaps ? 2 : 1) +
+               16;
+  store({rows, cols}, product.regionOps);
+}
+
 BlockCost convopt::blockCost(const Product &product, const Config &config,
                              const Target &target) {
   Estimate estimate(product, config, target);
   if (product.kind.isChain())
     estimate.chain();
+  else if (product.kind.isStencil())
+    estimate.stencil();
   else
     estimate.contraction();
   return static_cast<BlockCost &>(estimate);

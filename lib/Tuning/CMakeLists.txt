@@ -33,6 +33,7 @@ find_path(CONVOPT_CURL_INCLUDE_DIR curl/curl.h REQUIRED)
 target_include_directories(ConvOptTuner SYSTEM PRIVATE ${CONVOPT_CURL_INCLUDE_DIR})
 
 add_convopt_library(ConvOptModel IR
+  Arrangements.cpp
   BlockCost.cpp
   Correction.cpp
   CostModel.cpp

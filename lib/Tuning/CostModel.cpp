@@ -85,8 +85,7 @@ static void addProduct(Prediction &total, const Product &product,
                                  std::ceil(blocks / resident)) -
                         1);
   int splits = config[Key::SplitK];
-  double partials =
-      splits > 1 ? 4 * splits * result.batches * result.rows * result.cols : 0;
+  double partials = product.partialBytes(splits);
   double cycle = 1e-9 / gpu.gigahertz,
          memory = dramSeconds(bytes + partials, gpu), compute = cycles * cycle;
   double others = kLaunchSeconds;

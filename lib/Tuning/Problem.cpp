@@ -65,7 +65,9 @@ NamedAttrList Isolation::describeStorage(Value base) {
   if (isViewOp(base.getDefiningOp()))
     return described;
   Storage storage = storageOf(base);
-  if (storage.strides != denseStrides(storage.sizes))
+  if (DenseI64ArrayAttr order = orderOf(base))
+    described.set(kOrderAttr, order);
+  else if (storage.strides != denseStrides(storage.sizes))
     described.set(kStridesAttr, builder.getI64ArrayAttr(llvm::map_to_vector(
                                     storage.strides, [](const Size &stride) {
                                       return *stride.constant();

@@ -3,136 +3,104 @@
 
 #include "convopt/Tuning/Space.h"
 
+#include "Arrangements.h"
 #include "BlockCost.h"
 #include "CostModel.h"
 #include "convopt/Algebra/Atom.h"
 #include "convopt/Dialect/ConvOpt/Passes.h"
 
-#include "mlir/IR/TypeUtilities.h"
-
 using namespace convopt;
 
-using Values = SmallVector<int, 10>;
-
 bool convopt::applies(Key key, Operation *op) {
-  switch (key) {
-  case Key::Im2win:
-  case Key::ColumnAlign:
-  case Key::PackInput:
-  case Key::PackFilter:
-    return isa<ConvOp>(op);
-  case Key::TileK:
-    return !isa<AttentionOp>(op);
-  case Key::Hoist:
-    return isa<AttentionOp>(op);
-  default:
-    return true;
-  }
+  if (key < Key::Atom)
+    return isa<ConvLike>(op);
+  if (key == Key::TileK || key == Key::Hoist)
+    return isa<AttentionOp>(op) == (key == Key::Hoist);
+  return true;
 }
 
-Error convopt::checkConfig(const Problem &problem, const Target &target,
-                           const Config &config) {
-  if (auto conv = dyn_cast<ConvOp>(problem.op()))
-    if (Error error = checkArrangement(conv, config))
-      return error;
-  if (auto violation = tile::checkLegal(config, kernelKindOf(problem.op()),
-                                        *target.architecture))
-    return makeError("{0}", violation->message);
-  return Error::success();
+/// The first rule that `config` breaks, for any of the kernels.
+static std::optional<tile::Violation> violationOf(const Problem &problem,
+                                                  const Workload &work,
+                                                  const Config &config,
+                                                  const Target &target) {
+  int64_t bytes = work.workspaceBytes;
+  for (const Product &product : work.products) {
+    if (auto violation =
+            tile::checkLegal(config, product.kind, *target.architecture))
+      return violation;
+    bytes += product.partialBytes(config[Key::SplitK]);
+  }
+  if (bytes <= problem.workspaceLimit)
+    return std::nullopt;
+  return tile::Violation{
+      INT_MAX, bytes,
+      llvm::formatv("these pins need {0} bytes of workspace, but {1} are left "
+                    "of the limit; "
+                    "raise it, or use im2win=off with no packing and split_k=1",
+                    bytes, problem.workspaceLimit)};
 }
 
 Expected<Prediction> convopt::predict(const Problem &problem,
                                       const Target &target,
                                       const Config &config,
                                       std::optional<int> registers) {
-  if (Error error = checkConfig(problem, target, config))
-    return error;
-  return predict(Workload(problem, config), config, target, registers);
+  if (auto conv = dyn_cast<ConvLike>(problem.op()))
+    if (Error error = checkArrangement(conv, config))
+      return error;
+  Workload work(problem, config);
+  if (auto violation = violationOf(problem, work, config, target))
+    return makeError("{0}", violation->message);
+  return predict(work, config, target, registers);
+}
+
+Error convopt::checkConfig(const Problem &problem, const Target &target,
+                           const Config &config) {
+  return predict(problem, target, config).takeError();
 }
 
 namespace {
-class Space {
+/// The configurations that share one arrangement of the operands.
+class Tilings {
 public:
-  Space(const Problem &problem, const Target &target, const Config &pins)
-      : problem(problem), target(target), pins(pins) {}
-  Expected<std::vector<Candidate>> rank();
+  Tilings(const Problem &problem, const Target &target, const Config &userPins,
+          const Config &arrangement, std::vector<Candidate> &candidates,
+          std::optional<tile::Violation> &nearest);
+  void add();
 
 private:
-  /// Calls `next` with `config` set to each of `values` in turn, or to its pin.
-  void each(Config &config, Key key, ArrayRef<int> values,
-            function_ref<void()> next) const;
-  Expected<SmallVector<Config, 0>> arrangements(ConvOp conv) const;
-
-  bool isLegal(const Config &config, const Workload &work);
-  void addTiles(Config config, const Workload &work, bool everyShape);
-  void addPipelines(Config config, const Workload &work);
+  void each(Key key, ArrayRef<int> values, function_ref<void()> next) {
+    forEachValue(pins, config, key, values, next);
+  }
+  bool isLegal();
+  Values depths() const;
+  void addTiles(bool everyShape);
+  void addPipelines();
 
   const Problem &problem;
   const Target &target;
-  const Config &pins;
-  std::vector<Candidate> candidates;
-  std::optional<tile::Violation> nearest;
+  Config pins, config;
+  Workload work;
+  std::vector<Candidate> &candidates;
+  /// The broken rule that was nearest to holding.
+  std::optional<tile::Violation> &nearest;
 };
 } // namespace
 
-void Space::each(Config &config, Key key, ArrayRef<int> values,
-                 function_ref<void()> next) const {
-  int pinned = pins[key];
-  for (int value : pins.has(key) ? ArrayRef(pinned) : values) {
-    config.set(key, value);
-    next();
-  }
+Tilings::Tilings(const Problem &problem, const Target &target,
+                 const Config &userPins, const Config &arrangement,
+                 std::vector<Candidate> &candidates,
+                 std::optional<tile::Violation> &nearest)
+    : problem(problem), target(target), pins(userPins), config(arrangement),
+      work(problem, arrangement), candidates(candidates), nearest(nearest) {
+  for (Key key : allKeys())
+    if (arrangement.has(key))
+      pins.set(key, arrangement[key]);
 }
 
-Expected<SmallVector<Config, 0>> Space::arrangements(ConvOp conv) const {
-  SmallVector<Config, 0> legal;
-  std::string refusal;
-  Config config;
-  each(config, Key::Im2win, {int(Im2win::Off), int(Im2win::Global)}, [&] {
-    each(config, Key::ColumnAlign, {1, 2, 4, 8}, [&] {
-      each(config, Key::PackInput, {0, 1}, [&] {
-        each(config, Key::PackFilter, {0, 1}, [&] {
-          if (Error error = checkArrangement(conv, config))
-            refusal = llvm::toString(std::move(error));
-          else
-            legal.push_back(config);
-        });
-      });
-    });
-  });
-  if (legal.empty())
-    return makeError("{0}", refusal);
-
-  // Leave out padding that pads nothing more, and packing that moves nothing.
-  int widest = 16 / tile::bytesOf(getElementTypeOrSelf(conv.getInput()));
-  auto isPacked = [](Value tensor, const AxisOrder &order) {
-    Storage storage = storageOf(tensor);
-    return order.isChannelsLast() &&
-           storage.strides == denseStrides(storage.sizes) &&
-           storage.offset == 0 &&
-           alignmentOf(storage.base) == kDefaultAlignment;
-  };
-  auto isUseful = [&](const Config &arrangement) {
-    if (int align = arrangement[Key::ColumnAlign]; align > 1)
-      return pins.has(Key::ColumnAlign) ||
-             (align <= widest &&
-              arrangedChannels(conv, arrangement) !=
-                  arrangedChannels(
-                      conv,
-                      Config(arrangement).set(Key::ColumnAlign, align / 2)));
-    auto isIdle = [&](Key key, Value tensor, const AxisOrder &order) {
-      return arrangement[key] && !pins.has(key) && isPacked(tensor, order);
-    };
-    return arrangement.im2win() != Im2win::Off ||
-           !(isIdle(Key::PackInput, conv.getInput(), conv.getInputOrder()) ||
-             isIdle(Key::PackFilter, conv.getFilter(), conv.getFilterOrder()));
-  };
-  return llvm::filter_to_vector<0>(legal, isUseful);
-}
-
-bool Space::isLegal(const Config &config, const Workload &work) {
-  std::optional<tile::Violation> violation = tile::checkLegal(
-      config, work.products.front().kind, *target.architecture);
+bool Tilings::isLegal() {
+  std::optional<tile::Violation> violation =
+      violationOf(problem, work, config, target);
   if (violation && (!nearest || std::pair(violation->rule, -violation->excess) >
                                     std::pair(nearest->rule, -nearest->excess)))
     nearest = violation;
@@ -148,79 +116,98 @@ static Values upTo(double extent, Values sizes) {
   return sizes;
 }
 
-/// With `everyShape`, also adds the shapes that only unusual pins call for.
-void Space::addTiles(Config config, const Workload &work, bool everyShape) {
+Values Tilings::depths() const {
   const Product &product = work.products.front();
-  const Traffic &a = product.inputs[0], &b = product.inputs[1];
-  bool isChain = product.kind.isChain();
-  int slice = sliceDepth(config.atom(), a.elementBytes);
+  if (product.kind.isStencil())
+    return {4};
+  const Traffic &b = product.inputs[1];
+  int slice = sliceDepth(config.atom(), b.elementBytes);
+  Values usual = upTo(std::max<double>(b.cols, slice),
+                      config.atom() == Atom::Fma ? Values{4, 8, 16, 32}
+                                                 : Values{8, 16, 32, 64, 128});
+  // One step, with the whole filter resident.
+  if (int64_t whole = llvm::alignTo(b.cols, slice);
+      product.kind.chunk && whole <= 16 * slice &&
+      !llvm::is_contained(usual, whole))
+    usual.push_back(whole);
+  return usual;
+}
+
+/// With `everyShape`, also adds the shapes that only unusual pins call for.
+void Tilings::addTiles(bool everyShape) {
+  const Product &product = work.products.front();
+  const tile::KernelKind &kind = product.kind;
   Values rows = {16, 32, 64, 128, 256},
-         cols = {8, 16, 32, 64, 96, 128, 192, 256};
-  Values depths = config.atom() == Atom::Fma ? Values{4, 8, 16, 32}
-                                             : Values{8, 16, 32, 64, 128};
-  Values warps = {1, 2, 4, 8};
+         cols = {8, 16, 32, 64, 96, 128, 192, 256}, warps = {1, 2, 4, 8};
   if (everyShape) {
     rows = cols = {4, 8, 16, 32, 64, 128, 256, 512};
     warps.push_back(16);
   } else {
-    rows = upTo(a.rows, rows);
-    cols = upTo(std::max<double>(b.rows, isChain ? slice : 0), cols);
-    depths = upTo(std::max<double>(a.cols, slice), depths);
+    rows = upTo(product.result.rows, rows);
+    cols =
+        upTo(std::max<double>(product.inputs[1].rows, kind.isChain() ? 16 : 0),
+             cols);
   }
   auto isUsual = [&] {
-    int accumulators = tile::accumulatorRegisters(config, product.kind);
-    return config.warps() <= 8 && accumulators <= (isChain ? 192 : 128) &&
+    int accumulators = tile::accumulatorRegisters(config, kind),
+        most = kind.isChain() ? 192 : (kind.isStencil() ? 64 : 128);
+    return config.warps() <= 8 && accumulators <= most &&
            (accumulators >= 16 || config.warps() <= 4);
   };
-  each(config, Key::TileM, rows, [&] {
-    each(config, Key::TileN, cols, [&] {
-      each(config, Key::WarpsM, warps, [&] {
-        each(config, Key::WarpsN, isChain ? Values{1} : warps, [&] {
-          if (everyShape || isUsual())
-            each(config, isChain ? Key::Hoist : Key::TileK,
-                 isChain ? Values{0, 1} : depths,
-                 [&] { addPipelines(config, work); });
-        });
+  each(Key::TileM, rows, [&] {
+    each(Key::TileN, cols, [&] {
+      each(Key::WarpsM, warps, [&] {
+        each(Key::WarpsN,
+             kind.isChain() || kind.isStencil() ? Values{1} : warps, [&] {
+               if (everyShape || isUsual())
+                 each(kind.isChain() ? Key::Hoist : Key::TileK,
+                      kind.isChain() ? Values{0, 1} : depths(),
+                      [&] { addPipelines(); });
+             });
       });
     });
   });
 }
 
-void Space::addPipelines(Config config, const Workload &work) {
+void Tilings::addPipelines() {
   config.set(Key::Stages, pins.has(Key::Stages) ? pins[Key::Stages] : 1);
-  if (!isLegal(config, work))
+  config.set(Key::VectorBytes, pins[Key::VectorBytes]).set(Key::SplitK, 1);
+  if (!isLegal())
     return;
 
   const Product &product = work.products.front();
-  BlockCost block = blockCost(product, config.set(Key::SplitK, 1), target);
-  Values splits = {1}, stages = {1, 2};
-  for (int split = 2; split <= kMaxSplit && 4 * split <= block.steps &&
-                      block.blocks * split * std::min(config.warps(), 4) <=
-                          8 * target.gpu->multiprocessors;
+  const tile::KernelKind &kind = product.kind;
+  BlockCost block = blockCost(product, config, target);
+  double parts = kind.chunk ? std::ceil(product.inputs[0].cols / kind.chunk)
+                            : block.steps / 4;
+  double steps =
+      kind.isStencil() ? 0 : (kind.chunk ? block.steps / parts : block.steps);
+  Values splits = {1}, stages = {1};
+  for (int split = 2;
+       split <= kMaxSplit && split <= parts && !kind.isStencil() &&
+       block.blocks * split * std::min(config.warps(), 4) <=
+           8 * target.gpu->multiprocessors;
        split *= 2)
     splits.push_back(split);
-  for (int more = 3; more <= 5 && more <= block.steps + 1 &&
-                     target.architecture->hasAsyncCopy();
+  for (int more = 2;
+       more <= (target.architecture->hasAsyncCopy() ? 5 : 2) && more <= steps;
        ++more)
     stages.push_back(more);
 
-  config.set(Key::VectorBytes, pins[Key::VectorBytes]);
-  each(config, Key::Stages, stages, [&] {
-    if (!isLegal(config, work))
-      return;
+  each(Key::Stages, stages, [&] {
     // In a lone product, mma.sync's fragments are so small that prefetching
     // always pays.
-    bool pipelined = config[Key::Stages] > 1, isChain = product.kind.isChain();
-    each(config, Key::Prefetch,
-         (config.atom() == Atom::Fma || isChain) && pipelined
-             ? Values{0, 1}
-             : Values{pipelined},
+    bool pipelined = config[Key::Stages] > 1,
+         mayLose = config.atom() == Atom::Fma || kind.isChain();
+    each(Key::Prefetch, pipelined && mayLose ? Values{0, 1} : Values{pipelined},
          [&] {
-           each(config, Key::Unroll,
-                pipelined && block.steps >= 8 && !isChain ? Values{1, 2}
-                                                          : Values{1},
+           each(Key::Unroll,
+                pipelined && steps >= 8 && !kind.isChain() ? Values{1, 2}
+                                                           : Values{1},
                 [&] {
-                  each(config, Key::SplitK, splits, [&] {
+                  each(Key::SplitK, splits, [&] {
+                    if (!isLegal())
+                      return;
                     Prediction terms = predict(work, config, target);
                     candidates.push_back({config, terms.seconds, terms});
                   });
@@ -229,21 +216,39 @@ void Space::addPipelines(Config config, const Workload &work) {
   });
 }
 
-Expected<std::vector<Candidate>> Space::rank() {
-  SmallVector<Config, 0> starts = {Config()};
-  if (auto conv = dyn_cast<ConvOp>(problem.op()))
-    if (Error error = arrangements(conv).moveInto(starts))
+void Tilings::add() {
+  // A transposed convolution may be cropped to outputs that no tap reaches.
+  if (work.products.empty())
+    return candidates.push_back({pins, 0});
+
+  // Tensor cores where they serve, and FMA where they or the pins do not.
+  size_t before = candidates.size();
+  for (Atom atom : {Atom::Mma, Atom::Fma})
+    for (bool everyShape : {false, true})
+      if (candidates.size() == before)
+        each(Key::Atom, int(atom), [&] { addTiles(everyShape); });
+}
+
+Expected<std::vector<Candidate>> convopt::rankConfigs(const Problem &problem,
+                                                      const Target &target,
+                                                      const Config &pins) {
+  std::vector<Config> arrangements(1);
+  auto conv = dyn_cast<ConvLike>(problem.op());
+  if (conv)
+    if (Error error = arrangementsOf(conv, problem.typicalSizes, pins)
+                          .moveInto(arrangements))
       return error;
 
-  for (Config config : starts) {
-    Workload work = {problem, config};
-    // Tensor cores where they serve, and FMA where they or the pins do not.
-    size_t before = candidates.size();
-    for (Atom atom : {Atom::Mma, Atom::Fma})
-      for (bool everyShape : {false, true})
-        if (candidates.size() == before)
-          each(config, Key::Atom, int(atom),
-               [&] { addTiles(config, work, everyShape); });
+  std::vector<Candidate> candidates;
+  std::optional<tile::Violation> nearest;
+  bool hasMma = false;
+  for (const Config &arrangement : arrangements) {
+    if (hasMma && arrangement.has(Key::Atom) &&
+        arrangement.atom() == Atom::Fma && !usesStencil(conv, arrangement))
+      continue;
+    Tilings(problem, target, pins, arrangement, candidates, nearest).add();
+    hasMma |=
+        !candidates.empty() && candidates.back().config.atom() != Atom::Fma;
   }
   if (candidates.empty())
     return makeError("{0}", nearest->message);
@@ -251,10 +256,4 @@ Expected<std::vector<Candidate>> Space::rank() {
     return a.predictedSeconds < b.predictedSeconds;
   });
   return std::move(candidates);
-}
-
-Expected<std::vector<Candidate>> convopt::rankConfigs(const Problem &problem,
-                                                      const Target &target,
-                                                      const Config &pins) {
-  return Space(problem, target, pins).rank();
 }

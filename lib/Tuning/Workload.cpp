@@ -1,5 +1,6 @@
 #include "Workload.h"
 
+#include "convopt/Dialect/ConvOpt/Constants.h"
 #include "convopt/Dialect/ConvOpt/Passes.h"
 
 #include "mlir/IR/TypeUtilities.h"
@@ -53,6 +54,18 @@ static Product chainOf(AttendOp op, ArrayRef<int64_t> sizes) {
   return product;
 }
 
+static Product stencilOf(StencilOp op, ArrayRef<int64_t> sizes) {
+  Product product = productOf(op, sizes);
+  const Axis &position = op.getFootprint().dims[Rows].front(),
+             &tap = op.getFootprint().dims[Batch].back();
+  product.slidingPositions = *position.extent.constant();
+  product.slidingTaps = *tap.extent.constant();
+  double stride = *position.stride.constant(),
+         dilation = *tap.stride.constant();
+  product.slidingStride = std::max(1.0, stride / dilation);
+  return product;
+}
+
 /// Takes a copy of the problem through the passes that `arrangement` steers.
 Workload::Workload(const Problem &problem, const Config &arrangement) {
   OwningOpRef<ModuleOp> module = problem.module.get().clone();
@@ -74,7 +87,16 @@ Workload::Workload(const Problem &problem, const Config &arrangement) {
         .Case([&](AttendOp attend) {
           products.push_back(chainOf(attend, sizes));
         })
+        .Case([&](StencilOp stencil) {
+          products.push_back(stencilOf(stencil, sizes));
+        })
         .Case([&](MapOp map) {
+          if (stageOf(map) != Stage::Call)
+            return;
+          if (!isa<func::ReturnOp, OverlayOp>(*map->user_begin()))
+            workspaceBytes += llvm::alignTo(
+                product(map.getSizes()).evaluate(sizes) * elementBytes(map),
+                256);
           Traffic to(map, map.getResultView(), sizes);
           maps.emplace_back(
               map.getInputs().empty()

@@ -37,6 +37,18 @@ struct Product {
   /// from row to row.
   double visibleKeys = 0;
   bool isBanded = false;
+  /// In a stencil: along the axis on which windows slide.
+  double slidingPositions = 1, slidingTaps = 1, slidingStride = 1;
+
+  /// The workspace that its partial results take.
+  int64_t partialBytes(int splits) const {
+    double cols =
+        kind.isChain() ? llvm::alignTo(kind.width + 2, 4) : result.cols;
+    return splits > 1
+               ? llvm::alignTo(
+                     4.0 * splits * result.batches * result.rows * cols, 256)
+               : 0;
+  }
 };
 
 /// The kernels that a problem comes to under one arrangement of its operands.
@@ -47,6 +59,8 @@ struct Workload {
   std::vector<Product> products;
   /// What each map reads and writes. No tile size changes their time.
   std::vector<std::pair<Traffic, Traffic>> maps;
+  /// What the maps take of the workspace.
+  int64_t workspaceBytes = 0;
 };
 
 } // namespace convopt

@@ -75,6 +75,7 @@ class Conv:
     groups: int = 1
     bias: bool = False
     precision: str | None = None
+    finite_inputs: bool = False
 
     def __post_init__(self):
         self.rank = len(self.image)
@@ -109,7 +110,7 @@ class Conv:
 
     def window_attributes(self):
         names = "layout filter_layout result_layout strides dilations pads groups precision"
-        return {name: getattr(self, name) for name in names.split()}
+        return {name: getattr(self, name) for name in [*names.split(), "finite_inputs"]}
 
     def mlir(self):
         x, w, y = self.shapes
@@ -157,6 +158,69 @@ class Conv:
         for tap, positions, pixels in self.taps():
             y[positions] += np.einsum("ngi...,goi->ngo...", x[pixels], w[tap])
         return self.finish(y, self.result_layout, bias)
+
+
+@dataclass
+class Transposed:
+    """The gradient of `conv` by its input. What `conv` leaves unread is output padding."""
+
+    conv: Conv
+
+    def __post_init__(self):
+        x, w, y = self.conv.shapes
+        self.shapes = [y, w, *[[self.conv.channels]] * self.conv.bias]
+        self.result = x
+
+    def mlir(self):
+        conv = self.conv
+        swapped = {
+            "layout": conv.result_layout,
+            "result_layout": conv.layout,
+            "filter_layout": conv.filter_layout.translate(str.maketrans("oi", "io")),
+        }
+        return program(
+            "conv_transpose",
+            [tensor(shape, conv.dtype) for shape in self.shapes[:2]],
+            tensor(self.result, conv.result_dtype),
+            {"bias": conv.bias and tensor([conv.channels], conv.result_dtype)},
+            **conv.window_attributes() | swapped,
+        )
+
+    def inputs(self, random):
+        return [integers(random, shape) for shape in self.shapes]
+
+    def answer(self, y, w, bias=None):
+        conv = self.conv
+        y, w = conv.grouped(y, conv.result_layout), conv.grouped_filter(w)
+        x = np.zeros((conv.batch, conv.groups, conv.channels // conv.groups, *conv.image))
+        for tap, positions, pixels in conv.taps():
+            x[pixels] += np.einsum("ngo...,goi->ngi...", y[positions], w[tap])
+        return conv.finish(x, conv.layout, bias)
+
+
+@dataclass
+class FilterGrad:
+    """The gradient of `conv` by its filter."""
+
+    conv: Conv
+
+    def mlir(self):
+        x, w, y = self.conv.shapes
+        operands = [tensor(shape, self.conv.dtype) for shape in (x, y)]
+        result = tensor(w, self.conv.result_dtype)
+        return program("conv_filter_grad", operands, result, **self.conv.window_attributes())
+
+    def inputs(self, random):
+        return [integers(random, shape) for shape in self.conv.shapes[::2]]
+
+    def answer(self, x, y):
+        conv, axes = self.conv, self.conv.axes
+        x, y = conv.grouped(x, conv.layout), conv.grouped(y, conv.result_layout)
+        w = np.zeros((conv.groups, y.shape[2], x.shape[2], *conv.kernel))
+        for tap, positions, pixels in conv.taps():
+            w[tap] = np.einsum(f"ngi{axes},ngo{axes}->goi", x[pixels], y[positions])
+        w = w.reshape(conv.outputs, *w.shape[2:])
+        return rounded(reorder(w, "oi" + axes, conv.filter_layout), conv.result_dtype)
 
 
 @dataclass

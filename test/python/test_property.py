@@ -10,13 +10,14 @@ from random import Random
 import numpy as np
 import pytest
 
-from programs import Attention, Conv, Matmul
+from programs import Attention, Conv, FilterGrad, Matmul, Transposed
 
-FIRST, LAST = map(int, os.environ.get("CONVOPT_SEEDS", "0:60").split(":"))
+FIRST, LAST = map(int, os.environ.get("CONVOPT_SEEDS", "0:40").split(":"))
 SEEDS = range(FIRST, LAST)
 
 # The errors that a draw of pins may rightly get. Each names a key with its value.
-ILLEGAL = re.compile(r"error: .*\b(atom|im2win|column_align|tile_[mnk]|warps_[mn]|stages)=\w")
+KEYS = "atom|im2win|column_align|halo|band|merge_groups|patch_[hw]|tile_[mnk]|warps_[mn]|stages"
+ILLEGAL = re.compile(rf"error: .*\b({KEYS})=\w")
 
 
 def precision(draw):
@@ -24,11 +25,11 @@ def precision(draw):
     return {"dtype": dtype, "precision": "tf32" if dtype == "f32" and draw.random() < 0.4 else None}
 
 
-def random_conv(draw):
+def random_conv(draw, depthwise=False):
     rank = draw.choice([1, 2, 2, 2, 2, 3])
     axes, types = "dhw"[-rank:], precision(draw)
     layouts = [f"nc{axes}", f"n{axes}c"]
-    groups = draw.choice([1, 1, 1, 2, 3])
+    groups = draw.choice([3, 8, 12, 32, 40] if depthwise else [1, 1, 1, 1, 2, 3, 4])
 
     def each(values, count=rank):
         return tuple(draw.choice(values) for _ in range(count))
@@ -36,8 +37,8 @@ def random_conv(draw):
     while True:
         conv = Conv(
             batch=draw.randint(1, 3),
-            channels=groups * draw.choice([1, 2, 3, 4, 6, 8, 16, 17, 24, 32, 64]),
-            outputs=groups * draw.choice([1, 3, 8, 12, 32, 33, 72]),
+            channels=groups * draw.choice([1] if depthwise else [1, 2, 3, 4, 6, 8, 16, 17, 32, 64]),
+            outputs=groups * draw.choice([1, 1, 1, 2] if depthwise else [1, 3, 8, 12, 32, 33, 72]),
             image=each(range(1, {1: 90, 2: 20, 3: 8}[rank])),
             kernel=each([1, 1, 2, 3, 3, 5, 7]),
             layout=draw.choice(layouts),
@@ -49,6 +50,7 @@ def random_conv(draw):
             pads=each([-1, 0, 0, 0, 1, 1, 2, 3], 2 * rank),
             groups=groups,
             bias=draw.random() < 0.5,
+            finite_inputs=draw.random() < 0.5,
             **types,
         )
         if min(conv.positions) > 0:
@@ -96,7 +98,7 @@ MATMUL_KEYS = {
     "atom": ["fma", "mma", "mma"],
     "tile_m": [16, 32, 48, 64, 96, 128],
     "tile_n": [8, 16, 24, 32, 64, 96, 128],
-    "tile_k": [4, 8, 16, 32, 64],
+    "tile_k": [4, 8, 16, 32, 48, 64],
     "warps_m": [1, 2, 4],
     "warps_n": [1, 2, 4],
     "stages": [0, 1, 2, 3, 4, 6],
@@ -112,15 +114,31 @@ CONV_KEYS = MATMUL_KEYS | {
     "column_align": [1, 1, 2, 8],
     "pack_input": [0, 1],
     "pack_filter": [0, 1],
+    "merge_groups": [1, 1, 2, 4],
 }
+SHARED_KEYS = CONV_KEYS | {
+    "im2win": ["shared"],
+    "column_align": [1],
+    "patch_h": [1, 2, 3, 4, 8],
+    "patch_w": [2, 3, 4, 8, 16],
+    "halo": [0, 0, 4, 8, 16, 24, 32],
+}
+DEPTHWISE_KEYS = {
+    key: SHARED_KEYS[key] for key in ("patch_h", "patch_w", "warps_m", "unroll", "vector_bytes")
+}
+DEPTHWISE_KEYS |= {"im2win": ["shared"] * 3 + ["off"], "tile_n": [8, 16, 32], "band": [1, 1, 8, 16]}
 
 
 def run_with_legal_pins(tools, draw, program, keys, inputs):
     """Pin most keys at random until the compiler takes them. It chooses the others."""
     command = ["conv-run", tools.write(program.mlir()), *tools.save(*inputs), "--output=out.npy"]
     command += ["--verify-each", f"--target={draw.choice(['sm_75', 'sm_80', 'sm_86'])}"]
-    for _ in range(200):
-        pins = [f"{key}={draw.choice(keys[key])}" for key in keys if draw.random() < 0.8]
+    for attempt in range(200):
+        pins = [
+            f"{key}={draw.choice(keys[key])}"
+            for key in keys
+            if draw.random() < 0.85 - attempt / 40 or key == "im2win"
+        ]
         flag = f"--config={','.join(pins)}"
         done = tools.attempt(*command, flag)
         if not ILLEGAL.search(done.stderr):
@@ -130,22 +148,47 @@ def run_with_legal_pins(tools, draw, program, keys, inputs):
     raise AssertionError(done.stderr)
 
 
+def check_exactly(tools, draw, program, keys):
+    inputs = program.inputs(np.random.default_rng(draw.getrandbits(32)))
+    got = run_with_legal_pins(tools, draw, program, keys, inputs)
+    np.testing.assert_array_equal(got, program.answer(*inputs), strict=True)
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_conv(tools, seed):
     draw = Random(seed)
-    conv = random_conv(draw)
-    inputs = conv.inputs(np.random.default_rng(seed))
-    got = run_with_legal_pins(tools, draw, conv, CONV_KEYS, inputs)
-    np.testing.assert_array_equal(got, conv.answer(*inputs), strict=True)
+    check_exactly(tools, draw, random_conv(draw), CONV_KEYS)
 
 
-@pytest.mark.parametrize("seed", SEEDS[::3])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_conv_on_chip(tools, seed):
+    draw = Random(f"on chip {seed}")
+    check_exactly(tools, draw, random_conv(draw), SHARED_KEYS)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_depthwise(tools, seed):
+    draw = Random(f"depthwise {seed}")
+    check_exactly(tools, draw, random_conv(draw, depthwise=True), DEPTHWISE_KEYS)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_transposed(tools, seed):
+    draw = Random(f"transposed {seed}")
+    keys = draw.choice([CONV_KEYS, SHARED_KEYS, DEPTHWISE_KEYS])
+    check_exactly(tools, draw, Transposed(random_conv(draw, keys is DEPTHWISE_KEYS)), keys)
+
+
+@pytest.mark.parametrize("seed", SEEDS[::2])
+def test_filter_grad(tools, seed):
+    draw = Random(f"filter gradient {seed}")
+    check_exactly(tools, draw, FilterGrad(random_conv(draw)), CONV_KEYS)
+
+
+@pytest.mark.parametrize("seed", SEEDS[::2])
 def test_matmul(tools, seed):
     draw = Random(seed)
-    matmul = random_matmul(draw)
-    inputs = matmul.inputs(np.random.default_rng(seed))
-    got = run_with_legal_pins(tools, draw, matmul, MATMUL_KEYS, inputs)
-    np.testing.assert_array_equal(got, matmul.answer(*inputs), strict=True)
+    check_exactly(tools, draw, random_matmul(draw), MATMUL_KEYS)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -54,6 +54,9 @@ void CommandLine::addSettings(Settings &settings) {
       "Bounds a `?` extent that convopt.dims names. Each SIZE, and MAX, gets "
       "kernels of its own",
       [&](StringRef dims) { return settings.addDims(dims); });
+  add("--workspace-limit=BYTES",
+      "Rules out configurations that need more workspace",
+      [&](StringRef bytes) { return settings.setWorkspaceLimit(bytes); });
   add("--cache=FILE",
       "The tuning cache. Default: $CONVOPT_CACHE, else "
       "$XDG_CACHE_HOME/convopt/tuning.sqlite",

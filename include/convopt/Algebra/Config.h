@@ -13,10 +13,17 @@ namespace convopt {
 
 /// docs/tuning.md says what each means.
 enum class Key : uint8_t {
+  // How a convolution's operands are arranged.
   Im2win,
   ColumnAlign,
   PackInput,
   PackFilter,
+  PatchH,
+  PatchW,
+  Halo,
+  Band,
+  MergeGroups,
+  // How any op is tiled.
   Atom,
   TileM,
   TileN,

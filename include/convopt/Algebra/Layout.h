@@ -8,6 +8,8 @@
 namespace convopt {
 
 constexpr int kWarpSize = 32;
+/// The most rows or columns of a tile.
+constexpr int kMaxTileExtent = 4096;
 
 /// A place in a tile, a step through it, or its shape: {row, column}.
 struct Coord : std::array<int, 2> {

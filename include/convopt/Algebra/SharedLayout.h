@@ -52,8 +52,13 @@ struct SharedLayout {
   int elementBytes;
   Dim contiguous;
   Swizzle swizzle = {};
+  /// If not 0: there is one panel, whose lines are this many elements apart,
+  /// and no swizzle. Offsets then simply add, wherever a read starts.
+  int pitch = 0;
 
-  int bytes() const { return shape[Rows] * shape[Cols] * elementBytes; }
+  int bytes() const {
+    return pitch ? panelBytes() : shape[Rows] * shape[Cols] * elementBytes;
+  }
   int panelWidth() const;
   int panelBytes() const;
   /// The byte offset of a place from the start of its panel.

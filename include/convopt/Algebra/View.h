@@ -67,6 +67,16 @@ struct View {
   /// A 1x1 convolution's views become those of a matmul.
   View simplified() const;
 
+  void removeGuard(unsigned guard);
+
+  /// Drops the guards that keep no address in bounds, and then empties each
+  /// dimension that changes nothing, so that a tile is loaded once along it.
+  void dropBroadcasts();
+
+  /// Cuts an axis in two, and returns the outer part. The inner one keeps its
+  /// place and gets `extent`, which need not divide the whole.
+  Axis splitAxis(Dim dim, unsigned index, int64_t extent);
+
   /// The dimension, rows or columns, whose neighbours lie closer in memory.
   Dim closestDim() const;
 

@@ -33,6 +33,8 @@ struct CompileOptions {
   Correction correction;
   /// Verifies the IR after every pass.
   bool verifyEach = false;
+  /// The most workspace that any function may need, at any of its sizes.
+  int64_t workspaceLimit = INT64_MAX;
   /// For some of `dims`, rising sizes that end at the bound. Source, which
   /// alone reads this, makes kernels for each, and for the sizes down to the
   /// one before.

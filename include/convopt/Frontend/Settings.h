@@ -18,6 +18,8 @@ public:
   /// "h=64:2048,w=8,n=0:1:8:64".
   Error addDims(StringRef text);
   Error setCache(StringRef path);
+  /// In bytes.
+  Error setWorkspaceLimit(StringRef text);
 
   /// Unless a target was named, takes `device`'s. With no device or with the
   /// emulator, a GPU that is present comes first.
@@ -47,6 +49,7 @@ private:
   std::string productName;
   int multiprocessors = 0;
   Config pins;
+  int64_t workspaceLimit = INT64_MAX;
   std::map<std::string, Interval> dims;
   std::map<std::string, SmallVector<int64_t>> tunedSizes;
   std::string cache = Cache::defaultPath();

@@ -23,6 +23,8 @@ struct Problem {
   std::string key;
   /// The values of `main`'s run-time sizes at which to rank and to time.
   SmallVector<int64_t> typicalSizes;
+  /// The most workspace that a legal configuration takes at those sizes.
+  int64_t workspaceLimit = INT64_MAX;
   /// How many ops of the module are this problem.
   int uses = 1;
 };

@@ -1,8 +1,8 @@
 #include "KernelBuilder.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/IRMapping.h"
-#include "mlir/IR/Iterators.h"
 #include "mlir/IR/TypeUtilities.h"
 
 using namespace convopt;
@@ -53,6 +53,14 @@ KernelBuilder::KernelBuilder(Operation *op, const Config &config,
   setInsertionPointToStart(kernel.addEntryBlock());
 }
 
+Value KernelBuilder::size(const Size &value) {
+  Value &known = knownSizes[getAttr<tile::SizeAttr>(value)];
+  auto top = OpBuilder::atBlockBegin(&kernel.front());
+  if (!known)
+    known = tile::buildSize(top, getLoc(), value);
+  return known;
+}
+
 SmallVector<Value> KernelBuilder::splitGrid(ArrayRef<Size> extents) {
   blocks = product(extents);
   SmallVector<Value> indices(extents.size(), size(0));
@@ -95,6 +103,33 @@ void KernelBuilder::store(Value value, TileIndex index, tile::ViewAttr view) {
                         index.row, index.col, /*enable=*/Value(),
                         /*end=*/Value(), view ? view : resultView(op),
                         /*step=*/IntegerAttr());
+}
+
+Value KernelBuilder::unfold(Value source, const View &view, Value batch,
+                            Value col, Coord shape) {
+  return tile::UnfoldOp::create(
+      *this, tile::tileType(shape, getElementTypeOrSelf(source)), source, batch,
+      col, getAttr<tile::ViewAttr>(view));
+}
+
+Value KernelBuilder::loop(Steps steps, Value initial,
+                          function_ref<Value(Value, Value)> body) {
+  auto repeated =
+      scf::ForOp::create(*this, steps.first, steps.end, size(1), initial);
+  InsertionGuard guard(*this);
+  setInsertionPointToStart(repeated.getBody());
+  scf::YieldOp::create(
+      *this, body(repeated.getInductionVar(), repeated.getRegionIterArg(0)));
+  return repeated.getResult(0);
+}
+
+LogicalResult KernelBuilder::finishWithRegion(SmallVector<Value> leading,
+                                              unsigned first, TileIndex index,
+                                              Coord shape) {
+  for (unsigned input : llvm::seq(first, op->getNumOperands()))
+    leading.push_back(load(input, index, shape));
+  store(apply(op->getRegion(0), leading, shape), index);
+  return finish();
 }
 
 Steps KernelBuilder::shareOf(Steps range, Value split, int splits) {
@@ -141,10 +176,7 @@ Value KernelBuilder::apply(Region &region, ValueRange tiles, Coord shape) {
 
 LogicalResult KernelBuilder::finish() {
   func::ReturnOp::create(*this);
-  kernel.walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *inner) {
-    if (isOpTriviallyDead(inner))
-      inner->erase();
-  });
+  tile::eraseDeadOps(kernel.front());
 
   Value result = op->getResult(0);
   SmallVector<Size> sizes = sizesOf(result);
@@ -156,7 +188,7 @@ LogicalResult KernelBuilder::finish() {
   for (unsigned input : llvm::seq(op->getNumOperands()))
     views.push_back(inputView(op, input));
   for (tile::ViewAttr view : views)
-    for (Dim dim : {Rows, Cols})
+    for (Dim dim : {Rows, Cols, Batch})
       limits.push_back(
           {view.getValue().extent(dim),
            {-INT64_MAX, kMaxExtent},

@@ -24,9 +24,8 @@ class KernelBuilder : public ImplicitLocOpBuilder {
 public:
   KernelBuilder(Operation *op, const Config &config, SymbolTable &symbols);
 
-  Value size(const Size &value) {
-    return tile::buildSize(*this, getLoc(), value);
-  }
+  /// An i32, made once, at the top of the kernel.
+  Value size(const Size &value);
 
   /// Makes the grid as large as the product of `extents`, and returns this
   /// block's index in each. Neighbouring blocks differ in the last.
@@ -38,6 +37,18 @@ public:
              std::optional<Dim> step = {}, Value end = {});
   /// Stores into `view` of the result, by default the op's own.
   void store(Value value, TileIndex index, tile::ViewAttr view = {});
+
+  Value unfold(Value source, const View &view, Value batch, Value col,
+               Coord shape);
+
+  /// A loop that carries one tile.
+  Value loop(Steps steps, Value initial,
+             function_ref<Value(Value step, Value carried)> body);
+
+  /// Stores the op's region of `leading` and of a tile of each input from
+  /// `first` on, and finishes.
+  LogicalResult finishWithRegion(SmallVector<Value> leading, unsigned first,
+                                 TileIndex index, Coord shape);
 
   /// The steps that are this block's, if `splits` blocks share `range`.
   Steps shareOf(Steps range, Value split, int splits);
@@ -65,6 +76,7 @@ private:
   func::FuncOp kernel;
   SetVector<Value> inputs;
   Size blocks;
+  DenseMap<Attribute, Value> knownSizes;
 };
 
 /// The configuration of a contraction or of an attend, with the best atom if it
@@ -74,6 +86,7 @@ FailureOr<Config> legalConfig(Operation *op, Config config);
 LogicalResult tileOp(AttendOp op, SymbolTable &symbols);
 LogicalResult tileOp(ContractOp op, SymbolTable &symbols);
 LogicalResult tileOp(MapOp op, SymbolTable &symbols);
+LogicalResult tileOp(StencilOp op, SymbolTable &symbols);
 
 } // namespace convopt
 

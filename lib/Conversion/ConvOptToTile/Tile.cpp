@@ -6,7 +6,8 @@
 //                               sum) store(epilogue(sum, load(rest, m, n)), m,
 //                               n)
 //
-// A map is the same with no loop. Blocks that share a tile of `a`, the larger
+// With a footprint, `a` is unfolded from a tile that an outer loop loads for
+// each chunk. A map has no loop. Blocks that share a tile of `a`, the larger
 // operand in a convolution, are neighbours in the grid, and so meet it in L2.
 // Forms contractions first, where that has not been done.
 
@@ -29,15 +30,16 @@ static Size tilesOf(const View &view, Dim dim, Coord shape) {
   return view.extent(dim).ceilDiv(shape[dim]);
 }
 
-/// Stores `region` of `leading` and of a tile of each input from `first` on.
-template <typename Op>
-static LogicalResult storeResult(KernelBuilder &builder, Op op,
-                                 SmallVector<Value> leading, unsigned first,
-                                 TileIndex index, Coord shape) {
-  for (unsigned input : llvm::seq<unsigned>(first, op.getInputs().size()))
-    leading.push_back(builder.load(input, index, shape));
-  builder.store(builder.apply(op.getRegion(), leading, shape), index);
-  return builder.finish();
+/// Adds the products of `steps` to `sum`. `first` gives a step's first operand.
+static Value sumOver(KernelBuilder &builder, Steps steps, Value sum,
+                     Value batch, Value n, function_ref<Value(Value)> first) {
+  return builder.loop(steps, sum, [&](Value k, Value before) {
+    Value a = first(k);
+    Value b =
+        builder.load(1, {batch, n, k},
+                     {tile::shapeOf(sum)[Cols], tile::shapeOf(a)[Cols]}, Cols);
+    return builder.make<tile::DotOp>(sum.getType(), a, b, before);
+  });
 }
 
 LogicalResult convopt::tileOp(ContractOp op, SymbolTable &symbols) {
@@ -56,21 +58,37 @@ LogicalResult convopt::tileOp(ContractOp op, SymbolTable &symbols) {
                          tilesOf(result, Cols, shape)});
   Value split = grid[0], batch = grid[1], m = grid[2], n = grid[3];
 
-  Size steps = op.getView(0).extent(Cols).ceilDiv(depth);
-  auto [first, end] =
-      builder.shareOf({builder.size(0), builder.size(steps)}, split, splits);
-  Value one = builder.size(1), zeros = builder.splat(0.0f, shape);
-  auto loop = scf::ForOp::create(builder, first, end, one, zeros);
-  builder.setInsertionPointToStart(loop.getBody());
-  Value k = loop.getInductionVar(), sum = loop.getRegionIterArg(0);
-  Value a = builder.load(0, {batch, m, k}, {shape[Rows], depth}, Cols);
-  Value b = builder.load(1, {batch, n, k}, {shape[Cols], depth}, Cols);
-  scf::YieldOp::create(
-      builder,
-      tile::DotOp::create(builder, sum.getType(), a, b, sum).getResult());
-  builder.setInsertionPointAfter(loop);
-  return storeResult(builder, op, {loop.getResult(0)}, 2,
-                     {builder.batchOfPart(split, batches, batch), m, n}, shape);
+  Value zero = builder.size(0), sum = builder.splat(0.0f, shape);
+  Steps steps = {zero, builder.size(op.getView(1).extent(Cols).ceilDiv(depth))};
+  if (!op.getFootprint()) {
+    sum = sumOver(builder, builder.shareOf(steps, split, splits), sum, batch, n,
+                  [&](Value k) {
+                    return builder.load(0, {batch, m, k}, {shape[Rows], depth},
+                                        Cols);
+                  });
+  } else {
+    Size chunks = op.getView(0).extent(Cols).ceilDiv(*op.getChunk());
+    Coord lines = {int(tile::footprintRows(config, kernelKindOf(op))),
+                   int(*op.getChunk())};
+    auto addChunk = [&](Value chunk, Value before) {
+      Value filter = builder.make<arith::AddIOp>(
+          builder.make<arith::MulIOp>(batch, builder.size(chunks)), chunk);
+      Value source =
+          builder.load(0, {batch, zero, chunk}, lines,
+                       chunks == 1 ? std::nullopt : std::optional(Cols));
+      return sumOver(builder, steps, before, filter, n, [&](Value k) {
+        return builder.unfold(source, *op.getFootprint(), zero, k,
+                              {shape[Rows], depth});
+      });
+    };
+    sum = chunks == 1 && splits == 1
+              ? addChunk(zero, sum)
+              : builder.loop(builder.shareOf({zero, builder.size(chunks)},
+                                             split, splits),
+                             sum, addChunk);
+  }
+  return builder.finishWithRegion(
+      {sum}, 2, {builder.batchOfPart(split, batches, batch), m, n}, shape);
 }
 
 /// A map is bound by memory, so any tile will do that keeps whole sectors busy
@@ -103,7 +121,7 @@ LogicalResult convopt::tileOp(MapOp op, SymbolTable &symbols) {
   SmallVector<Value> grid =
       builder.splitGrid({result.extent(Batch), tilesOf(result, Rows, shape),
                          tilesOf(result, Cols, shape)});
-  return storeResult(builder, op, {}, 0, {grid[0], grid[1], grid[2]}, shape);
+  return builder.finishWithRegion({}, 0, {grid[0], grid[1], grid[2]}, shape);
 }
 
 namespace {
@@ -115,7 +133,7 @@ struct Tile : convopt::impl::TilePassBase<Tile> {
         return signalPassFailure();
       for (Operation &op : llvm::make_early_inc_range(function.front()))
         if (failed(llvm::TypeSwitch<Operation *, LogicalResult>(&op)
-                       .Case<AttendOp, ContractOp, MapOp>(
+                       .Case<AttendOp, ContractOp, MapOp, StencilOp>(
                            [&](auto viewed) { return tileOp(viewed, symbols); })
                        .Default(success())))
           return signalPassFailure();

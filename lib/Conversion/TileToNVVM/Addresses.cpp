@@ -6,38 +6,55 @@ using namespace convopt::tile;
 /// Set in every fixed line's word, and in that of a step that does not exist.
 constexpr int kNoStepBit = 31;
 /// The offsets that an asynchronous copy can hold in its own instruction.
-constexpr int kImmediateBytes = 1024;
+constexpr int kCopyImmediates = 1024;
 
 //===----------------------------------------------------------------------===//
-// GlobalAddresses
+// ViewAddresses
 //===----------------------------------------------------------------------===//
 
-GlobalAddresses::GlobalAddresses(Emitter &emitter, GlobalAccess access,
-                                 Coord shape, const Layout &layout)
-    : emitter(emitter), access(access), view(access.getView()), shape(shape),
-      layout(layout), offsetType(emitter.getIntegerType(
-                          view.fitsInt32(symbolRanges(access)) ? 32 : 64)),
-      stepping(Dim(access.getStep().value_or(view.closestDim()))),
+Placement::Placement(GlobalAccess access)
+    : view(access.getView()), base(access.getTensor()),
+      elementBytes(bytesOf(access.getTensor().getType().getElementType())),
+      batch(access.getBatch()), row(access.getRow()), col(access.getCol()),
+      enable(access.getEnable()), end(access.getEnd()),
+      fitsInt32(view.fitsInt32(symbolRanges(access))) {
+  if (access.getStep())
+    step = Dim(*access.getStep());
+  if (step && isa<CopyOp>(access))
+    immediates = kCopyImmediates;
+}
+
+Placement::Placement(GatherOp gather)
+    : view(gather.getView()), base(gather.getBuffer()),
+      elementBytes(bytesOf(gather.getType().getElementType())),
+      batch(gather.getBatch()), col(gather.getCol()), step(Cols) {}
+
+ViewAddresses::ViewAddresses(Emitter &emitter, Placement placement, Coord shape,
+                             const Layout &layout)
+    : emitter(emitter), access(std::move(placement)), view(access.view),
+      shape(shape), layout(layout),
+      offsetType(emitter.getIntegerType(access.fitsInt32 ? 32 : 64)),
+      stepping(access.step.value_or(view.closestDim())),
       fixed(across(stepping)) {
-  batch = decode(Batch, emitter.intOf(access.getBatch()));
+  batch = decode(Batch, emitter.intOf(access.batch));
   batch.offset =
       emitter.add(batch.offset, emitter.size(view.offset, offsetType));
   for (auto [sum, guard] : llvm::zip_equal(batch.sums, view.guards))
     sum = emitter.add(sum, emitter.size(guard.offset, emitter.getI32Type()));
-  for (auto [dim, index] :
-       {std::pair{Rows, access.getRow()}, {Cols, access.getCol()}}) {
-    tileOrigin[dim] = emitter.multiply(emitter.intOf(index), shape[dim]);
+  for (auto [dim, index] : {std::pair{Rows, access.row}, {Cols, access.col}}) {
+    tileOrigin[dim] =
+        index ? emitter.multiply(emitter.intOf(index), shape[dim]) : Int();
     threadOrigin[dim] = emitter.origin(layout, dim);
   }
   chooseTapBits();
 }
 
-bool GlobalAddresses::involves(unsigned guard, Dim dim) const {
+bool ViewAddresses::involves(unsigned guard, Dim dim) const {
   return llvm::any_of(view.dims[dim],
                       [&](const Axis &axis) { return axis.weight(guard); });
 }
 
-void GlobalAddresses::chooseTapBits() {
+void ViewAddresses::chooseTapBits() {
   int used = 0;
   for (unsigned guard : llvm::seq(view.guards.size())) {
     if (!involves(guard, Rows) || !involves(guard, Cols))
@@ -46,7 +63,7 @@ void GlobalAddresses::chooseTapBits() {
     auto weighs = [&](const Axis &axis) { return axis.weight(guard) != 0; };
     const Axis *axis = llvm::find_if(axes, weighs);
     int64_t taps = axis->extent.constant().value_or(kMaxExtent);
-    if (access.getStep() && llvm::count_if(axes, weighs) == 1 &&
+    if (access.step && llvm::count_if(axes, weighs) == 1 &&
         used + taps <= kNoStepBit) {
       tapBits.push_back({guard, unsigned(axis - axes.begin()), used});
       used += taps;
@@ -56,7 +73,7 @@ void GlobalAddresses::chooseTapBits() {
   }
 }
 
-GlobalAddresses::Position GlobalAddresses::decode(Dim dim, Int index) {
+ViewAddresses::Position ViewAddresses::decode(Dim dim, Int index) {
   ArrayRef<Axis> axes = view.dims[dim];
   Position position;
   position.digits.resize(axes.size());
@@ -74,32 +91,31 @@ GlobalAddresses::Position GlobalAddresses::decode(Dim dim, Int index) {
 }
 
 /// The largest that the thread's origin can be is all of its bits.
-Value GlobalAddresses::inRange(Dim dim, int place) {
+Value ViewAddresses::inRange(Dim dim, int place) {
   auto below = [&](Int end) {
     return emitter.below(
         emitter.add(emitter.add(tileOrigin[dim], threadOrigin[dim]),
                     {{}, place}),
         end);
   };
-  if (dim == stepping && access.getEnd())
-    return below(emitter.intOf(access.getEnd()));
+  if (dim == stepping && access.end)
+    return below(emitter.intOf(access.end));
   Size extent = view.extent(dim);
   if (view.dims[dim].empty() || extent.isMultipleOf(shape[dim]))
     return {};
   // A source may end whole tiles before the destination that it is padded to.
   if (std::optional<int64_t> end = extent.constant();
-      end && access.getStep() &&
-      place + layout.threadBits(dim) < *end % shape[dim])
+      end && access.step && place + layout.threadBits(dim) < *end % shape[dim])
     return {};
   return below(emitter.size(extent, emitter.getI32Type()));
 }
 
-Value GlobalAddresses::holds(unsigned guard, Int sum) {
+Value ViewAddresses::holds(unsigned guard, Int sum) {
   return emitter.below(
       sum, emitter.size(view.guards[guard].extent, emitter.getI32Type()));
 }
 
-Value GlobalAddresses::wordOf(Dim dim, const Line &line) {
+Value ViewAddresses::wordOf(Dim dim, const Line &line) {
   auto select = [&](Value condition, Value yes, Value no) -> Value {
     return condition ? arith::SelectOp::create(emitter, condition, yes, no)
                      : yes;
@@ -125,7 +141,7 @@ Value GlobalAddresses::wordOf(Dim dim, const Line &line) {
                 emitter.i32(dim == fixed ? -1 : 1u << kNoStepBit));
 }
 
-const GlobalAddresses::Line &GlobalAddresses::lineAt(Dim dim, int place) {
+const ViewAddresses::Line &ViewAddresses::lineAt(Dim dim, int place) {
   auto [entry, isNew] = lines[dim].try_emplace(place);
   Line &line = entry->second;
   if (!isNew)
@@ -161,9 +177,9 @@ const GlobalAddresses::Line &GlobalAddresses::lineAt(Dim dim, int place) {
         emitter.add(std::exchange(line.moving, {}), batch.offset), line.fixed);
 
   line.exists = inRange(dim, place);
-  if (dim == stepping && access.getEnable())
+  if (dim == stepping && access.enable)
     line.exists =
-        emitter.both(line.exists, emitter.scalars.lookup(access.getEnable()));
+        emitter.both(line.exists, emitter.scalars.lookup(access.enable));
   for (unsigned guard : llvm::seq(view.guards.size())) {
     if (dim == fixed && !involves(guard, stepping))
       line.exists = emitter.both(line.exists, holds(guard, line.sums[guard]));
@@ -177,29 +193,27 @@ const GlobalAddresses::Line &GlobalAddresses::lineAt(Dim dim, int place) {
   return line;
 }
 
-Coord GlobalAddresses::canonical(Coord place) const {
+Coord ViewAddresses::canonical(Coord place) const {
   for (Dim dim : {Rows, Cols})
     if (view.dims[dim].empty())
       place[dim] = 0;
   return place;
 }
 
-GlobalAddresses::Address GlobalAddresses::at(Coord place) {
+ViewAddresses::Address ViewAddresses::at(Coord place) {
   const Line &line = lineAt(fixed, place[fixed]),
              &step = lineAt(stepping, place[stepping]);
-  int bytes = bytesOf(access.getTensor().getType().getElementType());
+  int bytes = access.elementBytes;
   Int offset = emitter.add(emitter.add(line.fixed, step.fixed),
                            {{}, step.moving.constant});
   // A constant that a copy cannot hold would be added in 64 bits at each step.
-  int64_t immediate = isa<CopyOp>(access) && access.getStep()
-                          ? offset.constant % (kImmediateBytes / bytes)
-                          : offset.constant;
+  int64_t immediate = offset.constant % (access.immediates / bytes);
   if (offset.constant != immediate)
     offset = {emitter.valueOf({offset.value, offset.constant - immediate},
                               offsetType),
               immediate};
   Value pointer =
-      emitter.advance(emitter.scalars.lookup(access.getTensor()),
+      emitter.advance(emitter.scalars.lookup(access.base),
                       emitter.add(offset, {step.moving.value}), bytes);
 
   Value exists = tapBits.empty()
@@ -241,7 +255,7 @@ SharedAddresses::SharedAddresses(Emitter &emitter,
         arith::XOrIOp::create(emitter, threadOffset.value, source);
   }
   for (Coord basis : layout.threads())
-    threadBits |= shared.offsetInPanel(basis);
+    threadBits |= shared.swizzle.bits ? shared.offsetInPanel(basis) : 0;
 }
 
 Value SharedAddresses::at(Coord place) {

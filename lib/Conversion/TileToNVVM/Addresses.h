@@ -9,6 +9,22 @@
 
 namespace convopt::tile {
 
+/// A tile of a view, with the kernel's values for its place.
+struct Placement {
+  explicit Placement(GlobalAccess access);
+  explicit Placement(GatherOp gather);
+
+  View view;
+  Value base;
+  int elementBytes;
+  /// Missing where they are zero, or have no meaning.
+  Value batch, row, col, enable, end;
+  std::optional<Dim> step;
+  bool fitsInt32 = true;
+  /// The constant offsets that an instruction can hold, in bytes.
+  int64_t immediates = INT64_MAX;
+};
+
 /// Addresses in a view, arranged so that a loop does next to nothing for each.
 ///
 /// An address is a sum over rows and columns. The dimension along which the
@@ -23,10 +39,10 @@ namespace convopt::tile {
 ///                 s = 2 1 0   r = 2 1 0
 ///   p = 0, q = 55     1 0 0       0 0 1
 ///   r = 1, s = 2      1 0 0       0 1 0    they meet, so this is padding
-class GlobalAddresses {
+class ViewAddresses {
 public:
-  GlobalAddresses(Emitter &emitter, GlobalAccess access, Coord shape,
-                  const Layout &layout);
+  ViewAddresses(Emitter &emitter, Placement placement, Coord shape,
+                const Layout &layout);
 
   struct Address {
     Value pointer;
@@ -73,8 +89,8 @@ private:
   const Line &lineAt(Dim dim, int place);
 
   Emitter &emitter;
-  GlobalAccess access;
-  View view;
+  Placement access;
+  const View &view;
   Coord shape;
   Layout layout;
   Type offsetType;

@@ -144,6 +144,7 @@ LogicalResult lower(Emitter &emitter, CopyOp op);
 // SharedMemory.cpp
 LogicalResult lower(Emitter &emitter, AllocOp op);
 LogicalResult lower(Emitter &emitter, ReadOp op);
+LogicalResult lower(Emitter &emitter, GatherOp op);
 LogicalResult lower(Emitter &emitter, WriteOp op);
 LogicalResult lower(Emitter &emitter, CommitOp op);
 LogicalResult lower(Emitter &emitter, WaitOp op);

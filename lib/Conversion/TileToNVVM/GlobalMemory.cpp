@@ -38,7 +38,7 @@ struct Spelling {
 } // namespace
 
 static SmallVector<Value> loadOrZero(Emitter &emitter,
-                                     GlobalAddresses::Address address,
+                                     ViewAddresses::Address address,
                                      std::pair<Type, int> words) {
   if (!address.exists)
     return emitter.loadWords(address.pointer, words, /*invariant=*/true);
@@ -62,7 +62,7 @@ static SmallVector<Value> loadOrZero(Emitter &emitter,
   return values;
 }
 
-static void storeIfExists(Emitter &emitter, GlobalAddresses::Address address,
+static void storeIfExists(Emitter &emitter, ViewAddresses::Address address,
                           SmallVector<Value> words) {
   if (!address.exists)
     return emitter.storeWords(words, address.pointer);
@@ -81,7 +81,7 @@ static void storeIfExists(Emitter &emitter, GlobalAddresses::Address address,
 
 LogicalResult tile::lower(Emitter &emitter, LoadOp op) {
   Fragment &result = emitter.define(op);
-  GlobalAddresses addresses(emitter, op, shapeOf(op), result.layout());
+  ViewAddresses addresses(emitter, Placement(op), shapeOf(op), result.layout());
   SmallVector<Coord> vector = vectorOf(op, shapeOf(op), result.layout());
   for (Coord place : instructionPlaces(result.places(), vector))
     if (addresses.canonical(place) == place)
@@ -100,11 +100,11 @@ LogicalResult tile::lower(Emitter &emitter, LoadOp op) {
 LogicalResult tile::lower(Emitter &emitter, StoreOp op) {
   const Fragment &value = emitter.fragment(op.getValue());
   Coord shape = shapeOf(op.getValue());
-  GlobalAddresses addresses(emitter, op, shape, value.layout());
+  ViewAddresses addresses(emitter, Placement(op), shape, value.layout());
   SmallVector<Coord> vector = vectorOf(op, shape, value.layout());
   Value owner = emitter.isOwner(value.layout());
   for (Coord place : instructionPlaces(value.places(), vector)) {
-    GlobalAddresses::Address address = addresses.at(place);
+    ViewAddresses::Address address = addresses.at(place);
     address.exists = emitter.both(address.exists, owner);
     auto elements = llvm::map_to_vector(
         vector, [&](Coord step) { return value[place + step]; });
@@ -128,7 +128,7 @@ LogicalResult tile::lower(Emitter &emitter, CopyOp op) {
     emitter.setInsertionPointToStart(
         scf::IfOp::create(emitter, owner, /*withElseRegion=*/false)
             .thenBlock());
-  GlobalAddresses sources(emitter, op, shared.shape, layout);
+  ViewAddresses sources(emitter, Placement(op), shared.shape, layout);
   SharedAddresses destinations(emitter, op.getBuffer(), op.getSlot(), layout);
   // Only whole 16-byte copies may pass L1 by.
   auto cache = access.bytes == 16 ? NVVM::LoadCacheModifierKind::CG

@@ -37,25 +37,66 @@ static SmallVector<Value> loadMatrices(Emitter &emitter, Value pointer,
       });
 }
 
+static void read(Emitter &emitter, Fragment &result, const SharedAccess &access,
+                 function_ref<Value(Coord)> pointerAt) {
+  std::pair<Type, int> words =
+      emitter.wordsFor(result.type, access.elements.size());
+  // A broadcast reads the same address for many places.
+  DenseMap<Value, SmallVector<Value>> known;
+  for (Coord place : instructionPlaces(result.places(), access.elements)) {
+    Value pointer = pointerAt(place);
+    SmallVector<Value> &values = known[pointer];
+    if (values.empty())
+      values = access.kind == SharedAccess::Kind::Vector
+                   ? emitter.loadWords(pointer, words, /*invariant=*/false)
+                   : loadMatrices(emitter, pointer, words.second,
+                                  access.kind ==
+                                      SharedAccess::Kind::TransposedMatrix);
+    for (auto [step, element] :
+         llvm::zip_equal(access.elements, emitter.unpack(values, result.type)))
+      result[place + step] = element;
+  }
+}
+
 LogicalResult tile::lower(Emitter &emitter, ReadOp op) {
   Fragment &result = emitter.define(op);
   SharedAccess access = op.getBuffer().getType().getLayout().readAccess(
       result.layout(), shapeOf(op), configOf(op)[Key::VectorBytes]);
   SharedAddresses addresses(emitter, op.getBuffer(), op.getSlot(),
                             access.addresses);
-  std::pair<Type, int> words =
-      emitter.wordsFor(result.type, access.elements.size());
-  for (Coord place : instructionPlaces(result.places(), access.elements)) {
-    Value pointer = addresses.at(toCoord(op.getOrigin()) + place);
-    SmallVector<Value> values =
-        access.kind == SharedAccess::Kind::Vector
-            ? emitter.loadWords(pointer, words, /*invariant=*/false)
-            : loadMatrices(emitter, pointer, words.second,
-                           access.kind == SharedAccess::Kind::TransposedMatrix);
-    for (auto [step, element] :
-         llvm::zip_equal(access.elements, emitter.unpack(values, result.type)))
-      result[place + step] = element;
-  }
+  read(emitter, result, access, [&](Coord place) {
+    return addresses.at(toCoord(op.getOrigin()) + place);
+  });
+  return success();
+}
+
+LogicalResult tile::lower(Emitter &emitter, GatherOp op) {
+  Fragment &result = emitter.define(op);
+  SharedLayout shared = op.getBuffer().getType().getLayout();
+  int run = op.getView().vectorWidth(Cols, 16 / shared.elementBytes) *
+            shared.elementBytes;
+  int bytes = std::min(run, configOf(op)[Key::VectorBytes]);
+  SharedAccess access =
+      run == 16 ? shared.readAccess(result.layout(), shapeOf(op), bytes)
+                : shared.vectorAccess(result.layout(), shapeOf(op), bytes);
+  ViewAddresses addresses(emitter, Placement(op),
+                          {shapeOf(op)[Rows], int(op.getWidth())},
+                          access.addresses);
+
+  std::map<Coord, Value> pointers;
+  read(emitter, result, access, [&](Coord place) {
+    place = addresses.canonical(place + Coord{0, int(op.getFirst())});
+    Value &pointer = pointers[place];
+    if (pointer)
+      return pointer;
+    auto [inside, exists] = addresses.at(place);
+    if (!exists)
+      return pointer = inside;
+    Value zeros =
+        emitter.advance(emitter.scalars.lookup(op.getBuffer()),
+                        {{}, shared.offsetOf({shared.shape[Rows] - 1, 0})}, 1);
+    return pointer = LLVM::SelectOp::create(emitter, exists, inside, zeros);
+  });
   return success();
 }
 

@@ -109,9 +109,9 @@ static LogicalResult lowerOp(Emitter &emitter, Operation *op) {
     return success();
   };
   return llvm::TypeSwitch<Operation *, LogicalResult>(op)
-      .Case<LoadOp, StoreOp, CopyOp, AllocOp, ReadOp, WriteOp, CommitOp, WaitOp,
-            BarrierOp, DotOp, SplatOp, ItemOp, IotaOp, BroadcastOp, ReduceOp,
-            ConvertOp, SliceOp>(
+      .Case<LoadOp, StoreOp, CopyOp, AllocOp, ReadOp, GatherOp, WriteOp,
+            CommitOp, WaitOp, BarrierOp, DotOp, SplatOp, ItemOp, IotaOp,
+            BroadcastOp, ReduceOp, ConvertOp, SliceOp>(
           [&](auto tileOp) { return lower(emitter, tileOp); })
       .Case([&](BlockIdOp) {
         return becomes(NVVM::BlockIdXOp::create(emitter, emitter.getI32Type()));

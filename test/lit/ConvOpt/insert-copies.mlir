@@ -2,7 +2,7 @@
 
 // CHECK-LABEL: func @returned_twice
 // CHECK: %[[C:.*]] = convopt.matmul
-// CHECK: %[[COPY:.*]] = convopt.map "copy"(%[[C]])
+// CHECK: %[[COPY:.*]] = convopt.elementwise(%[[C]])
 // CHECK: return %[[C]], %[[COPY]]
 func.func @returned_twice(%a: tensor<4x4xf32>) -> (tensor<4x4xf32>, tensor<4x4xf32>) {
   %c = convopt.matmul %a, %a : (tensor<4x4xf32>, tensor<4x4xf32>) -> tensor<4x4xf32>

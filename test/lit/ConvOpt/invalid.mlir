@@ -141,3 +141,19 @@ func.func @window(%q: tensor<1x4x8x16xf16>) {
       : (tensor<1x4x8x16xf16>, tensor<1x4x8x16xf16>, tensor<1x4x8x16xf16>) -> tensor<1x4x8x16xf16>
   return
 }
+
+// -----
+
+func.func @output_padding(%x: tensor<1x4x5xf32>, %w: tensor<4x2x3xf32>) {
+  // expected-error @+1 {{the output padding in the result's width is 2, but must be from 0 to 1}}
+  %y = convopt.conv_transpose %x, %w {strides = [2]} : (tensor<1x4x5xf32>, tensor<4x2x3xf32>) -> tensor<1x2x13xf32>
+  return
+}
+
+// -----
+
+func.func @gradient(%x: tensor<1x4x5xf32>, %dy: tensor<1x2x5xf32>) {
+  // expected-error @+1 {{the gradient has shape 1x2x5, but the convolution's result has 1x2x3}}
+  %dw = convopt.conv_filter_grad %x, %dy : (tensor<1x4x5xf32>, tensor<1x2x5xf32>) -> tensor<2x4x3xf32>
+  return
+}

@@ -14,8 +14,8 @@ def ConvOpt_Dialect : Dialect {
     are taken in f32 and rounded once. Every attribute is optional unless its op
     says otherwise.
 
-    The compiler turns the named ops into `convopt.contract`, `attend` and `map`,
-    which see their operands through views and so know nothing of layouts,
+    The compiler turns the named ops into `convopt.contract`, `stencil`, `attend`
+    and `map`, which see their operands through views and so know nothing of layouts,
     strides or padding.
 
     Left out on purpose: an initial value for results, since no result overlaps
@@ -49,6 +49,19 @@ def ConvOpt_TunableOp : OpInterface<"TunableOp"> {
   ];
 }
 
+def ConvOpt_ConvLike : OpInterface<"ConvLike", [ConvOpt_TunableOp]> {
+  let cppNamespace = "::convopt";
+  let description = "A convolution, or one of its gradients.";
+  let methods = [
+    InterfaceMethod<"", "::convopt::AxisOrder", "getInputOrder">,
+    InterfaceMethod<"", "::convopt::AxisOrder", "getFilterOrder">,
+    InterfaceMethod<"", "::convopt::AxisOrder", "getResultOrder">,
+    InterfaceMethod<"Over the first operand.", "::llvm::SmallVector<::convopt::Window>", "getWindows">,
+    InterfaceMethod<"", "int64_t", "getGroupCount", (ins), "return $_op.getGroupCount();">,
+    InterfaceMethod<"", "bool", "getFiniteInputs", (ins), "return $_op.getFiniteInputs();">,
+  ];
+}
+
 class ConvOpt_Op<string mnemonic, list<Trait> traits = []>
     : Op<ConvOpt_Dialect, mnemonic, traits # [Pure]>;
 
@@ -78,7 +91,26 @@ defvar tunableAttributes = (ins OptionalAttr<StrAttr>:$precision,
 // Named ops
 //===----------------------------------------------------------------------===//
 
-def ConvOpt_ConvOp : ConvOpt_NamedOp<"conv", [ConvOpt_TunableOp]> {
+class ConvOpt_ConvLikeOp<string mnemonic, dag operands, string operandFormat>
+    : ConvOpt_NamedOp<mnemonic, [DeclareOpInterfaceMethods<ConvOpt_ConvLike>]> {
+  let arguments = !con(operands, windowAttributes,
+                       (ins OptionalAttr<StrAttr>:$filter_layout, OptionalAttr<I64Attr>:$groups,
+                            UnitAttr:$finite_inputs),
+                       tunableAttributes);
+  let assemblyFormat = operandFormat # "`->` type($result)";
+  let extraClassDeclaration = [{
+    int64_t getGroupCount() { return getGroups().value_or(1); }
+    void normalize();
+  }];
+}
+
+class ConvOpt_FilteringOp<string mnemonic> : ConvOpt_ConvLikeOp<mnemonic,
+    (ins AnyRankedTensor:$input, AnyRankedTensor:$filter, Optional<AnyRankedTensor>:$bias), [{
+      $input `,` $filter (`bias` `(` $bias^ `:` type($bias) `)`)? attr-dict
+      `:` `(` type($input) `,` type($filter) `)`
+    }]>;
+
+def ConvOpt_ConvOp : ConvOpt_FilteringOp<"conv"> {
   let summary = "Convolution over one to three spatial axes";
   let description = [{
     `y[n, o, p] = bias[o] + sum over i, r of x[n, i, u p + d r - pad] * w[o, i, r]`,
@@ -102,23 +134,40 @@ def ConvOpt_ConvOp : ConvOpt_NamedOp<"conv", [ConvOpt_TunableOp]> {
         : (tensor<8x224x224x3xf16>, tensor<64x7x7x3xf16>) -> tensor<8x112x112x64xf16>
     ```
   }];
-  let arguments = !con(
-      (ins AnyRankedTensor:$input, AnyRankedTensor:$filter, Optional<AnyRankedTensor>:$bias),
-      windowAttributes,
-      (ins OptionalAttr<StrAttr>:$filter_layout, OptionalAttr<I64Attr>:$groups,
-           UnitAttr:$finite_inputs),
-      tunableAttributes);
-  let assemblyFormat = [{
-    $input `,` $filter (`bias` `(` $bias^ `:` type($bias) `)`)? attr-dict
-    `:` `(` type($input) `,` type($filter) `)` `->` type($result)
+}
+
+def ConvOpt_ConvTransposeOp : ConvOpt_FilteringOp<"conv_transpose"> {
+  let summary = "Transposed convolution: the gradient of `conv` by its input";
+  let description = [{
+    `y[n, o, u p + d r - pad] += x[n, i, p] * w[i, o, r]`, on top of the bias.
+
+    The attributes are `convopt.conv`'s. As in PyTorch, the filter is `io...` by
+    default; `i` counts all input channels, and `o` one group's outputs. The
+    result's type carries any output padding: for each axis, less than the
+    stride or the dilation. A `?` there has none.
+
+    ```mlir
+    %y = convopt.conv_transpose %x, %w {strides = [2, 2], pads = [1, 1, 1, 1]}
+        : (tensor<1x64x8x8xf16>, tensor<64x32x4x4xf16>) -> tensor<1x32x16x16xf16>
+    ```
   }];
-  let extraClassDeclaration = [{
-    AxisOrder getInputOrder();
-    AxisOrder getFilterOrder();
-    AxisOrder getResultOrder();
-    SmallVector<Window> getWindows();
-    int64_t getGroupCount() { return getGroups().value_or(1); }
-    void normalize();
+}
+
+def ConvOpt_ConvFilterGradOp : ConvOpt_ConvLikeOp<"conv_filter_grad",
+    (ins AnyRankedTensor:$input, AnyRankedTensor:$gradient),
+    "$input `,` $gradient attr-dict `:` `(` type($input) `,` type($gradient) `)`"> {
+  let summary = "The gradient of `conv` by its filter";
+  let description = [{
+    `dw[o, i, r] = sum over n, p of x[n, i, u p + d r - pad] * dy[n, o, p]`
+
+    The attributes are those of the `convopt.conv` that gave `y`, so `dy` has its
+    `result_layout`, and the result its `filter_layout`. The sum is taken in a
+    fixed order. A zero batch gives zeros.
+
+    ```mlir
+    %dw = convopt.conv_filter_grad %x, %dy {pads = [1, 1, 1, 1]}
+        : (tensor<8x64x14x14xf16>, tensor<8x32x14x14xf16>) -> tensor<32x64x3x3xf32>
+    ```
   }];
 }
 
@@ -236,10 +285,33 @@ def ConvOpt_Im2winOp : ConvOpt_NamedOp<"im2win"> {
   }];
 }
 
+def ConvOpt_ElementwiseOp : ConvOpt_Op<"elementwise", [
+    DeclareOpInterfaceMethods<ConvOpt_SizedOp, ["constrainSizes"]>, IsolatedFromAbove, SingleBlock]> {
+  let summary = "A chain of elementwise ops, in one region";
+  let description = [{
+    `result[i...] = region(inputs[maps(i...)]...)`
+
+    The compiler makes this from `arith` and `math` ops on tensors and from
+    `linalg.generic`. Each map picks some of the result's axes, or 0.
+  }];
+  let arguments = (ins Variadic<AnyRankedTensor>:$inputs, AffineMapArrayAttr:$maps);
+  let results = (outs AnyRankedTensor:$result);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "`(` $inputs `)` `by` $maps $region attr-dict `:` functional-type($inputs, $result)";
+  let hasRegionVerifier = 1;
+  let extraClassDeclaration = [{
+    AffineMap getMap(unsigned input) { return cast<AffineMapAttr>(getMaps()[input]).getValue(); }
+  }];
+}
+
 //===----------------------------------------------------------------------===//
 // Ops over views
 //===----------------------------------------------------------------------===//
 
+def OptionalViewAttr : OptionalAttr<Tile_ViewAttr> {
+  let returnType = "::std::optional<::convopt::View>";
+  let convertFromStorage = "$_self ? ::std::optional($_self.getValue()) : ::std::nullopt";
+}
 def Tile_ViewsAttr : TypedArrayAttrBase<Tile_ViewAttr, "views">;
 
 class ConvOpt_ViewOp<string mnemonic>
@@ -272,8 +344,39 @@ def ConvOpt_ContractOp : ConvOpt_ViewOp<"contract"> {
     element of each further input. With `split_k = s` in the configuration, the
     result has `s` times the batches, each summed over its own part of `k`.
     The label names the kernel.
+
+    With a `footprint`, `a` is not the operand itself but what it is made of: for
+    each batch, the pixels that its rows need, by channels. These come on chip
+    `chunk` channels at a time, and the footprint says where in such a row-major
+    tile each element of the operand lies. `b` has a batch for each chunk.
   }];
-  let arguments = !con(views, tunableAttributes);
+  let arguments = !con(views, (ins OptionalViewAttr:$footprint,
+                                   OptionalAttr<ConfinedAttr<I32Attr, [IntPositive]>>:$chunk),
+                       tunableAttributes);
+}
+
+def ConvOpt_StencilOp : ConvOpt_ViewOp<"stencil"> {
+  let summary = "A sum over taps that keeps its columns apart, and its epilogue";
+  let description = [{
+    `result[z, m, n] = region(sum over t of a[z, footprint(t, m), n] * b[z, t, n], rest[z, m, n]...)`
+
+    The footprint is as for `convopt.contract`, with `tile_n` for the chunk and a
+    batch for each tap.
+  }];
+  let arguments = !con(views, (ins Tile_ViewAttr:$footprint), tunableAttributes);
+}
+
+def ConvOpt_OverlayOp : ConvOpt_Op<"overlay", [SameTypeOperands,
+                                               DeclareOpInterfaceMethods<ConvOpt_SizedOp>]> {
+  let summary = "One tensor that several kernels write parts of";
+  let description = [{
+    Each operand is a kernel's result that has no other use. All share one
+    buffer, so where two write the same element, the later kernel wins.
+  }];
+  let arguments = (ins Variadic<AnyRankedTensor>:$parts);
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat = "$parts attr-dict `:` functional-type($parts, $result)";
+  let hasVerifier = 1;
 }
 
 def ConvOpt_AttendOp : ConvOpt_ViewOp<"attend"> {
@@ -321,7 +424,7 @@ def ConvOpt_MapOp : ConvOpt_ViewOp<"map"> {
   let arguments = views;
 }
 
-def ConvOpt_YieldOp : ConvOpt_Op<"yield", [Terminator, ParentOneOf<["AttendOp", "ContractOp", "MapOp"]>]> {
+def ConvOpt_YieldOp : ConvOpt_Op<"yield", [Terminator, ParentOneOf<["AttendOp", "ContractOp", "ElementwiseOp", "MapOp", "StencilOp"]>]> {
   let summary = "Gives a region's value";
   let arguments = (ins AnyType:$value);
   let assemblyFormat = "$value attr-dict `:` type($value)";

@@ -22,6 +22,9 @@ inline SmallVector<func::FuncOp> hostFunctionsOf(ModuleOp module) {
       });
 }
 
+/// Whether tensors may hold `type`.
+bool isElementType(Type type);
+
 /// Fails at the first type or op in `function` that convopt cannot compile.
 LogicalResult checkSupported(func::FuncOp function);
 
@@ -33,17 +36,28 @@ using DimBounds = std::map<std::string, Interval>;
 LogicalResult bindSizes(func::FuncOp function, const DimBounds &bounds = {},
                         DimBounds *unused = nullptr);
 
+void fuseElementwise(func::FuncOp function);
+void chooseLayouts(func::FuncOp function);
 void insertCopies(func::FuncOp function);
 LogicalResult applyIm2win(func::FuncOp function);
 LogicalResult packOperands(func::FuncOp function);
 LogicalResult formContractions(func::FuncOp function);
 
 /// Why `config`'s way of arranging the operands does not suit `conv`.
-Error checkArrangement(ConvOp conv, const Config &config);
+Error checkArrangement(ConvLike conv, const Config &config);
 
 /// The channels of the image that the arrangement in `config` makes of `conv`'s
 /// input, padding included.
-int64_t arrangedChannels(ConvOp conv, const Config &config);
+int64_t arrangedChannels(ConvLike conv, const Config &config);
+
+/// Whether each group has one input channel.
+bool isDepthwise(ConvLike conv);
+/// Whether `conv` becomes a convopt.stencil.
+bool usesStencil(ConvLike conv, const Config &config);
+/// The spatial axis along which each thread of a stencil slides its window.
+unsigned slidingAxis(ConvLike conv);
+/// With im2win=shared: a block's images, then its positions along each axis.
+SmallVector<int64_t> patchOf(const Config &config, unsigned rank);
 
 } // namespace convopt
 

@@ -7,6 +7,14 @@ class ConvOpt_Pass<string name> : Pass<name, "::mlir::ModuleOp"> {
   let dependentDialects = ["::convopt::ConvOptDialect"];
 }
 
+def FuseElementwisePass : ConvOpt_Pass<"convopt-fuse-elementwise"> {
+  let summary = "Gather each chain of elementwise ops into one region";
+}
+
+def ChooseLayoutsPass : ConvOpt_Pass<"convopt-choose-layouts"> {
+  let summary = "Store channels-last the intermediates that convolutions read";
+}
+
 def BindSizesPass : ConvOpt_Pass<"convopt-bind-sizes"> {
   let summary = "Check that functions can be compiled, and name their `?` extents";
 }

@@ -20,6 +20,10 @@ constexpr llvm::StringLiteral kSizesAttr = "convopt.sizes";
 constexpr llvm::StringLiteral kSymbolsAttr = "convopt.symbols";
 constexpr llvm::StringLiteral kRequiresAttr = "convopt.requires";
 
+/// On an op, an argument or a result: the order in which its axes lie in
+/// memory, outermost first.
+constexpr llvm::StringLiteral kOrderAttr = "convopt.order";
+
 constexpr int64_t kDefaultAlignment = 16;
 
 /// A tensor as elements of memory that an argument or a kernel's result owns.
@@ -39,6 +43,9 @@ bool isViewOp(Operation *op);
 /// Whether `op` only serves view ops, with an extent or a result's shape.
 bool isShapeOp(Operation *op);
 
+/// The uses of `tensor` that need its elements, and not just its shape.
+SmallVector<OpOperand *> readersOf(Value tensor);
+
 /// Fails at a view op that has no Storage, because an index of its own is only
 /// known at run time or lies out of bounds.
 LogicalResult checkViewOp(Operation *op, Constraints &constraints);
@@ -48,6 +55,12 @@ bool needsDenseSource(Operation *op);
 /// The enclosing function's sizes must be bound, or `tensor` static.
 SmallVector<Size> sizesOf(Value tensor);
 Storage storageOf(Value tensor);
+/// With its axes in the logical order that `order` knows.
+Storage storageOf(Value tensor, const AxisOrder &order);
+/// Of an input of `op`, with the axes of `op`'s result.
+Storage storageOf(ElementwiseOp op, unsigned input);
+/// A Storage's base's kOrderAttr, if it has one.
+DenseI64ArrayAttr orderOf(Value base);
 /// Of a Storage's base, in bytes.
 int64_t alignmentOf(Value base);
 

@@ -13,9 +13,9 @@ namespace convopt {
 /// filter is an image whose batch is its output channels.
 class AxisOrder {
 public:
-  static constexpr unsigned kBatch = 0, kChannel = 1, kSpatial = 2;
+  enum Axis : uint8_t { kBatch, kChannel, kSpatial };
 
-  /// Reads any order of `leading`, which is "nc" or "oi", and the spatial
+  /// Reads any order of `leading`, which is "nc", "oi" or "io", and the spatial
   /// letters of a tensor of `rank`.
   static std::optional<AxisOrder> parse(StringRef layout, StringRef leading,
                                         unsigned rank);
@@ -29,6 +29,8 @@ public:
   bool isChannelsLast() const {
     return *this == channelsLast(positions.size());
   }
+
+  unsigned positionOf(unsigned logical) const { return positions[logical]; }
 
   /// Reorders a value for each axis from the tensor's order, and back.
   SmallVector<Size> toLogical(ArrayRef<Size> values) const;
@@ -46,10 +48,19 @@ struct Window {
   StringRef name; ///< "depth", "height" or "width".
   Size input;
   int64_t taps, stride, dilation, padBefore, padAfter;
+  /// If given, how many there are. `padAfter` then only says whether the last
+  /// reaches past the input.
+  std::optional<Size> positions;
 
   Size padded() const { return input + padBefore + padAfter; }
   int64_t span() const { return (taps - 1) * dilation + 1; }
-  Size output() const { return (padded() - span()).floorDiv(stride) + 1; }
+  Size output() const {
+    return positions.value_or((padded() - span()).floorDiv(stride) + 1);
+  }
+  /// The extent of a transposed convolution's result, with no output padding.
+  Size spread() const {
+    return (input - 1) * stride + span() - padBefore - padAfter;
+  }
 };
 
 } // namespace convopt

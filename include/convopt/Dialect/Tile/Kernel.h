@@ -30,6 +30,9 @@ Config configOf(Operation *op);
 SmallVector<Interval> symbolRanges(Operation *op);
 void setSymbolRanges(Operation *function, ArrayRef<Interval> ranges);
 
+/// Also within the regions of the ops that stay.
+void eraseDeadOps(Block &block);
+
 /// `value` as an i32: a constant, or a `tile.size`.
 Value buildSize(OpBuilder &builder, Location loc, const Size &value);
 

@@ -4,6 +4,7 @@
 #define CONVOPT_DIALECT_TILE_LEGALITY_H
 
 #include "convopt/Algebra/Config.h"
+#include "convopt/Algebra/View.h"
 #include "convopt/Target/Target.h"
 
 namespace convopt::tile {
@@ -15,6 +16,28 @@ inline int bytesOf(Operands operands) {
   return operands == Operands::F16 || operands == Operands::BF16 ? 2 : 4;
 }
 
+/// The most taps in one step of a stencil.
+constexpr int kUnrolledTaps = 32;
+
+/// All rows of a view, brought on chip as one tile to be unfolded.
+struct Footprint {
+  static Footprint of(const View &view, int elementBytes);
+
+  /// The tile's rows: enough for the lines, and to keep every thread equally
+  /// busy.
+  int64_t rows(int width, int elementBytes, int warps,
+               bool withZeros = false) const;
+
+  int64_t lines = 0;
+  /// Whether a line has no runs of four bytes. Each thread then fetches whole
+  /// lines, so that neighbouring threads fetch neighbouring pixels.
+  bool isTransposed = false;
+};
+
+/// The distance between the rows of a tile that is unfolded for a dot. An odd
+/// number of 16-byte chunks spreads any eight neighbours over all banks.
+int pitchForDot(int width, int elementBytes);
+
 /// What the rules need to know of a kernel, besides its configuration.
 struct KernelKind {
   Operands operands;
@@ -22,7 +45,15 @@ struct KernelKind {
   /// These are then the first's whole depth and the second's whole width.
   int depth = 0, width = 0;
 
+  /// The first operand may be unfolded from a footprint `chunk` wide, into
+  /// `terms` columns. In a stencil, the second operand's taps are on chip as
+  /// well.
+  Footprint footprint, taps;
+  int chunk = 0;
+  int64_t terms = 0;
+
   bool isChain() const { return depth > 0; }
+  bool isStencil() const { return taps.lines > 0; }
 };
 
 /// How much of the (first) product's reduction one step covers.
@@ -44,7 +75,9 @@ std::optional<Violation> checkLegal(const Config &config,
                                     const Architecture &architecture);
 
 /// The shared memory that the operands take.
-int operandSharedBytes(const Config &config, const KernelKind &kind);
+int64_t operandSharedBytes(const Config &config, const KernelKind &kind);
+/// The rows of the tile that holds the footprint.
+int64_t footprintRows(const Config &config, const KernelKind &kind);
 
 /// The accumulators that each thread holds.
 int accumulatorRegisters(const Config &config, const KernelKind &kind);

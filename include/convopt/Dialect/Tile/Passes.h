@@ -7,6 +7,7 @@
 #include "convopt/Dialect/Tile/Kernel.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Pass/Pass.h"
 
 namespace convopt::tile {
@@ -20,6 +21,16 @@ inline SmallVector<func::FuncOp> kernelsOf(ModuleOp module) {
       module.getOps<func::FuncOp>(), [](func::FuncOp function) {
         return isKernel(function) && !function.isExternal();
       });
+}
+
+/// The loops that hold no other loop.
+inline SmallVector<scf::ForOp> innermostLoopsOf(func::FuncOp kernel) {
+  SmallVector<scf::ForOp> loops;
+  kernel.walk([&](scf::ForOp loop) {
+    if (loops.empty() || !loop->isAncestor(loops.back()))
+      loops.push_back(loop);
+  });
+  return loops;
 }
 
 /// Gives every tile a layout.

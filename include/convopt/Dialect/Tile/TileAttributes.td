@@ -113,19 +113,20 @@ def Tile_SharedType : TypeDef<Tile_Dialect, "Shared"> {
   let description = [{
     `!tile.shared<3x128x64xf16, cols, swizzle [3, 7, 4]>` has three slots, each
     for a 128x64 tile whose neighbours along the columns are adjacent. Three
-    bits of a byte offset, from bit 7 up, flip those from bit 4 up. A buffer of
-    more than one slot is a ring.
+    bits of a byte offset, from bit 7 up, flip those from bit 4 up. With
+    `pitch 72` instead, lines are 72 elements apart. A buffer of more than one
+    slot is a ring.
   }];
   let parameters = (ins "int":$slots, "int":$rows, "int":$cols,
                         "::mlir::Type":$elementType, "::convopt::Dim":$contiguous,
-                        "int":$swizzleBits, "int":$swizzleFrom, "int":$swizzleTo);
+                        "int":$swizzleBits, "int":$swizzleFrom, "int":$swizzleTo, "int":$pitch);
   let hasCustomAssemblyFormat = 1;
   let builders = [
     TypeBuilderWithInferredContext<(ins "int":$slots, "::mlir::Type":$elementType,
                                         "const ::convopt::SharedLayout &":$layout), [{
       return $_get(elementType.getContext(), slots, layout.shape[Rows],
                    layout.shape[Cols], elementType, layout.contiguous,
-                   layout.swizzle.bits, layout.swizzle.from, layout.swizzle.to);
+                   layout.swizzle.bits, layout.swizzle.from, layout.swizzle.to, layout.pitch);
     }]>
   ];
   let extraClassDeclaration = [{

@@ -170,6 +170,30 @@ def Tile_ReduceOp : Tile_Op<"reduce", [Pure, SameOperandsAndResultElementType]> 
   let hasVerifier = 1;
 }
 
+def Tile_UnfoldOp : Tile_Op<"unfold", [Pure, AllElementTypesMatch<["source", "result"]>]> {
+  let summary = "A tile of a view that is laid over another tile";
+  let description = [{
+    As `tile.load` reads a tensor, this reads `source`, in row-major order. The
+    view has constant sizes and no guards. Its last axis runs along a row of the
+    source, and the others step by whole rows. Its rows fill the result; where
+    its columns end early, the source's last row, which must be zeros, stands in.
+
+    Promotion puts the source in shared memory, so that overlapping windows cost
+    no more global traffic.
+
+    ```mlir
+    %a = tile.unfold #windows of %halo[%c0, %k] : tensor<192x64xf16> -> tensor<128x32xf16>
+    ```
+  }];
+  let arguments = (ins Tile_Tile:$source, I32:$batch, I32:$col, Tile_ViewAttr:$view);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = [{
+    qualified($view) `of` $source `[` $batch `,` $col `]` attr-dict
+    `:` type($source) `->` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
 def Tile_DotOp : Tile_Op<"dot", [Pure, AllTypesMatch<["c", "result"]>]> {
   let summary = "Multiplies two tiles, and accumulates in f32";
   let description = [{
@@ -281,6 +305,23 @@ def Tile_ReadOp : Tile_Op<"read"> {
   let results = (outs Tile_Tile:$result);
   let assemblyFormat = [{
     $buffer `[` $slot `]` `at` $origin attr-dict
+    `:` qualified(type($buffer)) `->` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_GatherOp : Tile_Op<"gather"> {
+  let summary = "Reads a part of what `tile.unfold` gives from a buffer";
+  let description = [{
+    The view is in elements of the buffer, which has a pitch. `col` counts tiles
+    that are `width` wide, and the part starts at column `first` of that tile.
+  }];
+  let arguments = (ins Arg<Tile_SharedType, "", [MemRead]>:$buffer, I32:$batch, I32:$col,
+                       Tile_ViewAttr:$view, ConfinedAttr<I32Attr, [IntPositive]>:$width,
+                       ConfinedAttr<I32Attr, [IntNonNegative]>:$first);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = [{
+    qualified($view) `of` $buffer `[` $batch `,` $col `]` `at` $first `of` $width attr-dict
     `:` qualified(type($buffer)) `->` type($result)
   }];
   let hasVerifier = 1;

@@ -37,6 +37,17 @@ tile::KernelKind convopt::kernelKindOf(Operation *op) {
   } else if (auto attend = dyn_cast<AttendOp>(op)) {
     kind.depth = *attend.getView(0).extent(Cols).constant();
     kind.width = *attend.getView(2).extent(Rows).constant();
+  } else if (auto stencil = dyn_cast<StencilOp>(op)) {
+    kind.footprint =
+        tile::Footprint::of(stencil.getView(0), bytesOf(kind.operands));
+    kind.taps = tile::Footprint::of(stencil.getView(1), bytesOf(kind.operands));
+  } else if (auto contract = dyn_cast<ContractOp>(op);
+             contract && contract.getFootprint()) {
+    kind.footprint =
+        tile::Footprint::of(contract.getView(0), bytesOf(kind.operands));
+    kind.chunk = *contract.getChunk();
+    kind.terms =
+        *contract.getFootprintAttr().getValue().extent(Cols).constant();
   }
   return kind;
 }
@@ -102,6 +113,13 @@ static LogicalResult verifyTensorAttribute(Operation *function,
   }
   if (name == kWeightAttr)
     return expect(isa<UnitAttr>(value), "without a value");
+  if (name == kOrderAttr) {
+    auto order = dyn_cast<DenseI64ArrayAttr>(value);
+    return expect(order && std::ranges::is_permutation(
+                               order.asArrayRef(),
+                               llvm::to_vector(llvm::seq<int64_t>(rank))),
+                  "an array<i64> that orders " + Twine(rank) + " axes");
+  }
   if (name == kSizesAttr)
     return expect(isa<tile::SizesAttr>(value) &&
                       cast<tile::SizesAttr>(value).getValues().size() == rank,
@@ -171,6 +189,11 @@ LogicalResult AttendOp::verifyRegions() {
   return success();
 }
 
+static bool isStatic(const View &view) {
+  return llvm::all_of(std::array{Rows, Cols, Batch},
+                      [&](Dim dim) { return view.extent(dim).constant() > 0; });
+}
+
 LogicalResult ContractOp::verifyRegions() {
   if (getInputs().size() < 2)
     return emitOpError("needs two inputs to multiply");
@@ -178,10 +201,44 @@ LogicalResult ContractOp::verifyRegions() {
       failed(verifyViewsAndRegion(*this, {Float32Type::get(getContext())},
                                   getInputs().drop_front(2))))
     return failure();
-  if (getView(0).extent(Rows) != getResultView().extent(Rows) ||
+  if (bool(getFootprint()) != bool(getChunk()) ||
+      (getFootprint() &&
+       !(isStatic(*getFootprint()) && getView(0).extent(Rows).constant())))
+    return emitOpError(
+        "needs a footprint of constant size and a chunk, or neither");
+  View a = getFootprint().value_or(getView(0));
+  if (a.extent(Rows) != getResultView().extent(Rows) ||
       getView(1).extent(Rows) != getResultView().extent(Cols) ||
-      getView(0).extent(Cols) != getView(1).extent(Cols))
+      a.extent(Cols) != getView(1).extent(Cols))
     return emitOpError("needs views of shapes MxK, NxK and MxN");
+  return success();
+}
+
+LogicalResult StencilOp::verifyRegions() {
+  if (getInputs().size() < 2)
+    return emitOpError("needs two inputs to multiply");
+  if (failed(verifyFloats(*this, getInputs().take_front(2), {})) ||
+      failed(verifyViewsAndRegion(*this, {Float32Type::get(getContext())},
+                                  getInputs().drop_front(2))))
+    return failure();
+  if (!isStatic(getFootprint()) || !getView(0).extent(Rows).constant() ||
+      getFootprint().extent(Batch) != getView(1).extent(Rows) ||
+      getFootprint().extent(Rows) != getResultView().extent(Rows))
+    return emitOpError("needs a footprint of constant size, with a batch for "
+                       "each tap and the result's rows");
+  return success();
+}
+
+SmallVector<Size> OverlayOp::inferSizes() {
+  return sizesOf(getParts().front());
+}
+
+LogicalResult OverlayOp::verify() {
+  for (Value part : getParts())
+    if (part.getType() != getType() || !part.hasOneUse() ||
+        !isa_and_present<ContractOp, MapOp, StencilOp, tile::LaunchOp>(
+            part.getDefiningOp()))
+      return emitOpError("needs parts that kernels write for it alone");
   return success();
 }
 

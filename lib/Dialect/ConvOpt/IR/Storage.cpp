@@ -28,6 +28,15 @@ bool convopt::isShapeOp(Operation *op) {
           op->getResult(0).getType().isIndex());
 }
 
+SmallVector<OpOperand *> convopt::readersOf(Value tensor) {
+  SmallVector<OpOperand *> readers;
+  for (OpOperand &use : tensor.getUses())
+    if (!isShapeOp(use.getOwner()) &&
+        !(isViewOp(use.getOwner()) && use.getOperandNumber() > 0))
+      readers.push_back(&use);
+  return readers;
+}
+
 //===----------------------------------------------------------------------===//
 // Extents
 //===----------------------------------------------------------------------===//
@@ -189,10 +198,18 @@ static Attribute declared(Value base, StringRef name) {
   auto function = cast<func::FuncOp>(base.getParentRegion()->getParentOp());
   if (auto argument = dyn_cast<BlockArgument>(base))
     return function.getArgAttr(argument.getArgNumber(), name);
+  if (Attribute own = base.getDefiningOp()->getDiscardableAttr(name))
+    return own;
+  if (base.hasOneUse() && isa<OverlayOp>(*base.user_begin()))
+    base = base.user_begin()->getResult(0);
   for (OpOperand &returned : function.front().getTerminator()->getOpOperands())
     if (returned.get() == base)
       return function.getResultAttr(returned.getOperandNumber(), name);
   return {};
+}
+
+DenseI64ArrayAttr convopt::orderOf(Value base) {
+  return dyn_cast_if_present<DenseI64ArrayAttr>(declared(base, kOrderAttr));
 }
 
 int64_t convopt::alignmentOf(Value base) {
@@ -217,11 +234,33 @@ Storage convopt::storageOf(Value tensor) {
   }
   Storage storage{tensor, sizesOf(tensor)};
   storage.strides = denseStrides(storage.sizes);
+  if (DenseI64ArrayAttr order = orderOf(tensor))
+    storage.strides =
+        applyPermutation(denseStrides(applyPermutation(storage.sizes, order)),
+                         invertPermutationVector(order));
   if (auto strides =
           dyn_cast_if_present<ArrayAttr>(declared(tensor, kStridesAttr)))
     for (auto [stride, given] : llvm::zip_equal(
              storage.strides, strides.getAsValueRange<IntegerAttr>()))
       stride = given.getSExtValue();
+  return storage;
+}
+
+Storage convopt::storageOf(Value tensor, const AxisOrder &order) {
+  Storage storage = storageOf(tensor);
+  storage.sizes = order.toLogical(storage.sizes);
+  storage.strides = order.toLogical(storage.strides);
+  return storage;
+}
+
+Storage convopt::storageOf(ElementwiseOp op, unsigned input) {
+  Storage own = storageOf(op.getInputs()[input]),
+          storage{own.base, sizesOf(op), {}, own.offset};
+  storage.strides.resize(storage.sizes.size());
+  for (auto [expr, stride] :
+       llvm::zip_equal(op.getMap(input).getResults(), own.strides))
+    if (auto axis = dyn_cast<AffineDimExpr>(expr))
+      storage.strides[axis.getPosition()] = stride;
   return storage;
 }
 

@@ -191,10 +191,9 @@ static LogicalResult requireOfOp(Operation *op) {
 
 LogicalResult convopt::bindSizes(func::FuncOp function, const DimBounds &bounds,
                                  DimBounds *unused) {
-  for (Operation &op :
-       llvm::make_early_inc_range(llvm::reverse(function.front())))
-    if (isOpTriviallyDead(&op))
-      op.erase();
+  tile::eraseDeadOps(function.front());
+  fuseElementwise(function);
+  tile::eraseDeadOps(function.front());
   if (failed(checkSupported(function)))
     return failure();
 

@@ -9,14 +9,17 @@
 
 using namespace convopt;
 
+bool convopt::isElementType(Type type) {
+  return isa<Float32Type, Float16Type, BFloat16Type>(type) ||
+         type.isSignlessInteger(1) || type.isSignlessInteger(32);
+}
+
 static LogicalResult checkTypes(func::FuncOp function, StringRef role,
                                 TypeRange types) {
   for (auto [index, type] : llvm::enumerate(types)) {
     auto tensor = dyn_cast<RankedTensorType>(type);
-    Type element = tensor ? tensor.getElementType() : Type();
     if (!tensor || tensor.getEncoding() ||
-        !(isa<Float32Type, Float16Type, BFloat16Type>(element) ||
-          element.isSignlessInteger(1) || element.isSignlessInteger(32)))
+        !isElementType(tensor.getElementType()))
       return errorAt(
           function,
           "{0} {1} has type {2}, but must be a ranked tensor of f32, "
@@ -33,11 +36,11 @@ static LogicalResult checkOp(Operation *op) {
       llvm::none_of(op->getResultTypes(), llvm::IsaPred<UnrankedTensorType>);
   if (!ranked || !(isa<SizedOp, tile::LaunchOp, func::ReturnOp>(op) ||
                    isViewOp(op) || isShapeOp(op)))
-    return errorAt(
-        op,
-        "cannot compile '{0}'; a function may hold convopt's ops, and "
-        "slices, reshapes, transposes and broadcasts of tensors",
-        op->getName());
+    return errorAt(op,
+                   "cannot compile '{0}'; a function may hold convopt's ops, "
+                   "elementwise ops on f32, f16 and bf16, and "
+                   "slices, reshapes, transposes and broadcasts of tensors",
+                   op->getName());
   for (OpOperand &operand : op->getOpOperands())
     if (operand.get().getDefiningOp<tensor::EmptyOp>() && !isShapeOp(op) &&
         !(isViewOp(op) && operand.getOperandNumber() > 0))

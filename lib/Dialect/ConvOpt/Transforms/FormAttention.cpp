@@ -6,7 +6,7 @@
 // each load of K and V, and a single query still fills part of a tile. With
 // `split_k`, a map then merges the parts in a fixed order.
 
-#include "ViewBuilder.h"
+#include "Form.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -102,14 +102,9 @@ static SmallVector<Viewed, 0> inputsOf(AttentionOp op, int64_t group) {
       byQueries(q, q.sizes, group),
       byKeys(logicalStorage(op, op.getKey()), Rows),
       byKeys(logicalStorage(op, op.getValue()), Cols)};
-  if (op.getMask()) {
-    View &view =
-        inputs.emplace_back(byQueries(storageOf(op.getMask()), q.sizes, group))
-            .view;
-    if (llvm::all_of(view.dims[Rows],
-                     [](const Axis &axis) { return axis.stride == 0; }))
-      view.dims[Rows].clear();
-  }
+  if (op.getMask())
+    inputs.emplace_back(byQueries(storageOf(op.getMask()), q.sizes, group))
+        .view.dropBroadcasts();
   if (op.getKvLengths()) {
     Storage lengths = storageOf(op.getKvLengths());
     View view{.offset = lengths.offset};
@@ -118,6 +113,20 @@ static SmallVector<Viewed, 0> inputsOf(AttentionOp op, int64_t group) {
     inputs.push_back({lengths.base, view});
   }
   return inputs;
+}
+
+static View resultCoordinates(AttentionOp op, int64_t group) {
+  SmallVector<Size> sizes = op.reorder(sizesOf(op));
+  auto [head, length] = op.getLayout() == "blhd" ? std::pair(kLength, kHead)
+                                                 : std::pair(kHead, kLength);
+  View view = coordinatesOf(sizesOf(op));
+  view.dims[Batch] = {
+      coordinate("b", sizes[kBatch], kBatch),
+      coordinate("h", sizes[kHead].floorDiv(group), head, group)};
+  view.dims[Rows] = {coordinate("i", sizes[kLength], length),
+                     coordinate("g", group, head)};
+  view.dims[Cols] = {coordinate("d", sizes[kWidth], kWidth)};
+  return view;
 }
 
 static void setBand(AttendOp attend, AttentionOp op) {
@@ -196,13 +205,13 @@ static Value buildMerge(OpBuilder &builder, AttendOp attend,
                   });
 }
 
-Value convopt::formAttention(OpBuilder &builder, AttentionOp op) {
+Value convopt::formAttention(OpBuilder &builder, AttentionOp op,
+                             const Epilogue &epilogue) {
   SmallVector<Size> query = op.reorder(sizesOf(op.getQuery()));
   int64_t group = *query[kHead].constant() /
                   *op.reorder(sizesOf(op.getKey()))[kHead].constant();
   SmallVector<Viewed, 0> inputs = inputsOf(op, group);
-  Destination whole = {op.getType(), sizesOf(op),
-                       byQueries(logicalStorage(op, op), query, group).view};
+  Destination whole = epilogue.destination(resultCoordinates(op, group));
   int splits = op.getConfig().value_or(Config())[Key::SplitK];
   Destination first =
       splits > 1 ? partialResults(op.getContext(), whole.view, splits) : whole;

@@ -14,7 +14,8 @@
 //
 // Packing is the transform's simplest case, a kernel of ones: a transposition
 // to channels-last, with the same padding. A convolution that has no
-// configuration gets im2win=global.
+// configuration gets im2win=global. im2win=shared needs no op of its own: it is
+// a view, which forming contractions makes.
 
 #include "convopt/Dialect/ConvOpt/Passes.h"
 
@@ -30,40 +31,6 @@ using namespace convopt;
 
 /// Marks a convolution whose operands are as its configuration says.
 constexpr llvm::StringLiteral kArrangedAttr = "convopt.arranged";
-
-Error convopt::checkArrangement(ConvOp conv, const Config &config) {
-  if (config.im2win() == Im2win::Shared)
-    return makeError(
-        "convopt has no kernels for im2win=shared; use global or off");
-  bool global = config.im2win() == Im2win::Global;
-  if (conv.getGroupCount() > 1 && (global || config[Key::ColumnAlign] > 1))
-    return makeError("{0} would mix the channels of the {1} groups; use {2}",
-                     global ? "im2win=global" : "column_align",
-                     conv.getGroupCount(),
-                     global ? "im2win=off" : "column_align=1");
-  if (global && (config[Key::PackInput] ||
-                 (config.has(Key::PackFilter) && !config[Key::PackFilter])))
-    return makeError(
-        "im2win=global transforms the input and packs the filter itself; use "
-        "pack_input=0 and pack_filter=1");
-  if (!global && config[Key::ColumnAlign] > 1 &&
-      !(config[Key::PackInput] && config[Key::PackFilter]))
-    return makeError("column_align={0} pads the channels of both operands; use "
-                     "im2win=global, "
-                     "or pack_input=1 and pack_filter=1",
-                     config[Key::ColumnAlign]);
-  return Error::success();
-}
-
-int64_t convopt::arrangedChannels(ConvOp conv, const Config &config) {
-  Size channels = conv.getInputOrder().toLogical(
-      sizesOf(conv.getInput()))[AxisOrder::kChannel];
-  SmallVector<Window> windows = conv.getWindows();
-  if (config.im2win() == Im2win::Global)
-    for (const Window &window : ArrayRef(windows).drop_back())
-      channels *= window.taps;
-  return *channels.alignUp(config[Key::ColumnAlign]).constant();
-}
 
 /// Replaces the image in `use` by its columns. `geometry`, if given, has the
 /// strides, pads and dilations.
@@ -109,41 +76,53 @@ static void toWindowOrder(ConvOp conv, const Config &config) {
   conv.setFilterLayout(last.str("oi"));
 }
 
-static void pack(ConvOp conv, const Config &config) {
-  unsigned rank = conv.getType().getRank();
+static void pack(ConvLike conv, const Config &config) {
+  unsigned rank = cast<ShapedType>(conv->getOperand(0).getType()).getRank();
   SmallVector<int64_t> ones(rank - AxisOrder::kSpatial, 1);
-  int64_t channels = arrangedChannels(conv, config);
-  if (config[Key::PackInput]) {
-    transform(conv.getInputMutable(), conv.getInputOrder(), ones, channels);
-    conv.setLayout(AxisOrder::channelsLast(rank).str());
-  }
-  if (config[Key::PackFilter]) {
-    transform(conv.getFilterMutable(), conv.getFilterOrder(), ones,
-              channels / conv.getGroupCount());
-    conv.setFilterLayout(AxisOrder::channelsLast(rank).str("oi"));
-  }
+  auto packOperand = [&](unsigned index, const AxisOrder &order,
+                         StringRef layout, StringRef leading) {
+    OpOperand &use = conv->getOpOperand(index);
+    int64_t channels = cast<ShapedType>(use.get().getType())
+                           .getDimSize(order.positionOf(AxisOrder::kChannel));
+    transform(use, order, ones,
+              llvm::alignTo(channels, config[Key::ColumnAlign]));
+    conv->setAttr(layout,
+                  StringAttr::get(conv.getContext(),
+                                  AxisOrder::channelsLast(rank).str(leading)));
+  };
+  if (config[Key::PackInput])
+    packOperand(0, conv.getInputOrder(), "layout", "nc");
+  if (config[Key::PackFilter] && isa<ConvFilterGradOp>(conv))
+    packOperand(1, conv.getResultOrder(), "result_layout", "nc");
+  else if (config[Key::PackFilter])
+    packOperand(1, conv.getFilterOrder(), "filter_layout",
+                isa<ConvOp>(conv) ? "oi" : "io");
 }
 
 /// Applies `rewrite` to each convolution that is not arranged and that `wants`
 /// it.
 static LogicalResult
-arrange(func::FuncOp function, function_ref<bool(ConvOp)> wants,
-        function_ref<void(ConvOp, const Config &)> rewrite) {
+arrange(func::FuncOp function, function_ref<bool(ConvLike)> wants,
+        function_ref<void(ConvLike, const Config &)> rewrite) {
   // Static extents need no binding, and so the function may hold any other op.
-  auto isDynamic = [](ConvOp conv) {
-    return !conv.getInput().getType().hasStaticShape();
+  auto isDynamic = [](ConvLike conv) {
+    return llvm::any_of(conv->getOperandTypes(), [](Type type) {
+      return !cast<ShapedType>(type).hasStaticShape();
+    });
   };
-  if (llvm::any_of(function.getOps<ConvOp>(), isDynamic) &&
+  if (llvm::any_of(function.getOps<ConvLike>(), isDynamic) &&
       failed(bindSizes(function)))
     return failure();
-  for (ConvOp conv : function.getOps<ConvOp>()) {
+  for (ConvLike conv : function.getOps<ConvLike>()) {
     if (conv->hasAttr(kArrangedAttr) || !wants(conv))
       continue;
     Config config =
         conv.getConfig().value_or(Config().set(Key::Im2win, Im2win::Global));
     if (failed(report(conv, checkArrangement(conv, config))))
       return failure();
-    conv.setResultLayout(conv.getResultOrder().str());
+    conv->setAttr(
+        "result_layout",
+        StringAttr::get(conv.getContext(), conv.getResultOrder().str()));
     rewrite(conv, config);
     conv->setAttr(kArrangedAttr, UnitAttr::get(conv.getContext()));
   }
@@ -151,17 +130,19 @@ arrange(func::FuncOp function, function_ref<bool(ConvOp)> wants,
 }
 
 LogicalResult convopt::applyIm2win(func::FuncOp function) {
-  auto wants = [](ConvOp conv) {
-    return conv.getConfig() ? conv.getConfig()->im2win() != Im2win::Off
-                            : conv.getGroupCount() == 1;
+  auto wants = [](ConvLike conv) {
+    return conv.getConfig() ? conv.getConfig()->im2win() == Im2win::Global
+                            : isa<ConvOp>(conv) && conv.getGroupCount() == 1;
   };
-  return arrange(function, wants, toWindowOrder);
+  return arrange(function, wants, [](ConvLike conv, const Config &config) {
+    toWindowOrder(cast<ConvOp>(conv), config);
+  });
 }
 
 LogicalResult convopt::packOperands(func::FuncOp function) {
-  auto wants = [](ConvOp conv) {
+  auto wants = [](ConvLike conv) {
     Config config = conv.getConfig().value_or(Config());
-    return config.im2win() == Im2win::Off &&
+    return config.im2win() != Im2win::Global &&
            (config[Key::PackInput] || config[Key::PackFilter] ||
             config[Key::ColumnAlign] > 1);
   };

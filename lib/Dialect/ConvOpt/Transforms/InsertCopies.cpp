@@ -3,9 +3,10 @@
 // A kernel writes its result straight into the caller's buffer, and slices,
 // reshapes and transposes fold into the views of the kernels that read them.
 // That leaves two cases: a returned value that is not some kernel's own result,
-// and a reshape that its source's strides cannot express.
+// and a reshape that its source's strides cannot express. A copy is an
+// elementwise op, so it too may become the epilogue of the kernel before it.
 
-#include "ViewBuilder.h"
+#include "Elementwise.h"
 #include "convopt/Dialect/ConvOpt/Passes.h"
 
 namespace convopt {
@@ -15,34 +16,13 @@ namespace convopt {
 
 using namespace convopt;
 
-/// Sees `storage` as a matrix, whose columns are enough of the last axes to
-/// keep a warp busy.
-static View matrixOf(const Storage &storage) {
-  View view{.offset = storage.offset};
-  for (size_t axis : llvm::reverse(llvm::seq(storage.sizes.size()))) {
-    bool narrow = view.extent(Cols).constant().value_or(kWarpSize) < kWarpSize;
-    auto &axes = view.dims[narrow ? Cols : Rows];
-    axes.insert(axes.begin(), {"d" + std::to_string(axis), storage.sizes[axis],
-                               storage.strides[axis]});
-  }
-  for (Dim dim : {Rows, Cols})
-    if (view.dims[dim].empty())
-      view.dims[dim].push_back({dim == Rows ? "i" : "j", 1, 0});
-  return view;
-}
-
 static void copy(OpOperand &use) {
-  Storage source = storageOf(use.get());
   OpBuilder builder(use.getOwner());
-  MapOp map =
-      buildMove(builder, use.getOwner()->getLoc(), "copy",
-                {source.base, matrixOf(source)},
-                {cast<RankedTensorType>(use.get().getType()), source.sizes});
-  // Only as the operand does the copy have its strides, which may be a
-  // result's.
-  use.set(map);
-  map.setResultViewAttr(
-      builder.getAttr<tile::ViewAttr>(matrixOf(storageOf(map)).simplified()));
+  auto type = cast<RankedTensorType>(use.get().getType());
+  use.set(buildElementwise(
+      builder, use.getOwner()->getLoc(), type,
+      Mapped(use.get(), builder.getMultiDimIdentityMap(type.getRank())),
+      [](OpBuilder &, Location, ValueRange elements) { return elements[0]; }));
 }
 
 void convopt::insertCopies(func::FuncOp function) {

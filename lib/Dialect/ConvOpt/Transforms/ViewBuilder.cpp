@@ -5,15 +5,6 @@
 
 using namespace convopt;
 
-Value convopt::convertFloat(OpBuilder &builder, Location loc, Value value,
-                            Type type) {
-  if (value.getType() == type)
-    return value;
-  if (type.isF32())
-    return arith::ExtFOp::create(builder, loc, type, value);
-  return arith::TruncFOp::create(builder, loc, type, value);
-}
-
 Operation *convopt::buildOverViews(OpBuilder &builder, OperationState state,
                                    StringRef label, ArrayRef<Viewed> inputs,
                                    const Destination &destination,
@@ -35,12 +26,7 @@ Operation *convopt::buildOverViews(OpBuilder &builder, OperationState state,
   state.addRegion();
   Operation *op = builder.create(state);
 
-  OpBuilder::InsertionGuard guard(builder);
-  Location loc = state.location;
-  Block *block =
-      builder.createBlock(&op->getRegion(0), {}, arguments,
-                          SmallVector<Location>(arguments.size(), loc));
-  YieldOp::create(builder, loc, body(builder, loc, block->getArguments()));
+  fillRegion(op->getRegion(0), arguments, body);
   return op;
 }
 
@@ -102,13 +88,16 @@ View convopt::partOf(View view, int split) {
 Value convopt::buildContraction(OpBuilder &builder, TunableOp origin,
                                 ArrayRef<Viewed> inputs,
                                 const Destination &destination,
-                                RegionBuilder epilogue) {
+                                RegionBuilder epilogue,
+                                ArrayRef<NamedAttribute> attributes) {
   Location loc = origin.getLoc();
   auto contract = [&](ArrayRef<Viewed> operands, const Destination &into,
                       RegionBuilder body) {
+    OperationState state = successorOf(origin, ContractOp::getOperationName());
+    state.addAttributes(attributes);
     return buildOverViews(
-               builder, successorOf(origin, ContractOp::getOperationName()),
-               origin->getName().stripDialect(), operands, into,
+               builder, std::move(state), origin->getName().stripDialect(),
+               operands, into,
                elementTypes(operands.drop_front(2), {builder.getF32Type()}),
                body)
         ->getResult(0);
@@ -135,4 +124,34 @@ Value convopt::buildContraction(OpBuilder &builder, TunableOp origin,
                           arith::AddFOp::create(inner, at, rest.front(), part);
                     return epilogue(inner, at, rest);
                   });
+}
+
+Viewed convopt::buildPacked(OpBuilder &builder, Location loc, Viewed source,
+                            unsigned merged, int64_t alignment) {
+  View &from = source.view, packed{.dims = from.dims};
+  packed.dims[Cols].pop_back_n(merged);
+  auto lines = llvm::concat<Axis>(packed.dims[Batch], packed.dims[Rows],
+                                  packed.dims[Cols]);
+  from.dims[Cols].erase(from.dims[Cols].begin(),
+                        from.dims[Cols].end() - merged);
+  from.dims[Rows].assign(lines.begin(), lines.end());
+  from.dims[Batch].clear();
+
+  SmallVector<Size> sizes = {from.extent(Rows),
+                             from.extent(Cols).alignUp(alignment)};
+  packed.dims[Cols].push_back({"c", sizes.back(), 1});
+  Size stride = 1;
+  for (Dim dim : {Cols, Rows, Batch}) {
+    for (Axis &axis : llvm::reverse(packed.dims[dim])) {
+      axis = {axis.name, axis.extent, stride};
+      stride *= axis.extent;
+    }
+  }
+  View to;
+  to.dims[Rows] = {{"i", sizes.front(), sizes.back()}};
+  to.dims[Cols] = {{"j", sizes.back(), 1}};
+  return {buildMove(builder, loc, "pack", source,
+                    {tensorType(sizes, getElementTypeOrSelf(source.base)),
+                     sizes, to}),
+          packed};
 }

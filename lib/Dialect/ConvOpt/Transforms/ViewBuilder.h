@@ -3,7 +3,7 @@
 #ifndef CONVOPT_LIB_DIALECT_CONVOPT_TRANSFORMS_VIEWBUILDER_H
 #define CONVOPT_LIB_DIALECT_CONVOPT_TRANSFORMS_VIEWBUILDER_H
 
-#include "convopt/Dialect/ConvOpt/Storage.h"
+#include "Elementwise.h"
 
 namespace convopt {
 
@@ -19,12 +19,6 @@ struct Destination {
   SmallVector<Size> sizes;
   View view;
 };
-
-/// Computes a region's value from its arguments.
-using RegionBuilder = function_ref<Value(OpBuilder &, Location, ValueRange)>;
-
-/// `value` widened or rounded to the float type `type`.
-Value convertFloat(OpBuilder &builder, Location loc, Value value, Type type);
 
 /// Completes and creates any op over views. Its region takes `arguments`.
 Operation *buildOverViews(OpBuilder &builder, OperationState state,
@@ -54,10 +48,13 @@ MapOp buildMove(OpBuilder &builder, Location loc, StringRef label,
 /// leaves partial sums, and a map adds them in order and runs the epilogue.
 Value buildContraction(OpBuilder &builder, TunableOp origin,
                        ArrayRef<Viewed> inputs, const Destination &destination,
-                       RegionBuilder epilogue);
+                       RegionBuilder epilogue,
+                       ArrayRef<NamedAttribute> attributes = {});
 
-// FormAttention.cpp
-Value formAttention(OpBuilder &builder, AttentionOp op);
+/// A dense copy of `source`, by a map. Its last `merged` column axes become
+/// one, which is padded with zeros to a multiple of `alignment`.
+Viewed buildPacked(OpBuilder &builder, Location loc, Viewed source,
+                   unsigned merged = 1, int64_t alignment = 1);
 
 } // namespace convopt
 

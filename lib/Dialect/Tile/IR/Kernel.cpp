@@ -1,6 +1,7 @@
 #include "convopt/Dialect/Tile/Kernel.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/IR/Iterators.h"
 
 using namespace convopt;
 
@@ -40,6 +41,13 @@ void tile::setSymbolRanges(Operation *function, ArrayRef<Interval> ranges) {
   if (!ends.empty())
     function->setAttr(kRangesAttr,
                       DenseI64ArrayAttr::get(function->getContext(), ends));
+}
+
+void tile::eraseDeadOps(Block &block) {
+  block.walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {
+    if (isOpTriviallyDead(op))
+      op->erase();
+  });
 }
 
 Value tile::buildSize(OpBuilder &builder, Location loc, const Size &value) {

@@ -10,6 +10,33 @@ constexpr int kMaxWarps = 32, kRegistersPerSM = 65536, kMaxRegisters = 255;
 /// What a thread needs besides accumulators, at the very least.
 constexpr int kLeastOtherRegisters = 32;
 
+Footprint Footprint::of(const View &view, int elementBytes) {
+  int word = 4 / elementBytes;
+  bool hasRuns = view.closestDim() == Cols && !view.dims[Cols].empty() &&
+                 view.dims[Cols].back().stride == 1 &&
+                 view.vectorWidth(Cols, word) == word;
+  return {view.extent(Rows).constant().value_or(kMaxExtent), !hasRuns};
+}
+
+int64_t Footprint::rows(int width, int elementBytes, int warps,
+                        bool withZeros) const {
+  int vectors = isTransposed
+                    ? 1
+                    : std::clamp(powerOfTwoIn(width) * elementBytes / 16, 1, 8);
+  return llvm::alignTo(lines + withZeros, warps * kWarpSize / vectors);
+}
+
+int tile::pitchForDot(int width, int elementBytes) {
+  return (llvm::divideCeil(width * elementBytes, 16) | 1) * 16 / elementBytes;
+}
+
+int64_t tile::footprintRows(const Config &config, const KernelKind &kind) {
+  return kind.footprint.rows(kind.isStencil() ? config[Key::TileN] : kind.chunk,
+                             bytesOf(kind.operands), config.warps(),
+                             /*withZeros=*/kind.terms % config[Key::TileK] !=
+                                 0);
+}
+
 int tile::tileDepth(const Config &config, const KernelKind &kind) {
   if (!kind.isChain())
     return config[Key::TileK];
@@ -23,19 +50,26 @@ int tile::tileWidth(const Config &config, const KernelKind &kind) {
   return llvm::alignTo(kind.width, kind.width > 8 ? 16 : 8);
 }
 
-int tile::operandSharedBytes(const Config &config, const KernelKind &kind) {
+int64_t tile::operandSharedBytes(const Config &config, const KernelKind &kind) {
   int rows = config[Key::TileM], cols = config[Key::TileN],
       stages = config[Key::Stages];
   int depth = tileDepth(config, kind), bytes = bytesOf(kind.operands);
-  if (!kind.isChain())
-    return stages * (rows + cols) * depth * bytes;
-
-  auto buffer = [&](int elements) -> int {
+  auto buffer = [&](int64_t elements) -> int64_t {
     return llvm::alignTo(elements * bytes, kBufferAlignment);
   };
-  int fixed = buffer(stages ? rows * depth : 0);
-  int moving = buffer(stages * cols * depth) +
-               buffer(stages * cols * tileWidth(config, kind));
+  if (kind.isStencil())
+    return buffer(footprintRows(config, kind) * cols) +
+           buffer(kind.taps.rows(cols, bytes, config.warps()) * cols);
+  if (kind.chunk)
+    return buffer(footprintRows(config, kind) *
+                  pitchForDot(kind.chunk, bytes)) +
+           buffer(stages * cols * depth);
+  if (!kind.isChain())
+    return buffer(stages * rows * depth) + buffer(stages * cols * depth);
+
+  int64_t fixed = buffer(stages ? rows * depth : 0);
+  int64_t moving = buffer(stages * cols * depth) +
+                   buffer(stages * cols * tileWidth(config, kind));
   // Only 16-bit tensor-core results are laid out as the next product needs
   // them.
   if (config.atom() == Atom::Fma || bytes == 4)
@@ -104,7 +138,7 @@ std::optional<Violation> tile::checkLegal(const Config &config,
   // 3. The tile is a whole number of atoms for each warp.
   for (auto [dim, tile, warps] : {std::tuple{Rows, Key::TileM, Key::WarpsM},
                                   {Cols, Key::TileN, Key::WarpsN}}) {
-    int least = smallestWarpTile(atom)[dim];
+    int least = kind.isStencil() ? 1 : smallestWarpTile(atom)[dim];
     if (config[tile] % (least * config[warps]) != 0)
       return broken(
           3, least * config[warps],
@@ -112,6 +146,14 @@ std::optional<Violation> tile::checkLegal(const Config &config,
           nameOf(tile), config[tile], least * config[warps], least,
           nameOf(warps), config[warps]);
   }
+  if (kind.isStencil() &&
+      (!llvm::isPowerOf2_32(config[Key::TileN]) || config[Key::TileN] < 8 ||
+       powerOfTwoIn(config[Key::TileM]) * config[Key::TileN] <
+           2 * kWarpSize * config.warps()))
+    return broken(3, config.warps(),
+                  "tile_m={0} by tile_n={1} must give each thread of {2} warps "
+                  "its own two channels, out of a power of two from 8 up",
+                  config[Key::TileM], config[Key::TileN], config.warps());
   Key summed = kind.isChain() ? Key::TileN : Key::TileK;
   if (int depth = sliceDepth(atom, bytesOf(kind.operands));
       config[summed] % depth)
@@ -132,7 +174,13 @@ std::optional<Violation> tile::checkLegal(const Config &config,
         room);
 
   // 5. The operands fit shared memory.
-  if (int bytes = operandSharedBytes(config, kind);
+  if (int64_t rows = std::max(footprintRows(config, kind), kind.taps.lines);
+      rows > kMaxTileExtent)
+    return broken(5, rows,
+                  "im2win=shared would keep {0} pixels on chip, but the limit "
+                  "is {1}; shrink the patch, or use im2win=off",
+                  rows, kMaxTileExtent);
+  if (int64_t bytes = operandSharedBytes(config, kind);
       bytes > architecture.sharedPerBlock)
     return broken(
         5, bytes,

@@ -292,7 +292,8 @@ SharedLayout SharedType::getLayout() const {
   return {{getRows(), getCols()},
           bytesOf(getElementType()),
           getContiguous(),
-          {getSwizzleBits(), getSwizzleFrom(), getSwizzleTo()}};
+          {getSwizzleBits(), getSwizzleFrom(), getSwizzleTo()},
+          getPitch()};
 }
 
 Type SharedType::parse(AsmParser &parser) {
@@ -306,11 +307,14 @@ Type SharedType::parse(AsmParser &parser) {
       parser.parseType(element) || parser.parseComma() ||
       parser.parseKeyword(&contiguous))
     return {};
+  int pitch = 0;
   if (succeeded(parser.parseOptionalComma()) &&
-      (parser.parseKeyword("swizzle") || parser.parseLSquare() ||
-       parser.parseInteger(swizzle.bits) || parser.parseComma() ||
-       parser.parseInteger(swizzle.from) || parser.parseComma() ||
-       parser.parseInteger(swizzle.to) || parser.parseRSquare()))
+      (succeeded(parser.parseOptionalKeyword("pitch"))
+           ? failed(parser.parseInteger(pitch))
+           : parser.parseKeyword("swizzle") || parser.parseLSquare() ||
+                 parser.parseInteger(swizzle.bits) || parser.parseComma() ||
+                 parser.parseInteger(swizzle.from) || parser.parseComma() ||
+                 parser.parseInteger(swizzle.to) || parser.parseRSquare()))
     return {};
   if (parser.parseGreater())
     return {};
@@ -320,8 +324,10 @@ Type SharedType::parse(AsmParser &parser) {
     return Type();
   };
   if (shape.size() != 3 ||
-      !llvm::all_of(shape, [](int64_t n) { return n > 0 && n <= 512; }))
-    return refuse("expected slots, rows and columns, each from 1 to 512");
+      !llvm::all_of(shape,
+                    [](int64_t n) { return n > 0 && n <= kMaxTileExtent; }) ||
+      shape[0] > 8)
+    return refuse("expected 1 to 8 slots, and 1 to 4096 rows and columns");
   if (!element.isIntOrFloat() ||
       !llvm::is_contained({1, 2, 4}, bytesOf(element)))
     return refuse("expected an element of 1, 2 or 4 bytes");
@@ -330,9 +336,12 @@ Type SharedType::parse(AsmParser &parser) {
   SharedLayout layout{{int(shape[1]), int(shape[2])},
                       bytesOf(element),
                       contiguous == "rows" ? Rows : Cols,
-                      swizzle};
+                      swizzle,
+                      pitch};
   if (!layout.isValid())
-    return refuse("the swizzle must move whole 16-byte chunks within a panel");
+    return refuse(
+        pitch ? "the pitch must hold a line"
+              : "the swizzle must move whole 16-byte chunks within a panel");
   return get(shape[0], element, layout);
 }
 
@@ -340,6 +349,8 @@ void SharedType::print(AsmPrinter &printer) const {
   printer << '<' << getSlots() << 'x' << getRows() << 'x' << getCols() << 'x'
           << getElementType()
           << (getContiguous() == Rows ? ", rows" : ", cols");
+  if (getPitch())
+    printer << ", pitch " << getPitch();
   if (getSwizzleBits())
     printer << ", swizzle [" << getSwizzleBits() << ", " << getSwizzleFrom()
             << ", " << getSwizzleTo() << ']';

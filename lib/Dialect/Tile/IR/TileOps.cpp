@@ -28,7 +28,7 @@ bool tile::isTile(Type type) {
   if (!tensor || tensor.getRank() != 2 ||
       !tensor.getElementType().isIntOrFloat() ||
       !llvm::all_of(tensor.getShape(),
-                    [](int64_t n) { return n > 0 && n <= 4096; }))
+                    [](int64_t n) { return n > 0 && n <= kMaxTileExtent; }))
     return false;
   if (!tensor.getEncoding())
     return true;
@@ -222,4 +222,42 @@ LogicalResult WriteOp::verify() {
   if (shapeOf(getValue()) != buffer.getLayout().shape)
     return emitOpError("must fill the whole slot");
   return verifyExchange(*this, getValue(), buffer);
+}
+
+/// `view` lies within `rows` rows that are `pitch` apart.
+static LogicalResult verifyUnfolding(Operation *op, const View &view, int rows,
+                                     int pitch) {
+  Size last = view.offset;
+  bool isPlain = view.guards.empty() && view.offset.constant() >= 0 &&
+                 !view.dims[Cols].empty() && view.dims[Cols].back().stride == 1;
+  for (const auto &axes : view.dims) {
+    for (const Axis &axis : axes) {
+      isPlain &=
+          axis.extent.constant() > 0 && axis.stride.constant() >= 0 &&
+          (&axis == &view.dims[Cols].back() || axis.stride.isMultipleOf(pitch));
+      last += (axis.extent - 1) * axis.stride;
+    }
+  }
+  if (!isPlain || !view.offset.isMultipleOf(pitch) ||
+      last.constant() >= rows * pitch)
+    return op->emitOpError("needs a constant view with no guards, that steps "
+                           "by rows and stays within its source");
+  return success();
+}
+
+LogicalResult UnfoldOp::verify() {
+  if (!getSource().getDefiningOp<LoadOp>() ||
+      !llvm::all_of(getSource().getUsers(), llvm::IsaPred<UnfoldOp>))
+    return emitOpError("needs a source that is loaded only to be unfolded");
+  return verifyUnfolding(*this, getView(), shapeOf(getSource())[Rows],
+                         shapeOf(getSource())[Cols]);
+}
+
+LogicalResult GatherOp::verify() {
+  SharedType buffer = getBuffer().getType();
+  if (!buffer.getPitch() || buffer.getContiguous() != Cols)
+    return emitOpError("needs a buffer of rows with a pitch");
+  return failure(failed(verifyExchange(*this, getResult(), buffer)) ||
+                 failed(verifyUnfolding(*this, getView(), buffer.getRows(),
+                                        buffer.getPitch())));
 }

@@ -101,12 +101,12 @@ static void insertBarriers(Block &block, SmallVector<Access> &unordered) {
     }
 
     Value buffer = llvm::TypeSwitch<Operation *, Value>(&op)
-                       .Case<CopyOp, ReadOp, WriteOp>(
+                       .Case<CopyOp, GatherOp, ReadOp, WriteOp>(
                            [](auto use) { return use.getBuffer(); })
                        .Default(Value());
     if (!buffer)
       continue;
-    Access access{buffer.getDefiningOp<AllocOp>(), !isa<ReadOp>(op)};
+    Access access{buffer.getDefiningOp<AllocOp>(), !isa<GatherOp, ReadOp>(op)};
     if (llvm::any_of(unordered,
                      [&](Access earlier) { return race(earlier, access); })) {
       OpBuilder builder(&op);

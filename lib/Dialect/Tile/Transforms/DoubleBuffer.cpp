@@ -235,8 +235,7 @@ void Pipeline::buildBody(int stages, bool prefetch, ValueRange carried) {
     }
   }
 
-  // With prefetching, copies start one to a slice, so that none waits for
-  // another.
+  // Copies that have time to spare start one to a slice, so that none queues.
   SmallVector<Operation *> fetched;
   Operation *lastCopy = nullptr;
   for (auto [index, fill] : llvm::enumerate(fills)) {
@@ -302,10 +301,7 @@ void Pipeline::build(int stages, bool prefetch) {
       fill.write.erase();
     fill.fetch.erase();
   }
-  for (Operation &op :
-       llvm::make_early_inc_range(llvm::reverse(*loop.getBody())))
-    if (isOpTriviallyDead(&op))
-      op.erase();
+  eraseDeadOps(*loop.getBody());
 }
 
 namespace {
@@ -315,7 +311,7 @@ struct DoubleBuffer : tile::impl::DoubleBufferPassBase<DoubleBuffer> {
       Config config = configOf(kernel);
       if (config[Key::Stages] < 2)
         continue;
-      for (scf::ForOp loop : llvm::to_vector(kernel.getOps<scf::ForOp>()))
+      for (scf::ForOp loop : innermostLoopsOf(kernel))
         if (FailureOr<Pipeline> pipeline = Pipeline::match(loop);
             succeeded(pipeline))
           pipeline->build(config[Key::Stages], config[Key::Prefetch]);

@@ -9,9 +9,11 @@
 // Where there is no cp.async for it, a copy is a load and a write. A change of
 // layout that moves data between threads becomes a write and a read too. Each
 // buffer takes the swizzle under which its writer and reader conflict least.
+// A tile that is unfolded is fetched once, and gathered from for each window.
 // With `hoist`, a tile that is loaded outside a loop is also read outside it.
 
 #include "convopt/Algebra/Atom.h"
+#include "convopt/Dialect/Tile/Legality.h"
 #include "convopt/Dialect/Tile/Passes.h"
 
 #include "mlir/IR/TypeUtilities.h"
@@ -33,9 +35,15 @@ static bool feedsOnlyDots(Value tile) {
   });
 }
 
+static bool isUnfolded(Value tile) {
+  return llvm::any_of(tile.getUsers(), llvm::IsaPred<UnfoldOp>);
+}
+
 /// The dimension whose neighbours should be adjacent in a promoted tile's
 /// buffer.
 static Dim contiguousDim(Value tile) {
+  if (isUnfolded(tile))
+    return Cols;
   if (auto load = tile.getDefiningOp<LoadOp>())
     return load.getView().closestDim();
   if (feedsOnlyDots(tile))
@@ -67,6 +75,7 @@ private:
   bool fill(LoadOp load);
   void fill(ArrayRef<LoadOp> loads);
   void fill(ConvertOp convert);
+  Value gather(UnfoldOp unfold, int first, Coord shape);
   Value part(Value tile, Coord origin, Coord shape);
   void slice(DotOp dot);
 
@@ -100,8 +109,14 @@ Value Promotion::allocate(Value tile, const Layout &writer, int writerBytes) {
   Coord part = shared.shape;
   if (feedsOnlyDots(tile))
     part[Cols] = depthOf(cast<DotOp>(*tile.user_begin()));
-  shared.chooseSwizzle({shared.vectorAccess(writer, shared.shape, writerBytes),
-                        shared.readAccess(layoutOf(tile), part, vectorBytes)});
+  if (!isUnfolded(tile))
+    shared.chooseSwizzle(
+        {shared.vectorAccess(writer, shared.shape, writerBytes),
+         shared.readAccess(layoutOf(tile), part, vectorBytes)});
+  else if (feedsOnlyDots(tile.user_begin()->getResult(0)))
+    shared.pitch = pitchForDot(part[Cols], shared.elementBytes);
+  else
+    shared.pitch = part[Cols];
 
   OpBuilder entry(firstSlot().getDefiningOp());
   return buffers[tile] = AllocOp::create(entry, tile.getLoc(),
@@ -121,12 +136,17 @@ Value Promotion::firstSlot() {
 bool Promotion::fill(LoadOp load) {
   Coord shape = shapeOf(load);
   Type element = load.getType().getElementType();
-  Layout layout = coalescedLayout(load, shape);
+  Layout layout =
+      isUnfolded(load) ? layoutOf(load) : coalescedLayout(load, shape);
   auto encoding = builder.getAttr<LayoutAttr>(layout);
   int bytes = bytesOf(element) << layout.registers.size();
   Value buffer = allocate(load, layout, bytes);
 
-  if (bytes >= kLeastAsyncBytes &&
+  // A copy cannot transpose.
+  bool isStraight =
+      !isUnfolded(load) ||
+      !Footprint::of(load.getView(), bytesOf(element)).isTransposed;
+  if (isStraight && bytes >= kLeastAsyncBytes &&
       targetOf(kernel).architecture->hasAsyncCopy()) {
     CopyOp::create(builder, load.getLoc(), load.getTensor(), load.getBatch(),
                    load.getRow(), load.getCol(), load.getEnable(),
@@ -168,7 +188,26 @@ void Promotion::fill(ConvertOp convert) {
     convert.replaceAllUsesWith(part(convert, {}, shapeOf(convert)));
 }
 
+Value Promotion::gather(UnfoldOp unfold, int first, Coord shape) {
+  Value buffer = buffers.lookup(unfold.getSource());
+  int width = shapeOf(unfold.getSource())[Cols],
+      pitch = cast<SharedType>(buffer.getType()).getPitch();
+  View view = unfold.getView();
+  view.offset = view.offset.floorDiv(width) * pitch;
+  for (auto &axes : view.dims)
+    for (Axis &axis : axes)
+      if (&axis != &view.dims[Cols].back())
+        axis.stride = axis.stride.floorDiv(width) * pitch;
+  return GatherOp::create(builder, unfold.getLoc(), reshaped(unfold, shape),
+                          buffer, unfold.getBatch(), unfold.getCol(),
+                          builder.getAttr<ViewAttr>(view.simplified()),
+                          builder.getI32IntegerAttr(shapeOf(unfold)[Cols]),
+                          builder.getI32IntegerAttr(first));
+}
+
 Value Promotion::part(Value tile, Coord origin, Coord shape) {
+  if (auto unfold = tile.getDefiningOp<UnfoldOp>())
+    return gather(unfold, origin[Cols], shape);
   auto at = builder.getDenseI32ArrayAttr(origin);
   OpBuilder::InsertionGuard guard(builder);
   if (Operation *wait = waits.lookup(tile);
@@ -198,10 +237,11 @@ void Promotion::slice(DotOp dot) {
 void Promotion::run(bool operands) {
   SmallVector<SmallVector<LoadOp>> runs;
   SmallVector<ConvertOp> converts;
+  SmallVector<UnfoldOp> unfolds;
   SmallVector<DotOp> dots;
   kernel.walk([&](Operation *op) {
     if (auto load = dyn_cast<LoadOp>(op);
-        load && operands && feedsOnlyDots(load)) {
+        load && (isUnfolded(load) || (operands && feedsOnlyDots(load)))) {
       if (runs.empty() || runs.back().back() != op->getPrevNode())
         runs.emplace_back();
       runs.back().push_back(load);
@@ -212,6 +252,8 @@ void Promotion::run(bool operands) {
         return;
       converts.push_back(convert);
       buffers.insert({convert, nullptr});
+    } else if (auto unfold = dyn_cast<UnfoldOp>(op)) {
+      unfolds.push_back(unfold);
     } else if (auto dot = dyn_cast<DotOp>(op)) {
       dots.push_back(dot);
     }
@@ -221,9 +263,18 @@ void Promotion::run(bool operands) {
     fill(loads);
   for (ConvertOp convert : converts)
     fill(convert);
+  auto isOnChip = [&](Value tile) {
+    return buffers.contains(tile) || tile.getDefiningOp<UnfoldOp>();
+  };
   for (DotOp dot : dots)
-    if (buffers.contains(dot.getA()) || buffers.contains(dot.getB()))
+    if (isOnChip(dot.getA()) || isOnChip(dot.getB()))
       slice(dot);
+  for (UnfoldOp unfold : unfolds) {
+    builder.setInsertionPoint(unfold);
+    if (!unfold.use_empty())
+      unfold.replaceAllUsesWith(gather(unfold, 0, shapeOf(unfold)));
+    unfold.erase();
+  }
   for (auto [tile, buffer] : buffers)
     tile.getDefiningOp()->erase();
 }

@@ -6,7 +6,10 @@
 //
 //   1. the accumulator of a dot: the configured atom's;
 //   2. an operand of a dot: the one that goes with that accumulator;
-//   3. a load or a store: the one that coalesces it.
+//   3. a tile that is unfolded for no dot: pairs of columns, so that each
+//   thread
+//      has many rows, whose windows overlap;
+//   4. a load or a store: the one that coalesces it.
 //
 // A dot or a store that needs something else gets a `tile.convert`.
 
@@ -57,6 +60,15 @@ static bool paysToStage(StoreOp store, const Layout &best) {
          (span < bestSpan && span * bytes < kSectorBytes);
 }
 
+/// Lines that are to be unfolded must lie along the columns of shared memory.
+static Layout footprintLayout(LoadOp load) {
+  Coord shape = shapeOf(load);
+  int bytes = bytesOf(load.getType().getElementType());
+  if (!Footprint::of(load.getView(), bytes).isTransposed)
+    return coalescedLayout(load, shape);
+  return Layout::coalesced({shape[Rows], 1}, Rows, 1, configOf(load).warps());
+}
+
 namespace {
 class Selection {
 public:
@@ -104,7 +116,7 @@ void Selection::formClasses(Operation *op) {
     for (auto [index, result] : llvm::enumerate(branch.getResults()))
       unite({result, branch.thenYield().getOperand(index),
              branch.elseYield().getOperand(index)});
-  } else if (op->getNumResults() != 0 && !isa<ConvertOp>(op)) {
+  } else if (op->getNumResults() != 0 && !isa<ConvertOp, UnfoldOp>(op)) {
     unite(llvm::to_vector(
         llvm::concat<Value>(op->getOperands(), op->getResults())));
   }
@@ -167,6 +179,11 @@ LogicalResult Selection::run() {
     require(dot.getBMutable(), atom.b);
   }
 
+  kernel.walk([&](UnfoldOp unfold) {
+    assign(unfold, Layout::coalesced(shapeOf(unfold), Cols, 2, config.warps()));
+    if (auto load = unfold.getSource().getDefiningOp<LoadOp>())
+      assign(load, footprintLayout(load));
+  });
   kernel.walk(
       [&](LoadOp load) { assign(load, coalescedLayout(load, shapeOf(load))); });
   kernel.walk([&](StoreOp store) {

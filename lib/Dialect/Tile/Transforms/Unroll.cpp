@@ -22,7 +22,7 @@ struct Unroll : tile::impl::UnrollPassBase<Unroll> {
   void runOnOperation() override {
     for (func::FuncOp kernel : kernelsOf(getOperation())) {
       uint64_t configured = configOf(kernel)[Key::Unroll];
-      for (scf::ForOp loop : llvm::to_vector(kernel.getOps<scf::ForOp>())) {
+      for (scf::ForOp loop : innermostLoopsOf(kernel)) {
         uint64_t factor = configured;
         if (std::optional<APInt> steps = loop.getStaticTripCount())
           factor = std::min(factor, steps->getZExtValue());

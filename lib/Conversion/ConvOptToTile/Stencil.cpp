@@ -1,0 +1,86 @@
+// A stencil's tiling: a block takes one patch, and `tile_n` of its columns.
+//
+//   pixels = load(a); weights = load(b)
+//   for each outer tap:
+//     for each inner tap, unrolled:
+//       sum += unfold(pixels, tap) * unfold(weights, tap)
+//
+// A thread's rows lie along the axis of the inner taps. Neighbouring taps then
+// unfold mostly the same addresses, each of which is read once: the window
+// slides through registers.
+
+#include "KernelBuilder.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/IR/TypeUtilities.h"
+
+using namespace convopt;
+
+/// Takes the last taps out of the footprint's batches, and returns their
+/// offsets.
+static SmallVector<Size> takeInnerTaps(View &footprint) {
+  SmallVector<Size> offsets = {0};
+  for (auto &axes = footprint.dims[Batch]; !axes.empty(); axes.pop_back()) {
+    int64_t taps = *axes.back().extent.constant(),
+            taken =
+                std::min<int64_t>(taps, tile::kUnrolledTaps / offsets.size());
+    while (taps % taken != 0)
+      --taken;
+    size_t inner = offsets.size();
+    for (size_t i : llvm::seq((taken - 1) * inner))
+      offsets.push_back(offsets[i] + axes.back().stride);
+    if (taken < taps) {
+      axes.back() = footprint.splitAxis(Batch, axes.size() - 1, taken);
+      break;
+    }
+  }
+  return offsets;
+}
+
+LogicalResult convopt::tileOp(StencilOp op, SymbolTable &symbols) {
+  FailureOr<Config> config = legalConfig(
+      op, op.getConfig().value_or(Config()).set(Key::Atom, Atom::Fma));
+  if (failed(config))
+    return failure();
+  tile::KernelKind kind = kernelKindOf(op);
+  Coord shape = {(*config)[Key::TileM], (*config)[Key::TileN]};
+  int width = shape[Cols];
+
+  KernelBuilder builder(op, *config, symbols);
+  SmallVector<Value> grid =
+      builder.splitGrid({op.getResultView().extent(Batch),
+                         op.getResultView().extent(Cols).ceilDiv(width)});
+  Value zero = builder.size(0), zeros = builder.splat(0.0f, shape);
+  TileIndex index = {grid[0], zero, grid[1]};
+  Value pixels =
+      builder.load(0, index, {int(tile::footprintRows(*config, kind)), width});
+  Value weights = builder.load(
+      1, {zero, zero, grid[1]},
+      {int(kind.taps.rows(width, bytesOf(kind.operands), config->warps())),
+       width});
+
+  View windows = op.getFootprint(), taps;
+  SmallVector<Size> offsets = takeInnerTaps(windows);
+  taps.dims[Batch] = {
+      {"tap", windows.extent(Batch), int64_t(offsets.size()) * width}};
+  taps.dims[Cols] = windows.dims[Cols];
+  Value sum = builder.loop(
+      {zero, builder.size(windows.extent(Batch))}, zeros,
+      [&](Value outer, Value partial) {
+        auto widened = [&](Value source, View view, const Size &offset) {
+          view.offset += offset;
+          Value part = builder.unfold(source, view, outer, zero, shape);
+          return getElementTypeOrSelf(part).isF32()
+                     ? part
+                     : builder.make<arith::ExtFOp>(zeros.getType(), part);
+        };
+        for (auto [inner, offset] : llvm::enumerate(offsets)) {
+          Value x = widened(pixels, windows, offset),
+                w = widened(weights, taps, int64_t(inner) * width);
+          partial = builder.make<math::FmaOp>(x, w, partial);
+        }
+        return partial;
+      });
+  return builder.finishWithRegion({sum}, 2, index, shape);
+}

@@ -1,0 +1,142 @@
+// Which ways of arranging its operands suit a convolution.
+
+#include "convopt/Dialect/ConvOpt/Passes.h"
+
+#include "mlir/IR/TypeUtilities.h"
+
+using namespace convopt;
+using enum AxisOrder::Axis;
+
+static int64_t channelsOf(ConvLike conv) {
+  return cast<ShapedType>(conv->getOperand(0).getType())
+      .getDimSize(conv.getInputOrder().positionOf(kChannel));
+}
+
+bool convopt::isDepthwise(ConvLike conv) {
+  return conv.getGroupCount() > 1 && conv.getGroupCount() == channelsOf(conv);
+}
+
+bool convopt::usesStencil(ConvLike conv, const Config &config) {
+  return config.im2win() == Im2win::Shared && config.atom() == Atom::Fma &&
+         isDepthwise(conv) && config[Key::Band] == 1 &&
+         config[Key::MergeGroups] == 1;
+}
+
+unsigned convopt::slidingAxis(ConvLike conv) {
+  SmallVector<Window> windows = conv.getWindows();
+  unsigned last = windows.size() - 1;
+  // Where the result runs along the width, threads must too.
+  bool alongWidth =
+      storageOf(conv->getResult(0), conv.getResultOrder()).strides.back() == 1;
+  return last > 0 && (alongWidth || windows[last].taps < windows[last - 1].taps)
+             ? last - 1
+             : last;
+}
+
+SmallVector<int64_t> convopt::patchOf(const Config &config, unsigned rank) {
+  int pixels = config[Key::TileM], height = config[Key::PatchH],
+      width = config[Key::PatchW];
+  if (rank == 1)
+    height = 1;
+  if (width == 0)
+    width = height ? std::max(pixels / height, 1)
+                   : std::min(16, powerOfTwoIn(pixels));
+  if (height == 0)
+    height = std::max(pixels / width, 1);
+  SmallVector<int64_t> patch(rank + 1, 1);
+  patch[rank - 1] = height;
+  patch[rank] = width;
+  patch[0] = pixels / (height * width);
+  return patch;
+}
+
+int64_t convopt::arrangedChannels(ConvLike conv, const Config &config) {
+  Size channels = channelsOf(conv);
+  SmallVector<Window> windows = conv.getWindows();
+  if (config.im2win() == Im2win::Global)
+    for (const Window &window : ArrayRef(windows).drop_back())
+      channels *= window.taps;
+  return *channels.alignUp(config[Key::ColumnAlign]).constant();
+}
+
+static Error checkWorkspace(ConvLike conv, const Config &config) {
+  bool global = config.im2win() == Im2win::Global;
+  if (!global && config[Key::ColumnAlign] == 1)
+    return Error::success();
+  StringRef key = global ? "im2win=global" : "column_align",
+            remedy = global ? "im2win=off" : "column_align=1";
+  if (!isa<ConvOp>(conv))
+    return makeError("{0} is for convopt.conv alone; use {1}", key, remedy);
+  if (conv.getGroupCount() > 1)
+    return makeError("{0} would mix the channels of the {1} groups; use {2}",
+                     key, conv.getGroupCount(), remedy);
+  if (global && (config[Key::PackInput] ||
+                 (config.has(Key::PackFilter) && !config[Key::PackFilter])))
+    return makeError("im2win=global transforms the input and packs the filter "
+                     "itself; use pack_input=0 and pack_filter=1");
+  if (!global && !(config[Key::PackInput] && config[Key::PackFilter]))
+    return makeError("column_align={0} pads the channels of both operands; use "
+                     "im2win=global, or pack_input=1 and pack_filter=1",
+                     config[Key::ColumnAlign]);
+  return Error::success();
+}
+
+static Error checkZeros(ConvLike conv, const Config &config) {
+  int band = config[Key::Band], merged = config[Key::MergeGroups];
+  if (band == 1 && merged == 1)
+    return Error::success();
+  std::string pin = band > 1 ? "band=" + std::to_string(band)
+                             : "merge_groups=" + std::to_string(merged);
+  if (!conv.getFiniteInputs() || isa<ConvFilterGradOp>(conv))
+    return makeError("{0} multiplies inputs by added zeros, which would spread "
+                     "a NaN; it needs a convolution with finite_inputs",
+                     pin);
+  if (conv.getGroupCount() % merged != 0 || (band > 1 && merged > 1))
+    return makeError(
+        "merge_groups={0} must divide the {1} groups, and needs band=1", merged,
+        conv.getGroupCount());
+  Window width = conv.getWindows().back();
+  if (band > 1 && (!isa<ConvOp>(conv) || !isDepthwise(conv) ||
+                   width.stride > 1 || width.dilation > 1))
+    return makeError("{0} needs a depthwise convopt.conv with no stride or "
+                     "dilation along its width",
+                     pin);
+  return Error::success();
+}
+
+static Error checkPatch(ConvLike conv, const Config &config) {
+  if (config.im2win() != Im2win::Shared) {
+    for (Key key : {Key::PatchH, Key::PatchW, Key::Halo})
+      if (config[key])
+        return makeError("{0}={1} needs im2win=shared", nameOf(key),
+                         config[key]);
+    return Error::success();
+  }
+  if (isa<ConvFilterGradOp>(conv))
+    return makeError("im2win=shared keeps a patch of outputs' inputs, which a "
+                     "filter gradient lacks; use im2win=off");
+  unsigned rank = conv.getWindows().size();
+  if (rank == 1 && config[Key::PatchH] > 1)
+    return makeError("patch_h={0} needs a second spatial axis",
+                     config[Key::PatchH]);
+  if (llvm::product_of(patchOf(config, rank)) != config[Key::TileM])
+    return makeError(
+        "tile_m={0} must be a multiple of patch_h={1} times patch_w={2}",
+        config[Key::TileM], config[Key::PatchH], config[Key::PatchW]);
+  int vector = 16 / tile::bytesOf(getElementTypeOrSelf(conv->getOperand(0)));
+  if (config[Key::Halo] % vector != 0)
+    return makeError("halo={0} must be a multiple of {1}, which is 16 bytes",
+                     config[Key::Halo], vector);
+  if (usesStencil(conv, config) &&
+      (config[Key::Halo] || config[Key::SplitK] > 1))
+    return makeError("a depthwise kernel on atom=fma takes tile_n channels at "
+                     "once, and does not split; use halo=0 and split_k=1");
+  return Error::success();
+}
+
+Error convopt::checkArrangement(ConvLike conv, const Config &config) {
+  for (auto check : {checkWorkspace, checkZeros, checkPatch})
+    if (Error error = check(conv, config))
+      return error;
+  return Error::success();
+}

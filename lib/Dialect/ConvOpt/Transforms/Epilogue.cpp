@@ -1,0 +1,252 @@
+#include "Epilogue.h"
+
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "mlir/IR/TypeUtilities.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace convopt;
+
+View convopt::coordinatesOf(ArrayRef<Size> sizes) {
+  View view;
+  for (const Size &size : sizes)
+    view.addGuard(0, size);
+  return view;
+}
+
+Axis convopt::coordinate(std::string name, Size extent, unsigned tensorAxis,
+                         int64_t weight) {
+  Axis axis{std::move(name), std::move(extent), 0};
+  axis.setWeight(tensorAxis, weight);
+  return axis;
+}
+
+View convopt::matrixOf(ArrayRef<Size> sizes, ArrayRef<int64_t> order) {
+  View view = coordinatesOf(sizes);
+  for (size_t index : llvm::reverse(llvm::seq(sizes.size()))) {
+    unsigned axis = order.empty() ? index : order[index];
+    bool narrow = view.extent(Cols).constant().value_or(kWarpSize) < kWarpSize;
+    auto &axes = view.dims[narrow ? Cols : Rows];
+    axes.insert(axes.begin(),
+                coordinate("d" + std::to_string(axis), sizes[axis], axis));
+  }
+  for (Dim dim : {Rows, Cols})
+    if (view.dims[dim].empty())
+      view.dims[dim].push_back({dim == Rows ? "i" : "j", 1, 0});
+  return view;
+}
+
+Viewed convopt::locate(const Storage &storage, const View &coordinates) {
+  Viewed viewed{storage.base, coordinates};
+  View &view = viewed.view;
+  view.offset = storage.offset;
+  for (auto [index, stride] : llvm::enumerate(storage.strides)) {
+    view.offset += view.guards[index].offset * stride;
+    for (auto &axes : view.dims)
+      for (Axis &axis : axes)
+        axis.stride += stride * axis.weight(index);
+  }
+  return viewed;
+}
+
+View Epilogue::Placed::at(const View &coordinates) const {
+  Storage storage{base, {}, {}, offset};
+  for (const auto &digits : axes)
+    storage.strides.push_back(digits.back().stride);
+  View view = locate(storage, coordinates).view;
+  for (auto [index, digits] : llvm::enumerate(axes)) {
+    for (auto &all : view.dims) {
+      Axis *axis = llvm::find_if(all, [&](const Axis &each) {
+        return each.weight(index) && each.extent != 1;
+      });
+      if (digits.size() == 1 || axis == all.end())
+        continue;
+      SmallVector<Axis, 1> parts = digits;
+      for (auto [number, part] : llvm::enumerate(parts))
+        part.name = axis->name + "_" + std::to_string(number);
+      *axis = parts.pop_back_val();
+      all.insert(axis, parts.begin(), parts.end());
+    }
+  }
+  return view;
+}
+
+/// Follows the axes of the named op's result through reshapes and transposes.
+class Epilogue::Digits {
+public:
+  explicit Digits(ArrayRef<Size> sizes) : rank(sizes.size()) {
+    for (auto [axis, size] : llvm::enumerate(sizes))
+      axes.push_back({{unsigned(axis), 1, size}});
+  }
+
+  void permute(ArrayRef<int64_t> order) {
+    applyPermutationToVector(axes, order);
+  }
+  bool follow(Operation *view);
+  /// `storage` has the axes that have been followed to.
+  std::optional<Placed> place(const Storage &storage, const Reach &reach) const;
+
+private:
+  /// The part of the result's `axis` that counts in steps of `weight`.
+  struct Digit {
+    unsigned axis;
+    Size weight, extent;
+  };
+  bool reshape(ArrayRef<Size> sizes);
+
+  unsigned rank;
+  SmallVector<SmallVector<Digit, 0>> axes;
+};
+
+bool Epilogue::Digits::reshape(ArrayRef<Size> sizes) {
+  SmallVector<Digit, 0> rest;
+  for (const auto &digits : axes)
+    llvm::copy_if(digits, std::back_inserter(rest),
+                  [](const Digit &digit) { return digit.extent != 1; });
+  axes.assign(sizes.size(), {});
+  for (auto [size, digits] : llvm::reverse(llvm::zip_equal(sizes, axes))) {
+    for (Size taken = 1; taken != size;) {
+      if (rest.empty())
+        return false;
+      Digit digit = rest.pop_back_val();
+      // A digit that is more than the axis has room for is cut in two.
+      int64_t room = taken.constant() > 0 && size.constant()
+                         ? *size.constant() / *taken.constant()
+                         : 0;
+      if (room > 1 && digit.extent != room && digit.extent.isMultipleOf(room)) {
+        rest.push_back(
+            {digit.axis, digit.weight * room, digit.extent.floorDiv(room)});
+        digit.extent = room;
+      }
+      taken *= digit.extent;
+      digits.insert(digits.begin(), digit);
+    }
+  }
+  return rest.empty();
+}
+
+bool Epilogue::Digits::follow(Operation *view) {
+  if (auto transpose = dyn_cast<linalg::TransposeOp>(view)) {
+    permute(transpose.getPermutation());
+    return true;
+  }
+  return isa<tensor::ExpandShapeOp, tensor::CollapseShapeOp, tensor::CastOp>(
+             view) &&
+         reshape(sizesOf(view->getResult(0)));
+}
+
+std::optional<Epilogue::Placed>
+Epilogue::Digits::place(const Storage &storage, const Reach &reach) const {
+  SmallVector<std::pair<Digit, Size>, 0> strided;
+  for (auto [digits, innermost] : llvm::zip_equal(axes, storage.strides)) {
+    Size stride = innermost;
+    for (const Digit &digit : llvm::reverse(digits)) {
+      strided.emplace_back(digit, stride);
+      stride *= digit.extent;
+    }
+  }
+  llvm::stable_sort(strided, [](const auto &a, const auto &b) {
+    return a.first.weight.constant() < b.first.weight.constant();
+  });
+
+  Placed placed{storage.base, storage.offset};
+  placed.axes.assign(rank, {{"", 1, 0}});
+  for (const auto &[digit, stride] : strided) {
+    auto &digits = placed.axes[digit.axis];
+    if (digits.front().extent == 1)
+      digits.front() = {"", digit.extent, stride};
+    else if (stride == digits.front().stride * digits.front().extent)
+      digits.front().extent *= digit.extent;
+    else if (llvm::is_contained(reach.divisibleAxes, digit.axis))
+      digits.insert(digits.begin(), {"", digit.extent, stride});
+    else
+      return std::nullopt;
+  }
+  return placed;
+}
+
+Epilogue::Epilogue(Operation *op, const Reach &reach, Value bias,
+                   unsigned biasAxis)
+    : op(op), hasBias(bias) {
+  Storage own = storageOf(op->getResult(0));
+  Digits digits(own.sizes);
+  result = *digits.place(own, reach);
+  if (bias) {
+    Storage storage = storageOf(bias);
+    SmallVector<Size> strides(own.sizes.size());
+    strides[biasAxis] = storage.strides[0];
+    operands.push_back(*digits.place(
+        {storage.base, own.sizes, strides, storage.offset}, reach));
+  }
+
+  for (Value tensor = op->getResult(0); readersOf(tensor).size() == 1;) {
+    OpOperand *use = readersOf(tensor).front();
+    auto user = dyn_cast<ElementwiseOp>(use->getOwner());
+    if (!user && !digits.follow(use->getOwner()))
+      return;
+    tensor = use->getOwner()->getResult(0);
+    if (!user)
+      continue;
+
+    AffineMap map = user.getMap(use->getOperandNumber());
+    bool copies = user.getInputs().size() == 1 &&
+                  user.getBody()->without_terminator().empty();
+    if (!map.isPermutation() || (reach.copiesOnly && !copies))
+      return;
+    digits.permute(invertPermutationVector(llvm::map_to_vector(
+        llvm::seq(map.getNumResults()),
+        [&](unsigned axis) -> int64_t { return map.getDimPosition(axis); })));
+    SmallVector<std::optional<Placed>, 0> placed;
+    for (unsigned input : llvm::seq(user.getNumOperands()))
+      if (input != use->getOperandNumber())
+        placed.push_back(digits.place(storageOf(user, input), reach));
+    placed.push_back(digits.place(storageOf(tensor), reach));
+    if (llvm::any_of(placed, std::logical_not()))
+      return;
+    chain.push_back({user, use->getOperandNumber()});
+    result = *placed.pop_back_val();
+    for (std::optional<Placed> &operand : placed)
+      operands.push_back(std::move(*operand));
+  }
+}
+
+SmallVector<Operation *> Epilogue::fused() const {
+  return llvm::map_to_vector(chain, std::mem_fn(&Link::getOwner));
+}
+
+Destination Epilogue::destination(const View &coordinates) const {
+  return {cast<RankedTensorType>(result.base.getType()), sizesOf(result.base),
+          result.at(coordinates)};
+}
+
+SmallVector<Viewed, 0> Epilogue::inputs(const View &coordinates) const {
+  SmallVector<Viewed, 0> viewed;
+  for (const Placed &operand : operands) {
+    View view = operand.at(coordinates).simplified();
+
+    view.dropBroadcasts();
+    viewed.push_back({operand.base, view});
+  }
+  return viewed;
+}
+
+Value Epilogue::operator()(OpBuilder &builder, Location loc,
+                           ValueRange elements) const {
+  Value value = elements[0];
+  if (hasBias)
+    value = arith::AddFOp::create(
+        builder, loc, value,
+        convertFloat(builder, loc, elements[1], value.getType()));
+  value =
+      convertFloat(builder, loc, value, getElementTypeOrSelf(op->getResult(0)));
+  elements = elements.drop_front(1 + hasBias);
+  for (auto [user, operand] : chain) {
+    SmallVector<Value> arguments =
+        elements.take_front(user.getNumOperands() - 1);
+    elements = elements.drop_front(arguments.size());
+    arguments.insert(arguments.begin() + operand, value);
+    value = inlineRegion(builder, user.getRegion(), arguments);
+  }
+  return value;
+}

@@ -1,0 +1,51 @@
+// How each named op becomes ops over views.
+
+#ifndef CONVOPT_LIB_DIALECT_CONVOPT_TRANSFORMS_FORM_H
+#define CONVOPT_LIB_DIALECT_CONVOPT_TRANSFORMS_FORM_H
+
+#include "Epilogue.h"
+
+namespace convopt {
+
+// Each returns what takes the place of the result of the epilogue's last op.
+Value formAttention(OpBuilder &builder, AttentionOp op,
+                    const Epilogue &epilogue);
+Value formConv(OpBuilder &builder, ConvOp op, const Epilogue &epilogue);
+Value formTransposed(OpBuilder &builder, ConvTransposeOp op,
+                     const Epilogue &epilogue);
+Value formFilterGrad(OpBuilder &builder, ConvFilterGradOp op,
+                     const Epilogue &epilogue);
+Value formIm2win(OpBuilder &builder, Im2winOp op);
+
+/// A convolution, as views whose axes are still in their plain order:
+///
+///                 batch   rows                 columns
+///   image         g       n, each position     each tap, c
+///   filter        g       ..., k               each tap, c
+///   coordinates   g       n, each position     ..., k
+///
+/// The image's i-th guard bounds its i-th spatial axis.
+struct Sliding {
+  struct Steps {
+    int64_t stride, dilation;
+    /// Whether the guard can fail, for the positions and taps as they are.
+    bool isPadded;
+  };
+  Viewed image, filter;
+  View coordinates;
+  SmallVector<Steps, 3> steps;
+
+  unsigned rank() const { return steps.size(); }
+};
+
+/// Takes `band` outputs of each depthwise row at once, as channels.
+void formBands(OpBuilder &builder, Location loc, Sliding &conv, int band);
+/// Takes `count` groups at once, with zeros between their filters.
+void mergeGroups(OpBuilder &builder, Location loc, Sliding &conv, int count);
+/// The contraction or the stencil that keeps its input's footprint on chip.
+Value formOnChip(OpBuilder &builder, ConvLike op, Sliding conv,
+                 const Epilogue &epilogue);
+
+} // namespace convopt
+
+#endif // CONVOPT_LIB_DIALECT_CONVOPT_TRANSFORMS_FORM_H

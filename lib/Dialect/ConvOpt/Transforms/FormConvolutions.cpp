@@ -1,0 +1,348 @@
+// The ops that slide a window, as contractions and maps.
+//
+//                      batch   rows      columns    reduction
+//   conv               g       n, p      k          r, c
+//   conv_transpose     g       n, p      phase, k   that phase's r, c
+//   conv_filter_grad   g       r, c      k          n, p
+//   im2win                     n, p, w   r, c
+
+#include "Form.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+
+#include <numeric>
+
+using namespace convopt;
+using enum AxisOrder::Axis;
+
+/// The names of a window's position and of its tap.
+static std::pair<std::string, std::string> axisNames(const Window &window) {
+  if (window.name == "depth")
+    return {"z", "t"};
+  return window.name == "height" ? std::pair{"p", "r"} : std::pair{"q", "s"};
+}
+
+/// The axes of a window's position and of its tap, in an image of that
+/// `stride`. Adds a guard for the image's edges to `view`.
+static std::pair<Axis, Axis> slide(View &view, const Window &window,
+                                   const Size &stride) {
+  auto [positionName, tapName] = axisNames(window);
+  Axis position{positionName, window.output(), stride * window.stride};
+  Axis tap{tapName, window.taps, stride * window.dilation};
+  view.offset += stride * -window.padBefore;
+  unsigned guard = view.addGuard(-window.padBefore, window.input);
+  position.setWeight(guard, window.stride);
+  tap.setWeight(guard, window.dilation);
+  return {position, tap};
+}
+
+static bool isPadded(const Window &window) {
+  return window.padBefore > 0 || window.padAfter > 0;
+}
+
+/// With run-time sizes, a view cannot prove that these guards hold.
+static void dropIdleGuards(View &image, ArrayRef<bool> padded) {
+  for (unsigned guard : llvm::reverse(llvm::seq(padded.size())))
+    if (!padded[guard])
+      image.removeGuard(guard);
+}
+
+/// Windows over `x`, as pixels by taps and channels.
+static Viewed windowsOver(const Storage &x, int64_t groups,
+                          ArrayRef<Window> windows) {
+  Size channels = x.sizes[kChannel].floorDiv(groups);
+  View view{.offset = x.offset};
+  view.dims[Batch] = {{"g", groups, x.strides[kChannel] * channels}};
+  view.dims[Rows] = {{"n", x.sizes[kBatch], x.strides[kBatch]}};
+  for (auto [index, window] : llvm::enumerate(windows)) {
+    auto [position, tap] = slide(view, window, x.strides[kSpatial + index]);
+    view.dims[Rows].push_back(position);
+    view.dims[Cols].push_back(tap);
+  }
+  view.dims[Cols].push_back({"c", channels, x.strides[kChannel]});
+  return {x.base, view};
+}
+
+/// Leaves the filter's taps and channels, and the positions' coordinates, to
+/// add.
+static Sliding start(ConvLike op, ArrayRef<Window> windows) {
+  int64_t groups = op.getGroupCount();
+  Sliding conv{windowsOver(storageOf(op->getOperand(0), op.getInputOrder()),
+                           groups, windows)};
+  for (const Window &window : windows)
+    conv.steps.push_back({window.stride, window.dilation, isPadded(window)});
+
+  SmallVector<Size> sizes = sizesOf(op->getResult(0));
+  unsigned channel = op.getResultOrder().positionOf(kChannel);
+  int64_t outputs = *sizes[channel].constant() / groups;
+  conv.coordinates = coordinatesOf(sizes);
+  conv.coordinates.dims[Batch] = {coordinate("g", groups, channel, outputs)};
+  conv.coordinates.dims[Rows] = {coordinate("n", sizes[0], 0)};
+  conv.coordinates.dims[Cols] = {coordinate("k", outputs, channel)};
+  return conv;
+}
+
+/// Channels go last in the reduction if that is where the input has them;
+/// otherwise the filter's memory decides.
+static void orderReduction(View &image, View &filter) {
+  if (image.dims[Cols].back().stride == 1 &&
+      image.dims[Cols].back().extent != 1)
+    return;
+  auto order = llvm::to_vector(llvm::seq(filter.dims[Cols].size()));
+  auto distance = [&](size_t axis) {
+    return std::abs(
+        filter.dims[Cols][axis].stride.constant().value_or(INT64_MAX));
+  };
+  llvm::stable_sort(
+      order, [&](size_t a, size_t b) { return distance(a) > distance(b); });
+  for (View *view : {&image, &filter})
+    view->dims[Cols] = llvm::map_to_vector<3>(
+        order, [&](size_t axis) { return view->dims[Cols][axis]; });
+}
+
+static Value finish(OpBuilder &builder, ConvLike op, Sliding conv,
+                    const Epilogue &epilogue) {
+  Config config = op.getConfig().value_or(Config());
+  if (config[Key::Band] > 1)
+    formBands(builder, op.getLoc(), conv, config[Key::Band]);
+  if (config[Key::MergeGroups] > 1)
+    mergeGroups(builder, op.getLoc(), conv, config[Key::MergeGroups]);
+  if (config.im2win() == Im2win::Shared)
+    return formOnChip(builder, op, std::move(conv), epilogue);
+
+  dropIdleGuards(conv.image.view,
+                 llvm::map_to_vector(conv.steps, [](Sliding::Steps steps) {
+                   return steps.isPadded;
+                 }));
+  orderReduction(conv.image.view, conv.filter.view);
+  SmallVector<Viewed, 0> inputs = {conv.image, conv.filter};
+  inputs.append(epilogue.inputs(conv.coordinates));
+  return buildContraction(builder, op, inputs,
+                          epilogue.destination(conv.coordinates), epilogue);
+}
+
+Value convopt::formConv(OpBuilder &builder, ConvOp op,
+                        const Epilogue &epilogue) {
+  SmallVector<Window> windows = op.getWindows();
+  Sliding conv = start(op, windows);
+  Storage w = storageOf(op.getFilter(), op.getFilterOrder());
+  Size outputs = conv.coordinates.extent(Cols);
+  conv.filter = {w.base, {.offset = w.offset}};
+  View &filter = conv.filter.view;
+  filter.dims[Batch] = {{"g", op.getGroupCount(), w.strides[kBatch] * outputs}};
+  filter.dims[Rows] = {{"k", outputs, w.strides[kBatch]}};
+  for (auto [index, window] : llvm::enumerate(windows)) {
+    auto [position, tap] = axisNames(window);
+    filter.dims[Cols].push_back(
+        {tap, window.taps, w.strides[kSpatial + index]});
+    conv.coordinates.dims[Rows].push_back(
+        coordinate(position, window.output(),
+                   op.getResultOrder().positionOf(kSpatial + index)));
+  }
+  filter.dims[Cols].push_back({"c", w.sizes[kChannel], w.strides[kChannel]});
+  return finish(builder, op, std::move(conv), epilogue);
+}
+
+Value convopt::formFilterGrad(OpBuilder &builder, ConvFilterGradOp op,
+                              const Epilogue &epilogue) {
+  int64_t groups = op.getGroupCount();
+  SmallVector<Window> windows = op.getWindows();
+  Viewed x = windowsOver(storageOf(op.getInput(), op.getInputOrder()), groups,
+                         windows);
+  dropIdleGuards(x.view, llvm::map_to_vector(windows, isPadded));
+  std::swap(x.view.dims[Rows], x.view.dims[Cols]);
+
+  Storage gradient = storageOf(op.getGradient(), op.getResultOrder());
+  int64_t outputs = *gradient.sizes[kChannel].constant() / groups;
+  View dy{.offset = gradient.offset}, coordinates = coordinatesOf(sizesOf(op));
+  AxisOrder order = op.getFilterOrder();
+  dy.dims[Batch] = {{"g", groups, gradient.strides[kChannel] * outputs}};
+  dy.dims[Rows] = {{"k", outputs, gradient.strides[kChannel]}};
+  dy.dims[Cols] = {
+      {"n", x.view.dims[Cols][0].extent, gradient.strides[kBatch]}};
+  coordinates.dims[Batch] = {
+      coordinate("g", groups, order.positionOf(kBatch), outputs)};
+  coordinates.dims[Cols] = {coordinate("k", outputs, order.positionOf(kBatch))};
+  for (auto [index, window] : llvm::enumerate(windows)) {
+    auto [position, tap] = axisNames(window);
+    dy.dims[Cols].push_back(
+        {position, window.output(), gradient.strides[kSpatial + index]});
+    coordinates.dims[Rows].push_back(
+        coordinate(tap, window.taps, order.positionOf(kSpatial + index)));
+  }
+  coordinates.dims[Rows].push_back(coordinate(
+      "c", x.view.dims[Rows].back().extent, order.positionOf(kChannel)));
+
+  SmallVector<Viewed, 0> inputs = {x, {gradient.base, dy}};
+  inputs.append(epilogue.inputs(coordinates));
+  return buildContraction(builder, op, inputs,
+                          epilogue.destination(coordinates), epilogue);
+}
+
+//===----------------------------------------------------------------------===//
+// Transposed convolution
+//===----------------------------------------------------------------------===//
+
+namespace {
+/// Along one axis, the phases of a transposed convolution that have equally
+/// many taps. With stride u, dilation d and their common divisor g, phase f has
+/// the taps f, f + u/g, ..., and gives the outputs u a + d f - pad. Over a,
+/// that is a plain convolution of stride 1 and dilation d/g, with those taps in
+/// reverse.
+struct Phases {
+  int64_t first, count;
+  /// The least a that gives an output.
+  int64_t start;
+  Window window;
+};
+} // namespace
+
+static int64_t periodOf(const Window &window) {
+  return window.stride / std::gcd(window.stride, window.dilation);
+}
+
+static SmallVector<Phases, 2> phasesOf(const Window &whole,
+                                       const Size &outputs) {
+  int64_t period = periodOf(whole), longer = whole.taps % period;
+  SmallVector<Phases, 2> all;
+  for (auto [first, count] :
+       {std::pair<int64_t, int64_t>{0, longer}, {longer, period - longer}}) {
+    int64_t taps = llvm::divideCeilSigned(whole.taps - first, period);
+    int64_t start = llvm::divideCeilSigned(
+        whole.padBefore - whole.dilation * (first + count - 1), whole.stride);
+    Size positions = (outputs - 1 + whole.padBefore - whole.dilation * first)
+                         .floorDiv(whole.stride) -
+                     start + 1;
+    if (count == 0 || taps == 0 || positions == 0)
+      continue;
+    Window window{whole.name, whole.input, taps, 1,
+                  whole.dilation * period / whole.stride};
+    window.padBefore = window.span() - 1 - start;
+    window.positions = positions;
+    window.padAfter =
+        std::min<int64_t>((positions + start - whole.input).range({}).max, 1);
+    all.push_back({first, count, start, window});
+  }
+  return all;
+}
+
+static Value formPhases(OpBuilder &builder, ConvTransposeOp op,
+                        ArrayRef<Phases> chosen, const Epilogue &epilogue) {
+  Sliding conv =
+      start(op, llvm::map_to_vector(chosen, [](const Phases &phases) {
+              return phases.window;
+            }));
+  Storage w = storageOf(op.getFilter(), op.getFilterOrder());
+  Size inputs = w.sizes[kBatch].floorDiv(op.getGroupCount());
+  conv.filter = {w.base, {.offset = w.offset}};
+  View &filter = conv.filter.view, &result = conv.coordinates;
+  filter.dims[Batch] = {{"g", op.getGroupCount(), w.strides[kBatch] * inputs}};
+  for (auto [index, whole, phases] : llvm::enumerate(op.getWindows(), chosen)) {
+    auto [position, tap] = axisNames(whole);
+    const Size &stride = w.strides[kSpatial + index];
+    filter.offset +=
+        stride * (phases.first + periodOf(whole) * (phases.window.taps - 1));
+    filter.dims[Rows].push_back({"f" + position, phases.count, stride});
+    filter.dims[Cols].push_back(
+        {tap, phases.window.taps, stride * -periodOf(whole)});
+
+    unsigned axis = op.getResultOrder().positionOf(kSpatial + index);
+    result.guards[axis].offset = whole.stride * phases.start +
+                                 whole.dilation * phases.first -
+                                 whole.padBefore;
+    result.dims[Rows].push_back(
+        coordinate(position, phases.window.output(), axis, whole.stride));
+    result.dims[Cols].insert(
+        result.dims[Cols].end() - 1,
+        coordinate("f" + position, phases.count, axis, whole.dilation));
+  }
+  filter.dims[Rows].push_back({"k", w.sizes[kChannel], w.strides[kChannel]});
+  filter.dims[Cols].push_back({"c", inputs, w.strides[kBatch]});
+  return finish(builder, op, std::move(conv), epilogue);
+}
+
+/// Runs the epilogue on a sum of zero, for every output.
+static Value formEmptySums(OpBuilder &builder, ConvTransposeOp op,
+                           const Epilogue &epilogue) {
+  View coordinates = matrixOf(sizesOf(op));
+  return buildMap(builder, op.getLoc(), "fill", epilogue.inputs(coordinates),
+                  epilogue.destination(coordinates),
+                  [&](OpBuilder &inner, Location loc, ValueRange elements) {
+                    SmallVector<Value> all = {arith::ConstantOp::create(
+                        inner, loc, inner.getF32FloatAttr(0))};
+                    llvm::append_range(all, elements);
+                    return epilogue(inner, loc, all);
+                  });
+}
+
+Value convopt::formTransposed(OpBuilder &builder, ConvTransposeOp op,
+                              const Epilogue &epilogue) {
+  SmallVector<Size> sizes = op.getResultOrder().toLogical(sizesOf(op));
+  std::vector<SmallVector<Phases, 0>> choices(1);
+  bool hasGaps = false;
+  for (auto [index, window] : llvm::enumerate(op.getWindows())) {
+    hasGaps |= std::min(window.taps, periodOf(window)) < window.stride;
+    for (const auto &outer : std::exchange(choices, {}))
+      for (const Phases &phases : phasesOf(window, sizes[kSpatial + index]))
+        choices.emplace_back(outer).push_back(phases);
+  }
+
+  SmallVector<Value> parts;
+  if (hasGaps)
+    parts.push_back(formEmptySums(builder, op, epilogue));
+  for (const auto &chosen : choices)
+    parts.push_back(formPhases(builder, op, chosen, epilogue));
+  return parts.size() == 1 ? parts.front()
+                           : OverlayOp::create(builder, op.getLoc(),
+                                               parts.front().getType(), parts);
+}
+
+//===----------------------------------------------------------------------===//
+// The window-order transform
+//===----------------------------------------------------------------------===//
+
+Value convopt::formIm2win(OpBuilder &builder, Im2winOp op) {
+  Storage x = storageOf(op.getInput(), op.getInputOrder());
+  Storage win = storageOf(op.getResult(), op.getResultOrder());
+  bool channelsFirst = !op.getColumn() && op.getResultOrder().isChannelsFirst();
+  SmallVector<Window> windows = op.getWindows();
+  // Along the last axis, every padded position is kept.
+  windows.back().taps = windows.back().stride = 1;
+
+  View from{.offset = x.offset}, to;
+  auto add = [&](Dim dim, const Axis &axis, const Size &stride) {
+    from.dims[dim].push_back(axis);
+    to.dims[dim].push_back({axis.name, axis.extent, stride});
+  };
+  Axis channel{"c", x.sizes[kChannel], x.strides[kChannel]};
+  add(Rows, {"n", x.sizes[kBatch], x.strides[kBatch]}, win.strides[kBatch]);
+  if (channelsFirst)
+    add(Rows, channel, win.strides[kChannel]);
+
+  SmallVector<Axis, 2> taps;
+  SmallVector<Size> tapCounts;
+  for (auto [index, window] : llvm::enumerate(ArrayRef(windows).drop_back())) {
+    auto [position, tap] = slide(from, window, x.strides[kSpatial + index]);
+    add(Rows, position, win.strides[kSpatial + index]);
+    taps.push_back(tap);
+    tapCounts.push_back(tap.extent);
+  }
+  Size step = win.strides.back();
+  add(channelsFirst ? Cols : Rows,
+      slide(from, windows.back(), x.strides.back()).first,
+      op.getColumn() ? step : step * product(tapCounts));
+  for (auto [tap, inner] : llvm::zip_equal(taps, denseStrides(tapCounts)))
+    add(Cols, tap, step * inner);
+  if (!channelsFirst)
+    add(Cols, channel, win.strides[kChannel]);
+  // The source's columns end before the padding, which therefore reads as zero.
+  if (op.getColumn())
+    to.dims[Cols] = {{"c", win.sizes[kChannel], win.strides[kChannel]}};
+
+  dropIdleGuards(from, llvm::map_to_vector(windows, isPadded));
+
+  bool packs = llvm::all_of(
+      op.getWindows(), [](const Window &window) { return window.taps == 1; });
+  return buildMove(builder, op.getLoc(), packs ? "pack" : "im2win",
+                   {x.base, from}, {op.getType(), sizesOf(op), to});
+}

@@ -1,0 +1,71 @@
+// Two ways to put narrow convolutions on tensor cores. Both multiply inputs by
+// zeros that the filter does not have, and so need `finite_inputs`.
+//
+//   a band of 4, for 3 taps      2 merged groups
+//     a b c . . .                  A A . .
+//     . a b c . .                  A A . .
+//     . . a b c .                  . . B B
+//     . . . a b c                  . . B B
+//
+// Either matrix is a guarded view of the filter, which a map then packs.
+
+#include "Form.h"
+
+using namespace convopt;
+
+/// The elements in a 16-byte vector, at the most.
+constexpr int64_t kVector = 8;
+
+void convopt::formBands(OpBuilder &builder, Location loc, Sliding &conv,
+                        int band) {
+  View &image = conv.image.view, &filter = conv.filter.view,
+       &result = conv.coordinates;
+  unsigned last = conv.rank() - 1;
+  // Starting a little early puts each run of pixels at an aligned address.
+  int64_t early = llvm::mod(*image.guards[last].offset.constant(), kVector);
+  Axis tap = filter.dims[Cols][last];
+  int64_t reach = early + *tap.extent.constant() + band - 1;
+
+  // To the image, `band` neighbouring pixels are now the channels of one.
+  image.offset = image.offset - image.dims[Cols][last].stride * early;
+  image.guards[last].offset = image.guards[last].offset - early;
+  image.dims[Rows].back() = image.splitAxis(Rows, last + 1, band);
+  conv.steps.back().isPadded = true;
+
+  filter.offset = filter.offset - tap.stride * early;
+  unsigned guard = filter.addGuard(-early, tap.extent);
+  filter.dims[Cols][last].setWeight(guard, 1);
+  filter.dims[Rows].push_back({"j", band, tap.stride * -1});
+  filter.dims[Rows].back().setWeight(guard, -1);
+
+  for (View *view : {&image, &filter}) {
+    auto &axes = view->dims[Cols];
+    axes[last].extent = reach;
+    Axis outer = view->splitAxis(Cols, last, band);
+    axes.back() = std::exchange(axes[last], outer);
+  }
+  Axis outer = result.splitAxis(Rows, last + 1, band);
+  result.dims[Cols].push_back(std::exchange(result.dims[Rows].back(), outer));
+  conv.filter = buildPacked(builder, loc, conv.filter);
+}
+
+void convopt::mergeGroups(OpBuilder &builder, Location loc, Sliding &conv,
+                          int count) {
+  auto takeGroups = [&](View &view) {
+    Axis outer = view.splitAxis(Batch, 0, count);
+    return std::exchange(view.dims[Batch].front(), outer);
+  };
+  View &image = conv.image.view, &filter = conv.filter.view,
+       &result = conv.coordinates;
+  takeGroups(image);
+  image.dims[Cols].back().extent *= count;
+  result.dims[Cols].insert(result.dims[Cols].begin(), takeGroups(result));
+
+  Axis writing = takeGroups(filter), reading{"h", count, 0};
+  unsigned guard = filter.addGuard(0, 1);
+  writing.setWeight(guard, 1);
+  reading.setWeight(guard, -1);
+  filter.dims[Rows].insert(filter.dims[Rows].begin(), writing);
+  filter.dims[Cols].insert(filter.dims[Cols].end() - 1, reading);
+  conv.filter = buildPacked(builder, loc, conv.filter, /*merged=*/2);
+}

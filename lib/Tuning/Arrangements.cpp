@@ -1,0 +1,287 @@
+#include "Arrangements.h"
+
+#include "convopt/Dialect/ConvOpt/Passes.h"
+
+#include "mlir/IR/TypeUtilities.h"
+
+#include <cmath>
+
+using namespace convopt;
+
+constexpr double kMostReads = 2;
+constexpr int64_t kSureSharedBytes = 32 * 1024;
+
+void convopt::forEachValue(const Config &pins, Config &config, Key key,
+                           ArrayRef<int> values, function_ref<void()> next) {
+  int pinned = pins[key];
+  for (int value : pins.has(key) ? ArrayRef(pinned) : values) {
+    config.set(key, value);
+    next();
+  }
+}
+
+namespace {
+class Arrangements {
+public:
+  Arrangements(ConvLike conv, ArrayRef<int64_t> sizes, const Config &pins);
+  Expected<std::vector<Config>> list();
+
+private:
+  void each(Config &config, Key key, ArrayRef<int> values,
+            function_ref<void()> next) const {
+    forEachValue(pins, config, key, values, next);
+  }
+  bool suits(const Config &config);
+  Values packings(unsigned operand, const AxisOrder &order,
+                  const Config &config);
+  Values alignments(const Config &config);
+  std::pair<double, int64_t> readsOf(const Config &config) const;
+  void addBestPatch(Config config);
+  void addPatches(Config config);
+  void addStencils(Config config);
+  void addPlacement(Config config);
+
+  ConvLike conv;
+  const Config &pins;
+  SmallVector<Window> windows;
+  /// The images, then the positions along each axis.
+  SmallVector<double> positions;
+  int channels, vector;
+  std::vector<Config> found;
+  std::string refusal;
+};
+} // namespace
+
+Arrangements::Arrangements(ConvLike conv, ArrayRef<int64_t> sizes,
+                           const Config &pins)
+    : conv(conv), pins(pins), windows(conv.getWindows()),
+      channels(arrangedChannels(conv, Config()) / conv.getGroupCount()),
+      vector(16 / tile::bytesOf(getElementTypeOrSelf(conv->getOperand(0)))) {
+  positions.push_back(std::max<int64_t>(
+      1, sizesOf(conv->getOperand(0)).front().evaluate(sizes)));
+  for (Window &window : windows) {
+    if (isa<ConvTransposeOp>(conv))
+      window = {window.name,
+                window.input,
+                llvm::divideCeilSigned(window.taps, window.stride),
+                1,
+                1,
+                0,
+                0,
+                window.input + 1};
+    positions.push_back(std::max<int64_t>(1, window.output().evaluate(sizes)));
+  }
+}
+
+bool Arrangements::suits(const Config &config) {
+  Error error = checkArrangement(conv, config);
+  if (!error)
+    return true;
+  refusal = llvm::toString(std::move(error));
+  return false;
+}
+
+/// Packing that would move nothing is left out.
+Values Arrangements::packings(unsigned operand, const AxisOrder &order,
+                              const Config &config) {
+  if (config.im2win() == Im2win::Global)
+    return {operand == 1};
+  if (config[Key::ColumnAlign] > 1)
+    return {1};
+  Storage storage = storageOf(conv->getOperand(operand), order);
+  AxisOrder last = AxisOrder::channelsLast(storage.sizes.size());
+  bool isPacked = last.fromLogical(storage.strides) ==
+                      denseStrides(last.fromLogical(storage.sizes)) &&
+                  storage.offset == 0 &&
+                  alignmentOf(storage.base) == kDefaultAlignment;
+  // What goes on chip is transposed on the way, and a sparse filter is packed
+  // anyway.
+  bool isMoot = operand == 0
+                    ? config.im2win() == Im2win::Shared
+                    : config[Key::MergeGroups] > 1 || isDepthwise(conv);
+  return isPacked || isMoot ? Values{0} : Values{0, 1};
+}
+
+/// Padding that pads nothing more is left out.
+Values Arrangements::alignments(const Config &config) {
+  Values useful = {1};
+  auto padded = [&](int align) {
+    return arrangedChannels(conv, Config(config).set(Key::ColumnAlign, align));
+  };
+  for (int align = 2; align <= vector && config.im2win() != Im2win::Shared;
+       align *= 2)
+    if (padded(align) != padded(align / 2))
+      useful.push_back(align);
+  return useful;
+}
+
+/// How often each input is read on average, and the pixels under one patch.
+std::pair<double, int64_t> Arrangements::readsOf(const Config &config) const {
+  SmallVector<int64_t> patch = patchOf(config, windows.size());
+  double reads = 1;
+  int64_t pixels = patch[0];
+  for (auto [window, count, extent] : llvm::zip_equal(
+           windows, llvm::drop_begin(positions), llvm::drop_begin(patch))) {
+    // One more than the overlap allows for a row that is padded to an odd
+    // length.
+    int64_t overlap = std::max<int64_t>(window.span() - window.stride, 0) +
+                      (&window == &windows.back());
+    reads *=
+        1 + (std::ceil(count / extent) - 1) * overlap / (count * window.stride);
+    pixels *= extent * window.stride + overlap;
+  }
+  return {reads, pixels};
+}
+
+/// Of the patches of `config`'s size, adds the one that wastes least on the
+/// image's edges, on its halo, and on short rows. Extents that are set stay.
+void Arrangements::addBestPatch(Config config) {
+  auto extents = [&](Key key) {
+    return config.has(key) ? Values{config[key]}
+                           : Values{1, 2, 4, 8, 16, 32, 64, 128, 256};
+  };
+  Values heights = windows.size() > 1 ? extents(Key::PatchH) : Values{1},
+         widths = extents(Key::PatchW);
+  std::optional<std::pair<double, Config>> best;
+  each(config, Key::PatchW, widths, [&] {
+    each(config, Key::PatchH, heights, [&] {
+      bool divides =
+          config[Key::TileM] %
+              std::max(1, config[Key::PatchH] * config[Key::PatchW]) ==
+          0;
+      if ((!divides && best) || !suits(config))
+        return;
+      double padded = 1, halo = 1;
+      SmallVector<int64_t> patch = patchOf(config, windows.size());
+      patch.back() *= config[Key::Band];
+      for (auto [axis, extent] : llvm::enumerate(patch)) {
+        padded *=
+            std::ceil(positions[axis] / extent) * extent / positions[axis];
+        if (axis > 0)
+          halo *= 1 + (windows[axis - 1].span() - 1.0) /
+                          (extent * windows[axis - 1].stride);
+      }
+      double waste = padded * (1 + 0.1 * halo + 0.5 / patch.back());
+      if (!best || waste < best->first)
+        best = {waste, config};
+    });
+  });
+  if (best)
+    found.push_back(best->second);
+}
+
+void Arrangements::addPatches(Config config) {
+  int total = config[Key::Band] > 1 ? config[Key::Band]
+                                    : channels * config[Key::MergeGroups];
+  // Window rows for few channels, one chunk for some, and else a wide and a
+  // narrow one.
+  Values halos;
+  int whole = llvm::alignTo(total, vector);
+  if (total != whole && total < 4 * vector)
+    halos.push_back(0);
+  if (total >= vector / 2 && whole <= 12 * vector)
+    halos.push_back(whole);
+  for (int chunk : {8 * vector, 4 * vector})
+    if (whole > chunk)
+      halos.push_back(chunk);
+  int least = std::max(pins[Key::PatchH], 1) * std::max(pins[Key::PatchW], 1);
+  Values pixels = {64, 128, 256};
+  if (!llvm::isPowerOf2_32(least))
+    pixels = {std::lcm(least, 16)};
+  each(config, Key::Halo, halos, [&] {
+    each(config, Key::TileM, pixels, [&] { addBestPatch(config); });
+  });
+}
+
+/// Threads lie across the patch, which so has a power of two there. Along the
+/// sliding axis it has any length that divides the image well.
+void Arrangements::addStencils(Config config) {
+  unsigned sliding = slidingAxis(conv);
+  Key along = sliding + 1 == windows.size() ? Key::PatchW : Key::PatchH;
+  double extent = positions[sliding + 1];
+  Values lengths;
+  for (int most : {8, 16, 32})
+    if (int length = std::ceil(extent / std::ceil(extent / most));
+        !llvm::is_contained(lengths, length))
+      lengths.push_back(length);
+  if (pins.has(Key::TileM) || windows.size() == 1)
+    lengths.append({1, 4, 64, 128, 256});
+  config.set(Key::Halo, pins[Key::Halo]);
+  size_t before = found.size();
+  each(config, Key::TileN, {8, 16, 32, 64}, [&] {
+    each(config, along, lengths, [&] {
+      Values pixels;
+      for (int across : {1, 4, 8, 16, 32})
+        if (int count = across * config[along];
+            count >= 4 && count <= 512 && (across > 1 || windows.size() == 1))
+          pixels.push_back(count);
+      each(config, Key::TileM, pixels, [&] { addBestPatch(config); });
+    });
+  });
+
+  // A stencil is bound by its loads, so patches that read much of the input
+  // again are left out, as long as a frugal one fits any GPU.
+  auto isWasteful = [&](const Config &patch) {
+    return readsOf(patch).first > kMostReads;
+  };
+  auto stencils = llvm::drop_begin(found, before);
+  if (!pins.has(Key::WarpsM) &&
+      llvm::any_of(stencils, [&](const Config &patch) {
+        return !isWasteful(patch) &&
+               readsOf(patch).second * patch[Key::TileN] * 16 / vector <=
+                   kSureSharedBytes;
+      }))
+    found.erase(std::remove_if(stencils.begin(), stencils.end(), isWasteful),
+                found.end());
+}
+
+void Arrangements::addPlacement(Config config) {
+  if (config.im2win() == Im2win::Shared)
+    return each(config, Key::Atom, {int(Atom::Mma), int(Atom::Fma)}, [&] {
+      usesStencil(conv, config) ? addStencils(config) : addPatches(config);
+    });
+  for (Key key : {Key::PatchH, Key::PatchW, Key::Halo})
+    if (pins.has(key))
+      config.set(key, pins[key]);
+  if (suits(config))
+    found.push_back(config);
+}
+
+Expected<std::vector<Config>> Arrangements::list() {
+  Config config;
+  AxisOrder second = isa<ConvFilterGradOp>(conv) ? conv.getResultOrder()
+                                                 : conv.getFilterOrder();
+  auto place = [&] {
+    each(config, Key::Im2win,
+         {int(Im2win::Off), int(Im2win::Global), int(Im2win::Shared)}, [&] {
+           each(config, Key::ColumnAlign, alignments(config), [&] {
+             each(config, Key::PackInput,
+                  packings(0, conv.getInputOrder(), config), [&] {
+                    each(config, Key::PackFilter, packings(1, second, config),
+                         [&] { addPlacement(config); });
+                  });
+           });
+         });
+  };
+  if (conv.getFiniteInputs() || pins.has(Key::Band) ||
+      pins.has(Key::MergeGroups)) {
+    bool is16Bit = vector == 8;
+    Values merges = {1};
+    for (int count = 2; is16Bit && count * channels <= 32; count *= 2)
+      if (count * channels >= 8)
+        merges.push_back(count);
+    each(config, Key::Band, is16Bit ? Values{1, 16, 32} : Values{1},
+         [&] { each(config, Key::MergeGroups, merges, place); });
+  } else {
+    place();
+  }
+  if (found.empty())
+    return makeError("{0}", refusal);
+  return std::move(found);
+}
+
+Expected<std::vector<Config>> convopt::arrangementsOf(ConvLike conv,
+                                                      ArrayRef<int64_t> sizes,
+                                                      const Config &pins) {
+  return Arrangements(conv, sizes, pins).list();
+}

@@ -1,0 +1,126 @@
+"""The work that on-chip windows, depthwise kernels and gradients do, as the emulator counts it."""
+
+import numpy as np
+import pytest
+
+from harness import ROOT
+from programs import Conv, FilterGrad, Transposed, program
+
+
+def launches(tools, mlir, *flags):
+    return tools.stats(mlir, "--target=sm_80", *flags)
+
+
+def input_bytes(launch):
+    return sum(each["load_bytes"] for each in launch["allocations"] if each["name"] == "argument 0")
+
+
+@pytest.mark.parametrize(("layout", "filter_layout"), [("nhwc", "ohwi"), ("nchw", "oihw")])
+@pytest.mark.parametrize("pins", [[], ["--config=im2win=shared"]], ids=["default", "shared"])
+def test_stem_packs_its_reduction(tools, layout, filter_layout, pins):
+    conv = Conv(
+        2, 3, 64, (224, 224), (7, 7), "f16", layout, filter_layout, strides=(2, 2), pads=(3,) * 4
+    )
+    done = sum(launch["mma_multiply_adds"] for launch in launches(tools, conv.mlir(), *pins))
+    assert 1 <= done / (2 * 112 * 112 * 64 * 147) <= 1.35
+
+
+def test_shared_loads_less_than_half(tools):
+    mlir = Conv(2, 64, 64, (56, 56), (3, 3), pads=(1,) * 4).mlir()
+    [shared], [off] = (launches(tools, mlir, f"--config=im2win={way}") for way in ("shared", "off"))
+    assert input_bytes(shared) <= input_bytes(off) / 2
+    assert not [
+        line for line in shared["shared_lines"] if line["in_loop"] and line["bank_conflicts"]
+    ]
+
+
+def test_depthwise_loads_its_input_at_most_twice(tools):
+    [launch] = launches(tools, (ROOT / "examples/convnext_depthwise.mlir").read_text())
+    assert input_bytes(launch) <= 2 * 8 * 56 * 56 * 96 * 2
+
+
+@pytest.mark.parametrize("layout", ["nhwc", "nchw"])
+def test_depthwise_slides_through_registers(tools, layout):
+    conv = Conv(1, 32, 32, (32, 32), (13, 13), "f16", layout, pads=(6,) * 4, groups=32)
+    [launch] = launches(
+        tools,
+        conv.mlir(),
+        "--config=im2win=shared,atom=fma,tile_m=256,tile_n=16,patch_h=16,patch_w=16,warps_m=4",
+    )
+    assert launch["instructions"]["fma"] == 32 * 32 * 32 * 169 / 32
+    assert launch["instructions"]["ld.shared"] < launch["instructions"]["fma"] / 8
+
+
+@pytest.mark.parametrize(("taps", "pad"), [(2, 0), (3, 1), (4, 1)])
+def test_transposed_multiplies_no_inserted_zeros(tools, taps, pad):
+    conv = Conv(1, 32, 64, (128, 128), (taps, taps), strides=(2, 2), pads=(pad,) * 4)
+    flags = "--config=im2win=off,tile_m=64,tile_n=32,tile_k=32"
+    done = sum(
+        each["mma_multiply_adds"] for each in launches(tools, Transposed(conv).mlir(), flags)
+    )
+    # Inserted zeros would make it four times. The image's border adds a row and a column.
+    assert 0.97 <= done / (64 * 64 * taps**2 * 32 * 64) <= 1.05
+
+
+def test_filter_gradient_splits_its_sum_and_repeats_exactly(tools):
+    grad = FilterGrad(Conv(8, 16, 16, (28, 28), (3, 3), result_dtype="f32", pads=(1,) * 4))
+    assert [each["kernel"] for each in launches(tools, grad.mlir())] == [
+        "main_conv_filter_grad",
+        "main_sum",
+    ]
+    random = np.random.default_rng(0)
+    inputs = [random.normal(size=shape) for shape in grad.conv.shapes[::2]]
+    np.testing.assert_array_equal(tools.run(grad.mlir(), inputs), tools.run(grad.mlir(), inputs))
+
+
+@pytest.mark.parametrize("finite", [False, True])
+def test_only_finite_inputs_put_depthwise_on_tensor_cores(tools, finite):
+    conv = Conv(
+        2,
+        8,
+        8,
+        (56, 56),
+        (31, 31),
+        "f16",
+        "nchw",
+        "oihw",
+        pads=(15,) * 4,
+        groups=8,
+        finite_inputs=finite,
+    )
+    assert any(each["mma_multiply_adds"] for each in launches(tools, conv.mlir())) == finite
+    if not finite:
+        assert "finite_inputs" in tools.refuse(
+            "conv-compile", tools.write(conv.mlir()), "--config=band=16"
+        )
+
+
+@pytest.mark.parametrize("groups", [1, 3])
+def test_nan_reaches_only_its_windows_on_chip(tools, groups):
+    conv = Conv(1, 3, 24, (21, 21), (7, 7), strides=(2, 2), pads=(3,) * 4, groups=groups)
+    x, w = conv.inputs(np.random.default_rng(0))
+    x[0, 10, 11, 0] = np.nan
+    np.testing.assert_array_equal(
+        tools.run(conv.mlir(), [x, w], "--config=im2win=shared")[0], conv.answer(x, w)
+    )
+
+
+@pytest.mark.parametrize("placement", ["off", "shared"])
+@pytest.mark.parametrize("groups", [1, 8])
+def test_transposed_with_run_time_sizes(tools, placement, groups):
+    transposed = Transposed(
+        Conv(2, 8, 8, (11, 7), (3, 3), strides=(2, 2), pads=(1,) * 4, groups=groups)
+    )
+    image = "tensor<?x?x?x8xf16>"
+    values = transposed.conv.window_attributes() | {"filter_layout": "ihwo"}
+    mlir = program("conv_transpose", [image, f"tensor<8x3x3x{8 // groups}xf16>"], image, **values)
+    inputs = transposed.inputs(np.random.default_rng(0))
+    [got] = tools.run(mlir, inputs, f"--config=im2win={placement}")
+    np.testing.assert_array_equal(got, transposed.answer(*inputs))
+
+
+def test_filter_gradient_of_no_images_is_zero(tools):
+    image = "tensor<?x4x5x5xf32>"
+    mlir = program("conv_filter_grad", [image, image], "tensor<4x4x3x3xf32>", pads=[1] * 4)
+    [got] = tools.run(mlir, [np.zeros((0, 4, 5, 5))] * 2)
+    np.testing.assert_array_equal(got, np.zeros((4, 4, 3, 3)))
