@@ -143,3 +143,9 @@ void SharedLayout::chooseSwizzle(ArrayRef<SharedAccess> accesses) {
     }
   }
 }
+
+void SharedLayout::useHardwareSwizzle() {
+  swizzle = {int(llvm::Log2_32(
+                 std::max(panelWidth() * elementBytes / kChunkBytes, 1))),
+             7, 4};
+}

@@ -27,6 +27,8 @@ void convopt::buildPipeline(OpPassManager &passes,
   // Promotion picks swizzles by who reads them, so layouts come first.
   passes.addPass(tile::createSelectAtomsPass());
   passes.addPass(tile::createPromoteSharedPass());
+  // A producer takes the copies away, and so leaves nothing to skew.
+  passes.addPass(tile::createSpecializeWarpsPass());
   // Skewing wants a loop with one fill for each buffer, so it precedes
   // unrolling.
   passes.addPass(tile::createDoubleBufferPass());

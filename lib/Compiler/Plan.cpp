@@ -21,17 +21,43 @@ static Value tensorOf(tile::LaunchOp launch) {
   return overlay ? overlay.getResult() : launch.getResult();
 }
 
+static ElementType elementTypeOf(Type element) {
+  return llvm::TypeSwitch<Type, ElementType>(element)
+      .Case([](Float32Type) { return ElementType::F32; })
+      .Case([](Float16Type) { return ElementType::F16; })
+      .Case([](BFloat16Type) { return ElementType::BF16; })
+      .Default([](Type integer) {
+        return integer.isInteger(1) ? ElementType::I1 : ElementType::I32;
+      });
+}
+
 static TensorSpec specOf(Value tensor) {
   Storage storage = storageOf(tensor);
-  ElementType type =
-      llvm::TypeSwitch<Type, ElementType>(getElementTypeOrSelf(tensor))
-          .Case([](Float32Type) { return ElementType::F32; })
-          .Case([](Float16Type) { return ElementType::F16; })
-          .Case([](BFloat16Type) { return ElementType::BF16; })
-          .Default([](Type integer) {
-            return integer.isInteger(1) ? ElementType::I1 : ElementType::I32;
-          });
-  return {type, storage.sizes, storage.strides, alignmentOf(tensor)};
+  return {elementTypeOf(getElementTypeOrSelf(tensor)), storage.sizes,
+          storage.strides, alignmentOf(tensor)};
+}
+
+/// `entry` is one of a kernel's tile::kTensorMapsAttr.
+static TensorMap tensorMapOf(ArrayAttr entry) {
+  auto buffer = cast<tile::SharedType>(cast<TypeAttr>(entry[2]).getValue());
+  SharedLayout layout = buffer.getLayout();
+  Tma tma = llvm::cantFail(Tma::plan(cast<tile::ViewAttr>(entry[1]).getValue(),
+                                     kDefaultAlignment, layout,
+                                     cast<IntegerAttr>(entry[3]).getInt()));
+  auto inBytes = [&](const Size &elements) {
+    return elements * layout.elementBytes;
+  };
+  return {
+      unsigned(cast<IntegerAttr>(entry[0]).getInt()),
+      inBytes(tma.offset),
+      elementTypeOf(buffer.getElementType()),
+      tma.sizes,
+      llvm::to_vector(llvm::map_range(llvm::drop_begin(tma.strides), inBytes)),
+      tma.box,
+      tma.elementStrides,
+      tma.lowerCorner,
+      tma.upperCorner,
+      layout.panelWidth() * layout.elementBytes};
 }
 
 namespace {
@@ -203,6 +229,11 @@ void Planner::run(const DenseMap<StringAttr, unsigned> &kernels) {
       launch.buffers.push_back(bufferOf(tensor, stage));
     llvm::append_range(launch.parameters,
                        op.getParameters().value_or(ArrayRef<Size>()));
+    if (auto maps = SymbolTable::lookupNearestSymbolFrom(op, op.getKernelAttr())
+                        ->getAttrOfType<ArrayAttr>(tile::kTensorMapsAttr))
+      llvm::append_range(
+          launch.tensorMaps,
+          llvm::map_range(maps.getAsRange<ArrayAttr>(), tensorMapOf));
     (stage == Stage::Call      ? variant.launches
      : stage == Stage::Prepare ? function.preparation.launches
                                : program.setup)
@@ -218,10 +249,18 @@ static Kernel describeKernel(Operation *kernel) {
     for (Origin known :
          {Origin::Given, Origin::Model, Origin::Predicted, Origin::Measured})
       origin = spelling == spellingOf(known) ? known : origin;
-  return {
-      SymbolTable::getSymbolName(kernel).str(), config.warps() * kWarpSize,
+  Kernel described{
+      SymbolTable::getSymbolName(kernel).str(),
+      config.threads(),
       int(kernel->getAttrOfType<IntegerAttr>(tile::kSharedBytesAttr).getInt()),
-      config.str(), origin};
+      config.str(),
+      origin,
+      config[Key::Cluster],
+      bool(config[Key::Persistent])};
+  if (auto notes = kernel->getAttrOfType<ArrayAttr>(tile::kNotesAttr))
+    for (StringRef note : notes.getAsValueRange<StringAttr>())
+      described.notes.push_back(note.str());
+  return described;
 }
 
 Program convopt::planProgram(ModuleOp module) {

@@ -6,8 +6,10 @@ add_convopt_library(ConvOptToNVVM
   TileToNVVM/GlobalMemory.cpp
   TileToNVVM/Reductions.cpp
   TileToNVVM/Registers.cpp
+  TileToNVVM/Rings.cpp
   TileToNVVM/SharedMemory.cpp
   TileToNVVM/ToNVVM.cpp
+  TileToNVVM/Wgmma.cpp
   ToLLVM.cpp
   LINK ConvOptTile)
 add_dependencies(ConvOptToNVVM ConvOptIncGen)

@@ -4,10 +4,12 @@ add_convopt_library(ConvOptTile IR
   Tile/IR/TileAttributes.cpp
   Tile/IR/TileDialect.cpp
   Tile/IR/TileOps.cpp
+  Tile/IR/WarpgroupOps.cpp
   Tile/Transforms/AllocateShared.cpp
   Tile/Transforms/DoubleBuffer.cpp
   Tile/Transforms/PromoteShared.cpp
   Tile/Transforms/SelectAtoms.cpp
+  Tile/Transforms/SpecializeWarps.cpp
   Tile/Transforms/Unroll.cpp
   LINK ConvOptAlgebra ConvOptTarget)
 convopt_forbid_link(ConvOptTile "^ConvOptDialect$")

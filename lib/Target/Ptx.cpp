@@ -15,7 +15,8 @@ using namespace convopt;
 /// A kernel arrives as straight-line SSA with its loops already shaped, so a
 /// few scalar passes do all that the standard pipeline would, in far less time.
 constexpr llvm::StringLiteral kPasses =
-    "function(early-cse,simplifycfg,instcombine<no-verify-fixpoint>,loop-mssa("
+    "function(sroa,early-cse,simplifycfg,instcombine<no-verify-fixpoint>,loop-"
+    "mssa("
     "licm),"
     "early-cse,simplifycfg,dce)";
 

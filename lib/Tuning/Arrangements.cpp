@@ -237,9 +237,11 @@ void Arrangements::addStencils(Config config) {
 
 void Arrangements::addPlacement(Config config) {
   if (config.im2win() == Im2win::Shared)
-    return each(config, Key::Atom, {int(Atom::Mma), int(Atom::Fma)}, [&] {
-      usesStencil(conv, config) ? addStencils(config) : addPatches(config);
-    });
+    return each(config, Key::Atom,
+                {int(Atom::Wgmma), int(Atom::Mma), int(Atom::Fma)}, [&] {
+                  usesStencil(conv, config) ? addStencils(config)
+                                            : addPatches(config);
+                });
   for (Key key : {Key::PatchH, Key::PatchW, Key::Halo})
     if (pins.has(key))
       config.set(key, pins[key]);

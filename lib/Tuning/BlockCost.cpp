@@ -10,7 +10,7 @@
 using namespace convopt;
 
 /// In cycles.
-constexpr double kSharedLatency = 30, kBarrierLatency = 40;
+constexpr double kSharedLatency = 30, kBarrierLatency = 40, kWgmmaLatency = 130;
 /// In a cycle, on one multiprocessor.
 constexpr double kSharedBytesPerCycle = 128, kL2BytesPerCycle = 36,
                  kExponentialsPerCycle = 16;
@@ -63,10 +63,27 @@ Estimate::Estimate(const Product &product, const Config &config,
   stalls =
       prefetches ? kBarrierLatency : 2 * (kBarrierLatency + kSharedLatency);
   step.issue = warps * (6 + 6.0 / config[Key::Unroll]) / kSchedulers;
+  if (config.atom() == Atom::Wgmma) {
+    step.issue += warps * 20 / kSchedulers;
+    stalls = (config[Key::Prefetch] ? 0 : kWgmmaLatency / (1 + (warps > 4))) +
+             (config[Key::Producer] ? 0 : 2 * kBarrierLatency);
+  }
+  // The next tile's operands arrive during the epilogue, and no block has to
+  // start.
+  if (config[Key::Persistent])
+    drains = product.isBanded ? 3 : 0.3;
 }
 
 Estimate::Fetch Estimate::fetch(const Traffic &traffic, Coord shape,
                                 Dim stepping) const {
+  if (config[Key::Producer]) {
+    double total = shape[Rows] * shape[Cols] * traffic.elementBytes;
+    int shares = &traffic == &product.inputs.front() ? 1 : config[Key::Cluster];
+    return {
+        {0, 0, total / kSharedBytesPerCycle, total / shares / kL2BytesPerCycle},
+        true,
+        0};
+  }
   Dim dim = traffic.contiguous;
   int elements = shape[Rows] * shape[Cols],
       width =
@@ -186,6 +203,11 @@ Load Estimate::multiply(Coord shape, int depth) const {
     load.shared = std::max(reads, values * bytes / 8);
     load.issue =
         (products / kWarpSize + reads + (bytes < 4 ? values : 0)) / kSchedulers;
+  } else if (config.atom() == Atom::Wgmma) {
+    // Each warpgroup reads all of the second operand for each 64 rows.
+    load.shared = shape[Rows] / 64.0 * (64 + shape[Cols]) * depth * bytes /
+                  kSharedBytesPerCycle;
+    load.issue = shape[Rows] / 16.0 * depth * bytes / 32 * 4 / kSchedulers;
   } else {
     double fragmentBytes = warps * (warpRows + warpCols) * depth * bytes;
     load.shared = fragmentBytes / kSharedBytesPerCycle;
@@ -200,6 +222,10 @@ Load Estimate::multiply(Coord shape, int depth) const {
 int Estimate::fragmentRegisters(Coord shape, bool alongDepth) const {
   int warpRows = shape[Rows] / config[Key::WarpsM],
       warpCols = shape[Cols] / config[Key::WarpsN];
+  if (config.atom() == Atom::Wgmma)
+    return 24 + (product.kind.chunk
+                     ? warpRows * config[Key::TileK] * bytes / 4 / kWarpSize
+                     : 0);
   int count = config.atom() == Atom::Fma
                   ? (warpRows / 4 + warpCols / 8) * (alongDepth ? 4 : 1)
                   : (warpRows + warpCols) / 4;
@@ -219,7 +245,8 @@ void Estimate::store(Coord shape, int regionOps) {
          total = elements * resultBytes;
   once += {0, (each * elements / kWarpSize + 120 * warps) / kSchedulers,
            2 * total / kSharedBytesPerCycle, total / kL2BytesPerCycle};
-  if ((config.atom() != Atom::Fma || resultBytes < 4) &&
+  if (!config[Key::Producer] &&
+      (config.atom() != Atom::Fma || resultBytes < 4) &&
       total <= tile::stagingBudget(resultBytes, architecture))
     sharedBytes = std::max<int>(sharedBytes, total);
 }
@@ -283,17 +310,23 @@ void Estimate::chain() {
   double softmax =
       ((5.0 + product.regionOps) * scores + rows * (width + 64)) / perCycle;
   step.issue += softmax;
-  stalls += std::max(softmax, scores / kExponentialsPerCycle);
+  bool isWgmma = config.atom() == Atom::Wgmma;
+  double exposed = isWgmma ? (config[Key::Prefetch] ? 0.6 : 1) *
+                                 (config[Key::Turns] ? 0.5 : 1)
+                           : 1;
+  stalls += exposed * std::max(softmax, scores / kExponentialsPerCycle);
   if (product.inputs.size() > 3 && !product.inputs[3].view.dims[Cols].empty()) {
-    Load mask = fetch(product.inputs[3], {rows, cols}, Cols).load;
-    step += mask;
+    step += {0, 3.0 * scores / kWarpSize / kSchedulers, scores / 8.0,
+             scores * product.inputs[3].elementBytes / kL2BytesPerCycle};
     registers += scores / threads / 2 + 12;
   }
 
   int ownRows = rows / warps / (isFma ? 4 : 8);
   registers +=
-      (isFma ? fragmentRegisters({rows, std::max(cols, width / 4)}, true)
-             : 30 + prefetches * (cols / 4)) +
+      (isFma
+           ? fragmentRegisters({rows, std::max(cols, width / 4)}, true)
+           : (isWgmma ? 10 + scores * bytes / 4 / threads / (prefetches ? 1 : 2)
+                      : 30 + prefetches * (cols / 4))) +
       ownRows * (product.isBanded ? 5 : 3);
   if (config[Key::Hoist])
     registers += rows * depth * bytes / 4 / threads * (isFma ? 8 : 1);

@@ -14,7 +14,8 @@ using namespace convopt;
 
 constexpr double kLaunchSeconds = 2e-6;
 constexpr double kDramEfficiency = 0.85;
-constexpr double kFetchCycles = 600;
+/// TMA adds its own latency, and that of two barriers.
+constexpr double kFetchCycles = 600, kProducerCycles = 500;
 
 static double dramSeconds(double bytes, const Gpu &gpu) {
   return bytes / (gpu.dramGigabytes * 1e9 * kDramEfficiency);
@@ -31,8 +32,12 @@ static double mapSeconds(const Traffic &from, const Traffic &to,
          std::max(dramSeconds(from.bytes + to.bytes, gpu), issue);
 }
 
-static int blocksPerMultiprocessor(const BlockCost &block, int threads,
+static int blocksPerMultiprocessor(const BlockCost &block, const Config &config,
                                    const Architecture &architecture) {
+  // Where roles trade registers, a block has all of them.
+  if (config[Key::Producer] && config.warps() > kWarpgroupWarps)
+    return 1;
+  int threads = config.threads();
   return std::max(
       1,
       std::min({architecture.blocksPerSM, architecture.threadsPerSM / threads,
@@ -44,6 +49,9 @@ static int blocksPerMultiprocessor(const BlockCost &block, int threads,
 static double latencyOf(const BlockCost &block, const Config &config) {
   // The steps that a fetch has to arrive in. Registers hold only one.
   double ahead = std::max(config[Key::Stages] - 1, 0);
+  if (config.atom() == Atom::Wgmma && config[Key::Prefetch] &&
+      block.step.math > 0)
+    ahead = std::max(ahead - !config[Key::Producer], 1.0);
   if (!block.asynchronous)
     ahead = std::min(ahead, 0.8);
   // Each scheduler has its own arithmetic units, and needs a warp to use them.
@@ -51,7 +59,10 @@ static double latencyOf(const BlockCost &block, const Config &config) {
       block.step.cycles() * std::max(1.0, kSchedulers / config.warps()) +
       block.stalls;
   if (block.step.l2 > 0)
-    step = ahead > 0 ? std::max(step, (kFetchCycles + block.step.l2) / ahead)
+    step = ahead > 0 ? std::max(step, (kFetchCycles +
+                                       config[Key::Producer] * kProducerCycles +
+                                       block.step.l2) /
+                                          ahead)
                      : step + kFetchCycles;
   return block.drains * kFetchCycles + block.steps * step + block.once.cycles();
 }
@@ -62,8 +73,7 @@ static void addProduct(Prediction &total, const Product &product,
   const Gpu &gpu = *target.gpu;
   double blocks = std::ceil(block.blocks / gpu.multiprocessors);
   double resident = std::min<double>(
-      blocks, blocksPerMultiprocessor(block, config.warps() * kWarpSize,
-                                      *target.architecture));
+      blocks, blocksPerMultiprocessor(block, config, *target.architecture));
   double busy = block.steps * block.step.cycles() + block.once.cycles(),
          latency = latencyOf(block, config);
   auto wave = [&](double count) {
@@ -96,10 +106,10 @@ static void addProduct(Prediction &total, const Product &product,
 
   // Spills cost more than any tile gains. Unrolling and idle stages cost a
   // little.
-  double spilled =
-      std::max(0, block.registers - tile::registerBudget(config.warps()));
-  double excess =
-      0.01 * (config[Key::Unroll] - 1) + 0.002 * config[Key::Stages];
+  double spilled = std::max(0, block.registers - tile::registerBudget(config));
+  double excess = 0.01 * (config[Key::Unroll] - 1) +
+                  0.002 * config[Key::Stages] +
+                  0.02 * (config[Key::Cluster] - 1);
   total.seconds +=
       seconds * (spilled > 0 ? 3 + spilled / 16 : 1) * (1 + excess);
 

@@ -16,7 +16,7 @@ bool convopt::applies(Key key, Operation *op) {
     return isa<ConvLike>(op);
   if (key == Key::TileK || key == Key::Hoist)
     return isa<AttentionOp>(op) == (key == Key::Hoist);
-  return true;
+  return key != Key::Turns || isa<AttentionOp>(op);
 }
 
 /// The first rule that `config` breaks, for any of the kernels.
@@ -75,6 +75,7 @@ private:
   bool isLegal();
   Values depths() const;
   void addTiles(bool everyShape);
+  void addRoles();
   void addPipelines();
 
   const Problem &problem;
@@ -139,14 +140,15 @@ void Tilings::addTiles(bool everyShape) {
   const tile::KernelKind &kind = product.kind;
   Values rows = {16, 32, 64, 128, 256},
          cols = {8, 16, 32, 64, 96, 128, 192, 256}, warps = {1, 2, 4, 8};
+  bool isWgmma = config.atom() == Atom::Wgmma;
   if (everyShape) {
     rows = cols = {4, 8, 16, 32, 64, 128, 256, 512};
     warps.push_back(16);
   } else {
-    rows = upTo(product.result.rows, rows);
-    cols =
-        upTo(std::max<double>(product.inputs[1].rows, kind.isChain() ? 16 : 0),
-             cols);
+    rows = upTo(std::max<double>(product.result.rows, isWgmma ? 64 : 0), rows);
+    cols = upTo(std::max<double>(product.inputs[1].rows,
+                                 kind.isChain() || isWgmma ? 16 : 0),
+                cols);
   }
   auto isUsual = [&] {
     int accumulators = tile::accumulatorRegisters(config, kind),
@@ -158,20 +160,53 @@ void Tilings::addTiles(bool everyShape) {
     each(Key::TileN, cols, [&] {
       each(Key::WarpsM, warps, [&] {
         each(Key::WarpsN,
-             kind.isChain() || kind.isStencil() ? Values{1} : warps, [&] {
+             kind.isChain() || kind.isStencil() || isWgmma ? Values{1} : warps,
+             [&] {
                if (everyShape || isUsual())
                  each(kind.isChain() ? Key::Hoist : Key::TileK,
-                      kind.isChain() ? Values{0, 1} : depths(),
-                      [&] { addPipelines(); });
+                      kind.isChain() ? (isWgmma ? Values{0} : Values{0, 1})
+                                     : depths(),
+                      [&] { addRoles(); });
              });
       });
     });
   });
 }
 
+/// Keys that only Hopper has are left out elsewhere, unless they are pinned.
+void Tilings::addRoles() {
+  Config before = config;
+  if (config.atom() != Atom::Wgmma) {
+    for (Key key : {Key::Producer, Key::Persistent, Key::Cluster, Key::Turns})
+      if (pins.has(key))
+        config.set(key, pins[key]);
+    addPipelines();
+  } else {
+    // Where TMA serves, cp.async has nothing over it.
+    size_t count = candidates.size();
+    each(Key::Producer, {1, 0}, [&] {
+      bool has = config[Key::Producer];
+      if (candidates.size() > count)
+        return;
+      each(Key::Persistent, has ? Values{0, 1} : Values{0}, [&] {
+        each(Key::Cluster, has ? Values{1, 2} : Values{1}, [&] {
+          if (work.products.front().kind.isChain())
+            each(Key::Turns, has ? Values{0, 1} : Values{0},
+                 [&] { addPipelines(); });
+          else
+            addPipelines();
+        });
+      });
+    });
+  }
+  config = before;
+}
+
 void Tilings::addPipelines() {
   config.set(Key::Stages, pins.has(Key::Stages) ? pins[Key::Stages] : 1);
-  config.set(Key::VectorBytes, pins[Key::VectorBytes]).set(Key::SplitK, 1);
+  config.set(Key::VectorBytes, pins[Key::VectorBytes])
+      .set(Key::SplitK, 1)
+      .set(Key::Prefetch, 0);
   if (!isLegal())
     return;
 
@@ -189,21 +224,23 @@ void Tilings::addPipelines() {
            8 * target.gpu->multiprocessors;
        split *= 2)
     splits.push_back(split);
-  for (int more = 2;
-       more <= (target.architecture->hasAsyncCopy() ? 5 : 2) && more <= steps;
-       ++more)
+  // A persistent block's ring also holds the next tile's first steps.
+  bool isWgmma = config.atom() == Atom::Wgmma;
+  int most = isWgmma ? 6 : (target.architecture->hasAsyncCopy() ? 5 : 2);
+  for (int more = 2; more <= most && more <= steps + (isWgmma ? 2 : 0); ++more)
     stages.push_back(more);
 
   each(Key::Stages, stages, [&] {
     // In a lone product, mma.sync's fragments are so small that prefetching
     // always pays.
     bool pipelined = config[Key::Stages] > 1,
-         mayLose = config.atom() == Atom::Fma || kind.isChain();
+         mayLose = config.atom() != Atom::Mma || kind.isChain();
     each(Key::Prefetch, pipelined && mayLose ? Values{0, 1} : Values{pipelined},
          [&] {
            each(Key::Unroll,
-                pipelined && steps >= 8 && !kind.isChain() ? Values{1, 2}
-                                                           : Values{1},
+                pipelined && steps >= 8 && !kind.isChain() && !isWgmma
+                    ? Values{1, 2}
+                    : Values{1},
                 [&] {
                   each(Key::SplitK, splits, [&] {
                     if (!isLegal())
@@ -222,11 +259,18 @@ void Tilings::add() {
     return candidates.push_back({pins, 0});
 
   // Tensor cores where they serve, and FMA where they or the pins do not.
-  size_t before = candidates.size();
-  for (Atom atom : {Atom::Mma, Atom::Fma})
+  size_t first = candidates.size();
+  for (Atom atom : {Atom::Wgmma, Atom::Mma, Atom::Fma}) {
+    if (pins.has(Key::Atom)
+            ? atom != pins.atom()
+            : atom == Atom::Wgmma && !target.architecture->hasWgmma())
+      continue;
+    size_t before = atom == Atom::Fma ? first : candidates.size();
+    config.set(Key::Atom, atom);
     for (bool everyShape : {false, true})
       if (candidates.size() == before)
-        each(Key::Atom, int(atom), [&] { addTiles(everyShape); });
+        addTiles(everyShape);
+  }
 }
 
 Expected<std::vector<Candidate>> convopt::rankConfigs(const Problem &problem,
@@ -243,6 +287,9 @@ Expected<std::vector<Candidate>> convopt::rankConfigs(const Problem &problem,
   std::optional<tile::Violation> nearest;
   bool hasMma = false;
   for (const Config &arrangement : arrangements) {
+    if (arrangement.atom() == Atom::Wgmma && !target.architecture->hasWgmma() &&
+        !pins.has(Key::Atom))
+      continue;
     if (hasMma && arrangement.has(Key::Atom) &&
         arrangement.atom() == Atom::Fma && !usesStencil(conv, arrangement))
       continue;

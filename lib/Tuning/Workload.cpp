@@ -8,8 +8,9 @@
 
 using namespace convopt;
 
-Traffic::Traffic(Value base, const View &view, ArrayRef<int64_t> sizes)
-    : view(view), elementBytes(tile::bytesOf(getElementTypeOrSelf(base))),
+Traffic::Traffic(Value base, const View &whole, ArrayRef<int64_t> sizes)
+    : view(whole.simplified()),
+      elementBytes(tile::bytesOf(getElementTypeOrSelf(base))),
       contiguous(view.closestDim()),
       vector(view.vectorWidth(contiguous, alignmentOf(base) / elementBytes)) {
   auto atLeastOne = [&](const Size &size) -> double {
@@ -70,9 +71,13 @@ static Product stencilOf(StencilOp op, ArrayRef<int64_t> sizes) {
 Workload::Workload(const Problem &problem, const Config &arrangement) {
   OwningOpRef<ModuleOp> module = problem.module.get().clone();
   func::FuncOp function = hostFunctionsOf(*module).front();
+  // Formed for wgmma, views keep what TMA needs to know. That changes nothing
+  // else.
+  Config formed = Config(arrangement).set(Key::SplitK, 1);
+  if (formed.im2win() != Im2win::Shared)
+    formed.set(Key::Atom, Atom::Wgmma);
   (*function.getOps<TunableOp>().begin())
-      .setConfigAttr(tile::ConfigAttr::get(
-          function.getContext(), Config(arrangement).set(Key::SplitK, 1)));
+      .setConfigAttr(tile::ConfigAttr::get(function.getContext(), formed));
   // These cannot fail: the sizes are bound, and the arrangement is legal.
   (void)applyIm2win(function);
   (void)packOperands(function);

@@ -150,7 +150,8 @@ GENERIC = """
 #channel = affine_map<(n, c, h, w) -> (c)>
 #gate = affine_map<(n, c, h, w) -> (n, c, 0, 0)>
 !image = tensor<?x8x6x6xf16>
-func.func @main(%x: !image, %w: tensor<8x{inputs}x3x3xf16>, %scale: tensor<8xf32>, %gate: tensor<?x8x1x1xf16>)
+func.func @main(%x: !image, %w: tensor<8x{inputs}x3x3xf16>, %scale: tensor<8xf32>,
+                %gate: tensor<?x8x1x1xf16>)
     -> tensor<?x8x6x6xf32> {{
   %c0 = arith.constant 0 : index
   %shift = arith.constant 0.25 : f64

@@ -12,6 +12,7 @@ import pytest
 
 import layers
 from driver import DriverError, Kernel
+from programs import Matmul
 
 # A result tile is staged where the ring was. This one covers the slots that are used last, and so
 # needs the wait and the barrier after the loop.
@@ -104,3 +105,48 @@ def test_broken_synchronisation_is_reported(subject):
 
 def test_shifted_address_is_reported_or_gives_a_wrong_answer(subject):
     assert subject.escapes(ADDRESSES, f"{PLACE}|^wrong$") == {}
+
+
+HOPPER = (
+    "atom=wgmma,tile_m=128,tile_n=64,tile_k=64,warps_m=8,stages=3,prefetch=1,unroll=1,split_k=1"
+)
+FLOAT16, SWIZZLE_128B = 6, 3
+HOPPER_MUTATIONS = {
+    "wrong parity": (1, r"(try_wait\.parity\S+ done, \[%\w+\], )%\w+", r"\g<1>0"),
+    "too few bytes": (1, r"(expect_tx.*, )24576", r"\g<1>16384"),
+    "too many bytes": (1, r"(expect_tx.*, )24576", r"\g<1>32768"),
+    "early release": (1, r"(wgmma\.wait_group\S+ )1", r"\g<1>2"),
+    "no wgmma fence": (1, r"wgmma\.fence\S+", ""),
+    "no proxy fence": (0, r"fence\.proxy\.async\S+", ""),
+}
+
+
+@pytest.mark.parametrize("name", HOPPER_MUTATIONS)
+def test_broken_ring_on_hopper_is_reported(tools, driver, name):
+    producer, pattern, replacement = HOPPER_MUTATIONS[name]
+    matmul = Matmul(128, 64, 512, transpose_b=True)
+    roles = f"producer={producer},persistent=0,cluster=1"
+    flags = "--target=sm_90a", f"--config={HOPPER},{roles}"
+    [described] = tools.explain(matmul.mlir(), *flags)["kernels"]
+    a, b = (array.astype(np.float16) for array in matmul.inputs(np.random.default_rng(0)))
+    driver.play("sm_90a")
+
+    def run(ptx):
+        kernel = Kernel(
+            ptx.encode(), "main_matmul", described["threads"], described["shared_bytes"]
+        )
+        result = np.full((128, 64), np.nan, np.float16)
+        with driver.resident(a, b) as addresses:
+            maps = [
+                driver.tiled_map(address, array, (len(array), 64), FLOAT16, SWIZZLE_128B)
+                for address, array in zip(addresses, (a, b), strict=True)
+            ]
+            driver.run(kernel, [1], *addresses, result, *maps * producer)
+        return result
+
+    ptx = tools.ptx(matmul.mlir(), *flags)
+    np.testing.assert_array_equal(run(ptx), matmul.answer(a, b))
+    mutant, changes = re.subn(pattern, replacement, ptx)
+    assert changes
+    with pytest.raises(DriverError, match=r"kernel 'main_matmul'"):
+        run(mutant)

@@ -16,8 +16,7 @@ FIRST, LAST = map(int, os.environ.get("CONVOPT_SEEDS", "0:40").split(":"))
 SEEDS = range(FIRST, LAST)
 
 # The errors that a draw of pins may rightly get. Each names a key with its value.
-KEYS = "atom|im2win|column_align|halo|band|merge_groups|patch_[hw]|tile_[mnk]|warps_[mn]|stages"
-ILLEGAL = re.compile(rf"error: .*\b({KEYS})=\w")
+ILLEGAL = re.compile(r"error: .*\b[a-z2_]+=\w")
 
 
 def precision(draw):
@@ -129,18 +128,35 @@ DEPTHWISE_KEYS = {
 DEPTHWISE_KEYS |= {"im2win": ["shared"] * 3 + ["off"], "tile_n": [8, 16, 32], "band": [1, 1, 8, 16]}
 
 
+HOPPER_KEYS = {
+    "atom": ["wgmma"],
+    "tile_m": [64, 128, 128, 256],
+    "tile_n": [16, 32, 48, 64, 128],
+    "warps_m": [4, 8],
+    "stages": [1, 2, 3, 4],
+    "prefetch": [0, 1, 1],
+    "unroll": [1, 1, 2],
+    "split_k": [1, 1, 1, 3],
+    "producer": [0, 1, 1, 1, 1],
+    "persistent": [0, 1, 1],
+    "cluster": [1, 1, 2],
+}
+
+
 def run_with_legal_pins(tools, draw, program, keys, inputs):
     """Pin most keys at random until the compiler takes them. It chooses the others."""
     command = ["conv-run", tools.write(program.mlir()), *tools.save(*inputs), "--output=out.npy"]
-    command += ["--verify-each", f"--target={draw.choice(['sm_75', 'sm_80', 'sm_86'])}"]
+    target = "sm_90a" if "producer" in keys else draw.choice(["sm_75", "sm_80", "sm_86"])
+    command += ["--verify-each", f"--target={target}"]
     for attempt in range(200):
         pins = [
             f"{key}={draw.choice(keys[key])}"
             for key in keys
-            if draw.random() < 0.85 - attempt / 40 or key == "im2win"
+            if draw.random() < 0.85 - attempt / 40 or len(keys[key]) == 1
         ]
         flag = f"--config={','.join(pins)}"
-        done = tools.attempt(*command, flag)
+        # On two multiprocessors, a persistent block takes many tiles.
+        done = tools.attempt(*command, flag, env={"CONVOPT_EMULATOR_MULTIPROCESSORS": "2"})
         if not ILLEGAL.search(done.stderr):
             print(program.mlir(), command[-1], flag)
             assert done.returncode == 0, done.stderr
@@ -197,6 +213,50 @@ def test_attention(tools, seed):
     attention = random_attention(draw)
     inputs = attention.inputs(np.random.default_rng(seed))
     attention.check(run_with_legal_pins(tools, draw, attention, ATTENTION_KEYS, inputs), *inputs)
+
+
+def for_tma(draw, program, *extents):
+    """Mostly what tensor cores and TMA can take: their types, and channels in whole vectors."""
+    program.precision = "tf32" if program.dtype == "f32" else None
+    if draw.random() < 0.8:
+        for name in extents:
+            setattr(
+                program, name, draw.choice([16, 32, 48, 64, 128]) * getattr(program, "groups", 1)
+            )
+    return program
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_conv_on_hopper(tools, seed):
+    draw = Random(f"hopper {seed}")
+    conv = for_tma(draw, random_conv(draw), "channels", "outputs")
+    if draw.random() < 0.7:
+        conv.layout, conv.filter_layout = f"n{conv.axes}c", f"o{conv.axes}i"
+    program = draw.choice([conv, conv, conv, Transposed(conv), FilterGrad(conv)])
+    more = {"tile_k": [16, 16, 32, 64], "im2win": ["off"] * 6 + ["global", "shared"]}
+    check_exactly(tools, draw, program, HOPPER_KEYS | more)
+
+
+@pytest.mark.parametrize("seed", SEEDS[::2])
+def test_matmul_on_hopper(tools, seed):
+    draw = Random(f"hopper {seed}")
+    matmul = for_tma(draw, random_matmul(draw), "n")
+    matmul.m, matmul.k = draw.choice([8, 200, 256, 500, 512]), draw.choice([8, 72, 200, 512])
+    check_exactly(tools, draw, matmul, HOPPER_KEYS | {"tile_k": [16, 32, 64, 128]})
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_attention_on_hopper(tools, seed):
+    draw = Random(f"hopper {seed}")
+    attention = for_tma(draw, random_attention(draw))
+    if draw.random() < 0.7:
+        attention.widths, attention.kv_lengths = (
+            (draw.choice([16, 40, 64]), draw.choice([24, 64])),
+            None,
+        )
+    inputs = attention.inputs(np.random.default_rng(seed))
+    keys = HOPPER_KEYS | {"turns": [0, 1], "hoist": [0, 0, 1], "tile_m": [64, 128, 128]}
+    attention.check(run_with_legal_pins(tools, draw, attention, keys, inputs), *inputs)
 
 
 @pytest.mark.parametrize("target", ["sm_75", "sm_80"])

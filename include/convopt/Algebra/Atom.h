@@ -13,7 +13,8 @@ struct AtomLayouts {
   Layout a, b, c;
 };
 
-/// mma.sync on operands of `elementBytes`: 2 for f16 and bf16, 4 for TF32.
+/// mma.sync on operands of `elementBytes`: 2 for f16 and bf16, 4 for TF32. With
+/// all warps along the rows, these are also wgmma's.
 AtomLayouts mmaLayouts(int elementBytes, Coord warps);
 
 /// The register micro-kernel: each thread adds the outer product of a few rows

@@ -33,6 +33,10 @@ enum class Key : uint8_t {
   Stages,
   Prefetch,
   Hoist,
+  Producer,
+  Persistent,
+  Cluster,
+  Turns,
   Unroll,
   SplitK,
   VectorBytes,
@@ -69,6 +73,9 @@ public:
   Im2win im2win() const { return Im2win((*this)[Key::Im2win]); }
   Atom atom() const { return Atom((*this)[Key::Atom]); }
   int warps() const { return (*this)[Key::WarpsM] * (*this)[Key::WarpsN]; }
+
+  /// With the producer's warpgroup, if there is one.
+  int threads() const { return (warps() + 4 * (*this)[Key::Producer]) * 32; }
 
   /// Whether this has every value that `pins` sets.
   bool satisfies(const Config &pins) const;

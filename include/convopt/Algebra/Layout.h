@@ -8,6 +8,8 @@
 namespace convopt {
 
 constexpr int kWarpSize = 32;
+/// The warps that issue one wgmma.
+constexpr int kWarpgroupWarps = 4;
 /// The most rows or columns of a tile.
 constexpr int kMaxTileExtent = 4096;
 

@@ -9,8 +9,9 @@ namespace convopt {
 
 /// What the banks of shared memory serve at once, and a line of the caches.
 constexpr int kLineBytes = 128;
-/// A swizzle permutes the banks of one line, so buffers start at a line.
-constexpr int kBufferAlignment = kLineBytes;
+/// The hardware's widest swizzle repeats after eight lines, so buffers start
+/// there.
+constexpr int kBufferAlignment = 8 * kLineBytes;
 
 /// Flips `bits` bits of a byte offset, from bit `to` up, by those from bit
 /// `from` up. {3, 7, 4} is the hardware's 128-byte swizzle.
@@ -76,6 +77,8 @@ struct SharedLayout {
 
   /// The passes through the banks that one instruction takes beyond the least.
   int bankConflicts(const SharedAccess &access) const;
+  /// Takes the swizzle that TMA and wgmma expect of panels this wide.
+  void useHardwareSwizzle();
   /// Takes the swizzle with the fewest conflicts, the hardware's own on a tie.
   void chooseSwizzle(ArrayRef<SharedAccess> accesses);
 };

@@ -32,6 +32,11 @@ struct Span {
   Value first, end;
 };
 
+/// A tile's weights, and what they change of the running softmax.
+struct Weighed {
+  Value weights, shrink, maximum, sum;
+};
+
 class Attention : KernelBuilder {
 public:
   Attention(AttendOp op, const Config &config, SymbolTable &symbols);
@@ -70,13 +75,21 @@ private:
   Span visibleTo(Value row);
   Steps findTiles(Value firstRow);
   Value hide(Value scores, Value n);
-  SmallVector<Value> step(Value q, Value n, Value output, Value maximum,
-                          Value sum);
+  Value score(Value n);
+  Weighed weigh(Value scores, Value n, Value maximum, Value sum);
+  Value addValues(Value weights, Value n, Value output);
+  Value shrunk(Value output, Value shrink) {
+    return make<MulFOp>(output, widen(shrink, width));
+  }
+  ValueRange buildLoop(Steps steps, ValueRange initial);
+  ValueRange buildOverlappedLoop(Steps steps, ValueRange initial);
   void storeResult(TileIndex index, Value output, Value maximum, Value sum);
 
   AttendOp op;
+  Type operands = getElementTypeOrSelf(op.getInputs().front());
   int rows, cols, depth, width, splits;
-  Value batch, m, keys;
+  bool overlaps;
+  Value batch, m, keys, q;
   /// What each of the block's rows can see, and what all of them can.
   Span each, common;
 };
@@ -87,7 +100,8 @@ Attention::Attention(AttendOp op, const Config &config, SymbolTable &symbols)
       cols(config[Key::TileN]),
       depth(tile::tileDepth(config, kernelKindOf(op))),
       width(tile::tileWidth(config, kernelKindOf(op))),
-      splits(config[Key::SplitK]) {}
+      splits(config[Key::SplitK]),
+      overlaps(config[Key::Producer] && config[Key::Prefetch]) {}
 
 Value Attention::keyCount() {
   Value all = size(op.getView(1).extent(Rows));
@@ -160,14 +174,26 @@ Value Attention::hide(Value scores, Value n) {
   return branch.getResult(0);
 }
 
-SmallVector<Value> Attention::step(Value q, Value n, Value output,
-                                   Value maximum, Value sum) {
-  Value zero = size(0), end = op.getHasLengths() ? keys : Value();
-  Value k = load(1, {batch, n, zero}, {cols, depth}, Rows, end);
-  Value v = load(2, {batch, zero, n}, {width, cols}, Cols, end);
+Value Attention::score(Value n) {
   Value zeros = splat(0.0f, {rows, cols});
-  SmallVector<Value> arguments = {
-      make<tile::DotOp>(zeros.getType(), q, k, zeros)};
+  return make<tile::DotOp>(zeros.getType(), q,
+                           load(1, {batch, n, size(0)}, {cols, depth}, Rows,
+                                op.getHasLengths() ? keys : Value()),
+                           zeros);
+}
+
+Value Attention::addValues(Value weights, Value n, Value output) {
+  Value v = load(2, {batch, size(0), n}, {width, cols}, Cols,
+                 op.getHasLengths() ? keys : Value());
+  // Loads that stand together are waited for together.
+  Operation *keyLoad = *getBlock()->getOps<tile::LoadOp>().begin();
+  if (keyLoad != v.getDefiningOp() && !overlaps)
+    v.getDefiningOp()->moveAfter(keyLoad);
+  return make<tile::DotOp>(output.getType(), weights, v, output);
+}
+
+Weighed Attention::weigh(Value products, Value n, Value maximum, Value sum) {
+  SmallVector<Value> arguments = {products};
   for (unsigned mask : llvm::seq(op.getMasks().size()))
     arguments.push_back(load(3 + mask, {batch, m, n}, {rows, cols}, Cols));
   Value scores = hide(apply(op.getRegion(), arguments, {rows, cols}), n);
@@ -186,10 +212,58 @@ SmallVector<Value> Attention::step(Value q, Value n, Value output,
 
   sum = make<math::FmaOp>(sum, widen(shrink, kSumWidth),
                           reduce(weights, kSumWidth, /*max=*/false));
-  output = make<MulFOp>(output, widen(shrink, width));
-  output = make<tile::DotOp>(
-      output.getType(), narrow(weights, getElementTypeOrSelf(v)), v, output);
-  return {output, next, sum};
+  return {weights, shrink, next, sum};
+}
+
+ValueRange Attention::buildLoop(Steps steps, ValueRange initial) {
+  auto loop =
+      scf::ForOp::create(*this, steps.first, steps.end, size(1), initial);
+  InsertionGuard guard(*this);
+  setInsertionPointToStart(loop.getBody());
+  Value n = loop.getInductionVar();
+  ValueRange carried = loop.getRegionIterArgs();
+  auto [weights, shrink, maximum, sum] =
+      weigh(score(n), n, carried[1], carried[2]);
+  Value output = shrunk(carried[0], shrink);
+  scf::YieldOp::create(
+      *this, ValueRange{addValues(narrow(weights, operands), n, output),
+                        maximum, sum});
+  return loop.getResults();
+}
+
+/// Each step starts this tile's first product and the last tile's second, and
+/// takes the softmax while the second runs.
+ValueRange Attention::buildOverlappedLoop(Steps steps, ValueRange initial) {
+  auto any = scf::IfOp::create(
+      *this, initial.getTypes(),
+      make<CmpIOp>(CmpIPredicate::slt, steps.first, steps.end),
+      /*withElseRegion=*/true);
+  InsertionGuard guard(*this);
+  setInsertionPointToStart(any.elseBlock());
+  scf::YieldOp::create(*this, initial);
+
+  setInsertionPointToStart(any.thenBlock());
+  Weighed first =
+      weigh(score(steps.first), steps.first, initial[1], initial[2]);
+  Value one = size(1), weights = narrow(first.weights, operands);
+  auto loop = scf::ForOp::create(
+      *this, make<AddIOp>(steps.first, one), steps.end, one,
+      ValueRange{initial[0], first.maximum, first.sum, weights});
+  setInsertionPointToStart(loop.getBody());
+  Value n = loop.getInductionVar(), scores = score(n);
+  ValueRange carried = loop.getRegionIterArgs();
+  Value output = addValues(carried[3], make<SubIOp>(n, one), carried[0]);
+  Weighed next = weigh(scores, n, carried[1], carried[2]);
+  output = shrunk(output, next.shrink);
+  scf::YieldOp::create(*this, ValueRange{output, next.maximum, next.sum,
+                                         narrow(next.weights, operands)});
+
+  setInsertionPointAfter(loop);
+  output = addValues(loop.getResult(3), make<SubIOp>(steps.end, one),
+                     loop.getResult(0));
+  scf::YieldOp::create(
+      *this, ValueRange{output, loop.getResult(1), loop.getResult(2)});
+  return any.getResults();
 }
 
 void Attention::storeResult(TileIndex index, Value output, Value maximum,
@@ -208,7 +282,10 @@ void Attention::storeResult(TileIndex index, Value output, Value maximum,
                          getAttr<FastMathFlagsAttr>(FastMathFlags::afn)),
             width));
   output = make<SelectOp>(widen(isEmpty, width), widen(zeros, width), output);
-  store(narrow(output, op.getType().getElementType()), index);
+  storeInParts(output, index, {rows, width},
+               [&](SmallVector<Value> parts, TileIndex, Coord) {
+                 return narrow(parts.front(), op.getType().getElementType());
+               });
 }
 
 LogicalResult Attention::build() {
@@ -228,16 +305,11 @@ LogicalResult Attention::build() {
       splat(0.0f, {rows, width}),
       splat(std::numeric_limits<float>::lowest(), {rows, 1}),
       splat(0.0f, {rows, kSumWidth})};
-  Value zero = size(0), one = size(1),
-        q = load(0, {batch, m, zero}, {rows, depth});
-  auto loop = scf::ForOp::create(*this, steps.first, steps.end, one, initial);
-  setInsertionPointToStart(loop.getBody());
-  ValueRange carried = loop.getRegionIterArgs();
-  scf::YieldOp::create(*this, step(q, loop.getInductionVar(), carried[0],
-                                   carried[1], carried[2]));
-  setInsertionPointAfter(loop);
-  storeResult({batchOfPart(grid[1], batches, batch), m, zero},
-              loop.getResult(0), loop.getResult(1), loop.getResult(2));
+  q = load(0, {batch, m, size(0)}, {rows, depth});
+  ValueRange last = overlaps ? buildOverlappedLoop(steps, initial)
+                             : buildLoop(steps, initial);
+  storeResult({batchOfPart(grid[1], batches, batch), m, size(0)}, last[0],
+              last[1], last[2]);
   return finish();
 }
 

@@ -35,7 +35,7 @@ static tile::GlobalType pointerTo(Value base) {
 KernelBuilder::KernelBuilder(Operation *op, const Config &config,
                              SymbolTable &symbols)
     : ImplicitLocOpBuilder(op->getLoc(), op->getContext()), op(op),
-      inputs(op->operand_begin(), op->operand_end()) {
+      config(config), inputs(op->operand_begin(), op->operand_end()) {
   SmallVector<Type> pointers;
   for (Value base : inputs)
     pointers.push_back(pointerTo(base));
@@ -48,6 +48,11 @@ KernelBuilder::KernelBuilder(Operation *op, const Config &config,
   kernel->setAttr(tile::kConfigAttr, getAttr<tile::ConfigAttr>(config));
   if (Attribute origin = op->getAttr(tile::kOriginAttr))
     kernel->setAttr(tile::kOriginAttr, origin);
+  if (config.atom() == Atom::Wgmma && !config[Key::Producer])
+    if (Error error = tile::checkTma(config, kernelKindOf(op)))
+      kernel->setAttr(tile::kNotesAttr, getArrayAttr(getStringAttr(
+                                            "TMA is ruled out: " +
+                                            llvm::toString(std::move(error)))));
   tile::setSymbolRanges(kernel, tile::symbolRanges(host));
   symbols.insert(kernel);
   setInsertionPointToStart(kernel.addEntryBlock());
@@ -63,6 +68,8 @@ Value KernelBuilder::size(const Size &value) {
 
 SmallVector<Value> KernelBuilder::splitGrid(ArrayRef<Size> extents) {
   blocks = product(extents);
+  if (config[Key::Persistent])
+    kernel->setAttr(tile::kBlocksAttr, getAttr<tile::SizeAttr>(blocks));
   SmallVector<Value> indices(extents.size(), size(0));
   Value rest = tile::BlockIdOp::create(*this);
   for (size_t i : llvm::reverse(llvm::seq(extents.size()))) {
@@ -84,10 +91,17 @@ Value KernelBuilder::load(unsigned input, TileIndex index, Coord shape,
   Value pointer = kernel.getArgument(llvm::find(inputs, op->getOperand(input)) -
                                      inputs.begin());
   Type element = cast<tile::GlobalType>(pointer.getType()).getElementType();
+  tile::ViewAttr view = inputView(op, input);
+  if (!config[Key::Producer])
+    view = getAttr<tile::ViewAttr>(view.getValue().simplified());
   Value loaded = tile::LoadOp::create(
       *this, tile::tileType(shape, element), pointer, index.batch, index.row,
-      index.col, /*enable=*/Value(), end, inputView(op, input),
-      step ? getI32IntegerAttr(*step) : nullptr);
+      index.col, /*enable=*/Value(), end, view,
+      step ? getI32IntegerAttr(*step) : nullptr,
+      config[Key::Cluster] > 1 && input > 0 && step &&
+              input < kernelKindOf(op).streams.size()
+          ? getUnitAttr()
+          : nullptr);
   if (!element.isInteger(8))
     return loaded;
   return arith::CmpIOp::create(
@@ -102,7 +116,7 @@ void KernelBuilder::store(Value value, TileIndex index, tile::ViewAttr view) {
   tile::StoreOp::create(*this, value, kernel.getArguments().back(), index.batch,
                         index.row, index.col, /*enable=*/Value(),
                         /*end=*/Value(), view ? view : resultView(op),
-                        /*step=*/IntegerAttr());
+                        /*step=*/IntegerAttr(), /*common=*/UnitAttr());
 }
 
 Value KernelBuilder::unfold(Value source, const View &view, Value batch,
@@ -123,12 +137,48 @@ Value KernelBuilder::loop(Steps steps, Value initial,
   return repeated.getResult(0);
 }
 
-LogicalResult KernelBuilder::finishWithRegion(SmallVector<Value> leading,
+void KernelBuilder::storeInParts(
+    ValueRange tiles, TileIndex index, Coord shape,
+    function_ref<Value(SmallVector<Value>, TileIndex, Coord)> finish) {
+  int width = config[Key::Producer]
+                  ? tile::stagedColumns(config, kernelKindOf(op))
+                  : shape[Cols];
+  if (width == shape[Cols])
+    return store(finish(tiles, index, shape), index);
+  for (int part : llvm::seq(shape[Cols] / width)) {
+    TileIndex at = {
+        index.batch, index.row,
+        make<arith::AddIOp>(
+            make<arith::MulIOp>(index.col, size(shape[Cols] / width)),
+            size(part))};
+    // A tile must start within its view.
+    InsertionGuard guard(*this);
+    Size extent = resultView(op).getValue().extent(Cols);
+    if (part > 0 && !extent.isMultipleOf(shape[Cols])) {
+      Value exists = make<arith::CmpIOp>(arith::CmpIPredicate::slt, at.col,
+                                         size(extent.ceilDiv(width)));
+      setInsertionPointToStart(
+          scf::IfOp::create(*this, exists, /*withElseRegion=*/false)
+              .thenBlock());
+    }
+    auto parts = llvm::map_to_vector(tiles, [&](Value whole) {
+      return make<tile::SliceOp>(
+          tile::tileType({shape[Rows], width}, getElementTypeOrSelf(whole)),
+          whole, getDenseI32ArrayAttr({0, part * width}));
+    });
+    store(finish(parts, at, {shape[Rows], width}), at);
+  }
+}
+
+LogicalResult KernelBuilder::finishWithRegion(ValueRange leading,
                                               unsigned first, TileIndex index,
                                               Coord shape) {
-  for (unsigned input : llvm::seq(first, op->getNumOperands()))
-    leading.push_back(load(input, index, shape));
-  store(apply(op->getRegion(0), leading, shape), index);
+  storeInParts(leading, index, shape,
+               [&](SmallVector<Value> tiles, TileIndex at, Coord part) {
+                 for (unsigned input : llvm::seq(first, op->getNumOperands()))
+                   tiles.push_back(load(input, at, part));
+                 return apply(op->getRegion(0), tiles, part);
+               });
   return finish();
 }
 
@@ -194,7 +244,7 @@ LogicalResult KernelBuilder::finish() {
            {-INT64_MAX, kMaxExtent},
            "the number of pixels, rows or terms of a sum in one kernel"});
   limits.push_back(
-      {blocks, {-INT64_MAX, INT32_MAX}, "the number of thread blocks"});
+      {blocks, {-INT64_MAX, kMaxExtent}, "the number of thread blocks"});
   for (const Constraints::Bound &limit : limits)
     if (failed(require(op, limit)))
       return failure();

@@ -45,9 +45,14 @@ public:
   Value loop(Steps steps, Value initial,
              function_ref<Value(Value step, Value carried)> body);
 
+  /// Stores what `finish` makes of `tiles`: whole, or with a producer in parts.
+  void storeInParts(
+      ValueRange tiles, TileIndex index, Coord shape,
+      function_ref<Value(SmallVector<Value>, TileIndex, Coord)> finish);
+
   /// Stores the op's region of `leading` and of a tile of each input from
   /// `first` on, and finishes.
-  LogicalResult finishWithRegion(SmallVector<Value> leading, unsigned first,
+  LogicalResult finishWithRegion(ValueRange leading, unsigned first,
                                  TileIndex index, Coord shape);
 
   /// The steps that are this block's, if `splits` blocks share `range`.
@@ -73,6 +78,7 @@ public:
 
 private:
   Operation *op;
+  Config config;
   func::FuncOp kernel;
   SetVector<Value> inputs;
   Size blocks;

@@ -26,6 +26,8 @@ namespace convopt {
 
 using namespace convopt;
 
+constexpr int kTileGroup = 8;
+
 static Size tilesOf(const View &view, Dim dim, Coord shape) {
   return view.extent(dim).ceilDiv(shape[dim]);
 }
@@ -53,10 +55,19 @@ LogicalResult convopt::tileOp(ContractOp op, SymbolTable &symbols) {
   int depth = config[Key::TileK], splits = config[Key::SplitK];
   View result = op.getResultView();
   Size batches = result.extent(Batch).floorDiv(splits);
+  // With a producer, blocks go down a few rows of tiles before they go across.
+  // Those that run at once then share both operands in L2, and a cluster shares
+  // the second.
+  Size rows = tilesOf(result, Rows, shape);
+  int group = config[Key::Producer] ? kTileGroup : 1;
+  while (!rows.isMultipleOf(group))
+    group /= 2;
   SmallVector<Value> grid =
-      builder.splitGrid({splits, batches, tilesOf(result, Rows, shape),
-                         tilesOf(result, Cols, shape)});
-  Value split = grid[0], batch = grid[1], m = grid[2], n = grid[3];
+      builder.splitGrid({splits, batches, rows.floorDiv(group),
+                         tilesOf(result, Cols, shape), group});
+  Value split = grid[0], batch = grid[1], n = grid[3];
+  Value m = builder.make<arith::AddIOp>(
+      builder.make<arith::MulIOp>(grid[2], builder.size(group)), grid[4]);
 
   Value zero = builder.size(0), sum = builder.splat(0.0f, shape);
   Steps steps = {zero, builder.size(op.getView(1).extent(Cols).ceilDiv(depth))};

@@ -106,6 +106,14 @@ Value Emitter::both(Value a, Value b) {
   return a && b ? arith::AndIOp::create(*this, a, b) : (a ? a : b);
 }
 
+Value Emitter::shared(int offset) {
+  return advance(LLVM::AddressOfOp::create(
+                     *this,
+                     LLVM::LLVMPointerType::get(getContext(), kSharedSpace),
+                     kSharedSymbol),
+                 {{}, offset}, 1);
+}
+
 Value Emitter::advance(Value pointer, Int count, int bytes) {
   auto step = [&](Value index) {
     pointer = LLVM::GEPOp::create(*this, pointer.getType(),
@@ -141,6 +149,26 @@ SmallVector<Value> Emitter::ptx(const Twine &text, const Twine &constraints,
 //===----------------------------------------------------------------------===//
 // Threads and fragments
 //===----------------------------------------------------------------------===//
+
+Value Emitter::warpgroupNumber() {
+  if (!warpgroup) {
+    InsertionGuard guard(*this);
+    setInsertionPointAfterValue(thread);
+    Value own =
+        arith::DivUIOp::create(*this, thread, i32(kWarpgroupWarps * kWarpSize));
+    warpgroup = NVVM::ShflOp::create(*this, getI32Type(), i32(-1), own, i32(0),
+                                     i32(kWarpSize - 1), NVVM::ShflKind::idx,
+                                     UnitAttr());
+  }
+  return warpgroup;
+}
+
+void Emitter::barrier() {
+  if (barrierThreads)
+    ptx("bar.sync 1, " + Twine(*barrierThreads) + ";", "~{memory}", {}, {});
+  else
+    NVVM::Barrier0Op::create(*this);
+}
 
 Int Emitter::origin(const Layout &layout, Dim dim) {
   // The thread's bits that move by the same distance move together.

@@ -60,6 +60,11 @@ public:
   IRMapping scalars;
   /// The sizes that the added arguments stand for.
   SmallVector<Size> parameters;
+  /// The tensor maps that are needed, each with a value that stands in for its
+  /// address until the sizes are all known.
+  llvm::MapVector<Attribute, Value> tensorMaps;
+  /// The threads that meet at a barrier, where those are not the whole block.
+  std::optional<int> barrierThreads;
 
   //===--------------------------------------------------------------------===//
   // Integers
@@ -87,6 +92,8 @@ public:
   /// Of conditions that are missing if they always hold.
   Value both(Value a, Value b);
 
+  /// The address of the byte `offset` of shared memory.
+  Value shared(int offset);
   /// `pointer`, `bytes` times `count` further on.
   Value advance(Value pointer, Int count, int bytes);
 
@@ -98,6 +105,11 @@ public:
   //===--------------------------------------------------------------------===//
   // Threads and fragments
   //===--------------------------------------------------------------------===//
+
+  Value threadNumber() const { return thread; }
+  /// In a form that ptxas knows to be the same in all lanes.
+  Value warpgroupNumber();
+  void barrier();
 
   /// Coordinate `dim` of this thread's origin in `layout`.
   Int origin(const Layout &layout, Dim dim);
@@ -124,7 +136,7 @@ public:
 
 private:
   Block *entry;
-  Value thread;
+  Value thread, warpgroup;
   DenseMap<std::pair<int64_t, Type>, Value> constants;
   DenseMap<Type, std::unique_ptr<Registers>> registersOfType;
   DenseMap<Value, std::unique_ptr<Fragment>> fragments;
@@ -137,6 +149,19 @@ SmallVector<Coord> instructionPlaces(ArrayRef<Coord> places,
 
 // Atoms.cpp
 LogicalResult lower(Emitter &emitter, DotOp op);
+// Wgmma.cpp
+LogicalResult lower(Emitter &emitter, MultiplyOp op);
+LogicalResult lower(Emitter &emitter, RetireOp op);
+// Rings.cpp
+LogicalResult lower(Emitter &emitter, RingOp op);
+LogicalResult lower(Emitter &emitter, AcquireOp op);
+LogicalResult lower(Emitter &emitter, AwaitOp op);
+LogicalResult lower(Emitter &emitter, ReleaseOp op);
+LogicalResult lower(Emitter &emitter, FetchOp op);
+LogicalResult lower(Emitter &emitter, TurnOp op);
+LogicalResult lower(Emitter &emitter, RolesOp op);
+// ToNVVM.cpp
+LogicalResult lowerOps(Emitter &emitter, Block &block);
 // GlobalMemory.cpp
 LogicalResult lower(Emitter &emitter, LoadOp op);
 LogicalResult lower(Emitter &emitter, StoreOp op);

@@ -9,11 +9,7 @@ using namespace convopt;
 using namespace convopt::tile;
 
 LogicalResult tile::lower(Emitter &emitter, AllocOp op) {
-  Value base = LLVM::AddressOfOp::create(
-      emitter, LLVM::LLVMPointerType::get(op.getContext(), kSharedSpace),
-      kSharedSymbol);
-  emitter.scalars.map(op.getResult(),
-                      emitter.advance(base, {{}, *op.getOffset()}, 1));
+  emitter.scalars.map(op.getResult(), emitter.shared(*op.getOffset()));
   return success();
 }
 
@@ -128,11 +124,15 @@ LogicalResult tile::lower(Emitter &emitter, CommitOp) {
 LogicalResult tile::lower(Emitter &emitter, WaitOp op) {
   if (std::optional<uint32_t> pending = op.getPending())
     NVVM::CpAsyncWaitGroupOp::create(emitter, *pending);
-  NVVM::Barrier0Op::create(emitter);
+  // wgmma reads through the asynchronous proxy, and so sees no other write
+  // without this.
+  if (configOf(op).atom() == Atom::Wgmma)
+    emitter.ptx("fence.proxy.async.shared::cta;", "~{memory}", {}, {});
+  emitter.barrier();
   return success();
 }
 
 LogicalResult tile::lower(Emitter &emitter, BarrierOp) {
-  NVVM::Barrier0Op::create(emitter);
+  emitter.barrier();
   return success();
 }

@@ -23,8 +23,6 @@ namespace convopt {
 using namespace convopt;
 using namespace convopt::tile;
 
-constexpr int kSharedAlignment = 128;
-
 /// What a thread has of `values`, as the words that control flow carries.
 static SmallVector<Value> flatten(Emitter &emitter, ValueRange values) {
   SmallVector<Value> words;
@@ -57,11 +55,15 @@ static void bind(Emitter &emitter, ValueRange values, ValueRange words) {
 
 static LogicalResult lowerOp(Emitter &emitter, Operation *op);
 
+LogicalResult tile::lowerOps(Emitter &emitter, Block &block) {
+  return success(llvm::all_of(
+      block, [&](Operation &op) { return succeeded(lowerOp(emitter, &op)); }));
+}
+
 static LogicalResult lowerBlock(Emitter &emitter, Block &from, Block &to) {
   OpBuilder::InsertionGuard guard(emitter);
   emitter.setInsertionPointToEnd(&to);
-  return success(llvm::all_of(
-      from, [&](Operation &op) { return succeeded(lowerOp(emitter, &op)); }));
+  return lowerOps(emitter, from);
 }
 
 static LogicalResult lowerLoop(Emitter &emitter, scf::ForOp op) {
@@ -111,10 +113,14 @@ static LogicalResult lowerOp(Emitter &emitter, Operation *op) {
   return llvm::TypeSwitch<Operation *, LogicalResult>(op)
       .Case<LoadOp, StoreOp, CopyOp, AllocOp, ReadOp, GatherOp, WriteOp,
             CommitOp, WaitOp, BarrierOp, DotOp, SplatOp, ItemOp, IotaOp,
-            BroadcastOp, ReduceOp, ConvertOp, SliceOp>(
+            BroadcastOp, ReduceOp, ConvertOp, SliceOp, MultiplyOp, RetireOp,
+            RingOp, AcquireOp, AwaitOp, ReleaseOp, FetchOp, TurnOp, RolesOp>(
           [&](auto tileOp) { return lower(emitter, tileOp); })
       .Case([&](BlockIdOp) {
         return becomes(NVVM::BlockIdXOp::create(emitter, emitter.getI32Type()));
+      })
+      .Case([&](GridSizeOp) {
+        return becomes(NVVM::GridDimXOp::create(emitter, emitter.getI32Type()));
       })
       .Case([&](SizeOp size) {
         return becomes(
@@ -142,6 +148,27 @@ static LogicalResult lowerOp(Emitter &emitter, Operation *op) {
       });
 }
 
+/// Makes the last arguments tensor maps that are passed by value, and read in
+/// place.
+static void declareTensorMaps(LLVM::LLVMFuncOp function,
+                              ArrayRef<Attribute> maps) {
+  if (maps.empty())
+    return;
+  Builder builder(function);
+  function->setAttr(kTensorMapsAttr, builder.getArrayAttr(maps));
+  for (unsigned index :
+       llvm::seq<unsigned>(function.getNumArguments() - maps.size(),
+                           function.getNumArguments())) {
+    function.setArgAttr(
+        index, LLVM::LLVMDialect::getByValAttrName(),
+        TypeAttr::get(LLVM::LLVMArrayType::get(builder.getI8Type(), 128)));
+    function.setArgAttr(index, LLVM::LLVMDialect::getAlignAttrName(),
+                        builder.getI64IntegerAttr(64));
+    function.setArgAttr(index, NVVM::NVVMDialect::getGridConstantAttrName(),
+                        builder.getUnitAttr());
+  }
+}
+
 /// Replaces `kernel`, and returns the run-time sizes that it takes.
 static FailureOr<SmallVector<Size>> lowerKernel(func::FuncOp kernel) {
   if (!kernel.getBody().hasOneBlock() || kernel.getNumResults() != 0 ||
@@ -152,6 +179,9 @@ static FailureOr<SmallVector<Size>> lowerKernel(func::FuncOp kernel) {
   if (failed(selectAtoms(kernel)))
     return failure();
   promoteShared(kernel, /*operands=*/false);
+  if (configOf(kernel)[Key::Producer] && kernel.getOps<RolesOp>().empty())
+    return errorAt(kernel, "producer=1 needs --convopt-promote-shared and "
+                           "--convopt-specialize-warps first");
   if (failed(allocateShared(kernel)))
     return failure();
 
@@ -166,6 +196,10 @@ static FailureOr<SmallVector<Size>> lowerKernel(func::FuncOp kernel) {
   if (failed(lowerBlock(emitter, kernel.front(), entry)))
     return failure();
 
+  for (Value address : llvm::make_second_range(emitter.tensorMaps))
+    address.replaceAllUsesWith(
+        entry.addArgument(address.getType(), kernel.getLoc()));
+
   OpBuilder builder(kernel);
   auto function = LLVM::LLVMFuncOp::create(
       builder, kernel.getLoc(), kernel.getName(),
@@ -175,9 +209,12 @@ static FailureOr<SmallVector<Size>> lowerKernel(func::FuncOp kernel) {
   function->setDiscardableAttrs(kernel->getDiscardableAttrDictionary());
   function->setAttr(NVVM::NVVMDialect::getKernelFuncAttrName(),
                     builder.getUnitAttr());
-  function->setAttr(
-      NVVM::NVVMDialect::getMaxntidAttrName(),
-      builder.getDenseI32ArrayAttr(configOf(kernel).warps() * kWarpSize));
+  function->setAttr(NVVM::NVVMDialect::getMaxntidAttrName(),
+                    builder.getDenseI32ArrayAttr(configOf(kernel).threads()));
+  declareTensorMaps(function, llvm::to_vector(emitter.tensorMaps.keys()));
+  if (int cluster = configOf(kernel)[Key::Cluster]; cluster > 1)
+    function->setAttr(NVVM::NVVMDialect::getClusterDimAttrName(),
+                      builder.getDenseI32ArrayAttr({cluster, 1, 1}));
   // Without this, ptxas may spill to reach an occupancy of its own choosing.
   function->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
                     builder.getI32IntegerAttr(1));
@@ -194,7 +231,7 @@ struct ToNVVM : convopt::impl::ToNVVMPassBase<ToNVVM> {
       LLVM::GlobalOp::create(builder, module.getLoc(),
                              LLVM::LLVMArrayType::get(builder.getI8Type(), 0),
                              /*isConstant=*/false, LLVM::Linkage::External,
-                             kSharedSymbol, Attribute(), kSharedAlignment,
+                             kSharedSymbol, Attribute(), kBufferAlignment,
                              kSharedSpace);
     }
 

@@ -52,6 +52,14 @@ struct KernelKind {
   int chunk = 0;
   int64_t terms = 0;
 
+  /// The operands that pass through shared memory, in order, and their
+  /// alignments.
+  SmallVector<std::pair<View, int64_t>, 0> streams;
+  /// Whether a stream ends at an index that is itself in memory.
+  bool hasLoadedEnd = false;
+  /// Whether blocks with neighbouring rows take the same steps.
+  bool isUniform = true;
+
   bool isChain() const { return depth > 0; }
   bool isStencil() const { return taps.lines > 0; }
 };
@@ -74,7 +82,14 @@ std::optional<Violation> checkLegal(const Config &config,
                                     const KernelKind &kind,
                                     const Architecture &architecture);
 
-/// The shared memory that the operands take.
+/// Why TMA cannot fetch the operands in `config`'s tiles.
+Error checkTma(const Config &config, const KernelKind &kind);
+
+/// With a producer, the rings stay in use while the result is staged. It then
+/// leaves in parts of this many columns.
+int stagedColumns(const Config &config, const KernelKind &kind);
+
+/// The shared memory that the operands take, and with a producer all else too.
 int64_t operandSharedBytes(const Config &config, const KernelKind &kind);
 /// The rows of the tile that holds the footprint.
 int64_t footprintRows(const Config &config, const KernelKind &kind);
@@ -82,8 +97,10 @@ int64_t footprintRows(const Config &config, const KernelKind &kind);
 /// The accumulators that each thread holds.
 int accumulatorRegisters(const Config &config, const KernelKind &kind);
 
-/// The most registers that each thread of a block of `warps` can have.
-int registerBudget(int warps);
+/// The most registers that each thread that computes can have.
+int registerBudget(const Config &config);
+/// What a producer keeps of its registers, where the consumers take the rest.
+constexpr int kProducerRegisters = 40;
 
 /// The most shared memory that a result tile may take on its way to wide
 /// stores.

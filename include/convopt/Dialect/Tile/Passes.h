@@ -40,6 +40,11 @@ LogicalResult selectAtoms(func::FuncOp kernel);
 /// threads, and with `operands` also each loaded operand of a dot.
 void promoteShared(func::FuncOp kernel, bool operands);
 
+/// If `loop` only adds products of buffers to a sum, lets each stay in flight
+/// during the next step. Returns the retire within the loop, and the one now
+/// after it.
+std::optional<std::pair<RetireOp, RetireOp>> keepInFlight(scf::ForOp loop);
+
 /// Gives every buffer an offset, and separates conflicting uses by barriers.
 LogicalResult allocateShared(func::FuncOp kernel);
 

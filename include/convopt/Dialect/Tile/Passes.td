@@ -15,6 +15,12 @@ def PromoteSharedPass : Tile_Pass<"convopt-promote-shared"> {
   let summary = "Send the operands of dots through swizzled shared memory";
 }
 
+def SpecializeWarpsPass : Tile_Pass<"convopt-specialize-warps"> {
+  let summary = "Move the copies to a producer warp, as TMA fetches into rings";
+  let dependentDialects = ["::convopt::tile::TileDialect", "::mlir::arith::ArithDialect",
+                           "::mlir::scf::SCFDialect"];
+}
+
 def DoubleBufferPass : Tile_Pass<"convopt-double-buffer"> {
   let summary = "Turn shared buffers into rings, and prefetch fragments";
 }

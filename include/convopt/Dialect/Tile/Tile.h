@@ -4,7 +4,7 @@
 #define CONVOPT_DIALECT_TILE_TILE_H
 
 #include "convopt/Algebra/Config.h"
-#include "convopt/Algebra/SharedLayout.h"
+#include "convopt/Algebra/Tma.h"
 #include "convopt/Support/MLIR.h"
 #include "mlir/Bytecode/BytecodeOpInterface.h"
 #include "mlir/IR/Builders.h"

@@ -71,6 +71,7 @@ def Tile_GlobalAccess : OpInterface<"GlobalAccess"> {
     InterfaceMethod<"", "::mlir::Value", "getEnable">,
     InterfaceMethod<"", "::std::optional<uint32_t>", "getStep">,
     InterfaceMethod<"", "::mlir::Value", "getEnd">,
+    InterfaceMethod<"", "bool", "getCommon">,
   ];
 }
 
@@ -78,7 +79,7 @@ class Tile_GlobalOp<string mnemonic, list<Trait> traits = []>
     : Tile_Op<mnemonic, traits # [Tile_GlobalAccess, AttrSizedOperandSegments]> {
   dag place = (ins Tile_GlobalType:$tensor, I32:$batch, I32:$row, I32:$col,
                    Optional<I1>:$enable, Optional<I32>:$end, Tile_ViewAttr:$view,
-                   OptionalAttr<Tile_DimAttr>:$step);
+                   OptionalAttr<Tile_DimAttr>:$step, UnitAttr:$common);
   string placeFormat = [{
     qualified($view) `of` $tensor `[` $batch `,` $row `,` $col `]` (`if` $enable^)?
     (`step` $step^)? (`until` $end^)?
@@ -96,7 +97,8 @@ def Tile_LoadOp : Tile_GlobalOp<"load", [MemoryEffects<[MemRead]>]> {
     `step` names the dimension, 0 for rows and 1 for columns, along which a loop
     advances. It changes no value: addresses are arranged so that all else is
     computed once, before the loop. `until` ends that dimension early, at an
-    index in elements.
+    index in elements. `common` promises that all blocks of a cluster load the
+    same tile.
 
     ```mlir
     %a = tile.load #view of %x[%b, %m, %k] step 1
@@ -337,5 +339,7 @@ def Tile_WriteOp : Tile_Op<"write"> {
   }];
   let hasVerifier = 1;
 }
+
+include "convopt/Dialect/Tile/WarpgroupOps.td"
 
 #endif // CONVOPT_TILE_OPS

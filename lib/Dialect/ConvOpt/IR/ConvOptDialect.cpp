@@ -37,6 +37,8 @@ tile::KernelKind convopt::kernelKindOf(Operation *op) {
   } else if (auto attend = dyn_cast<AttendOp>(op)) {
     kind.depth = *attend.getView(0).extent(Cols).constant();
     kind.width = *attend.getView(2).extent(Rows).constant();
+    kind.hasLoadedEnd = attend.getHasLengths();
+    kind.isUniform = !attend.getBefore() && !attend.getAfter();
   } else if (auto stencil = dyn_cast<StencilOp>(op)) {
     kind.footprint =
         tile::Footprint::of(stencil.getView(0), bytesOf(kind.operands));
@@ -49,6 +51,12 @@ tile::KernelKind convopt::kernelKindOf(Operation *op) {
     kind.terms =
         *contract.getFootprintAttr().getValue().extent(Cols).constant();
   }
+  if (isa<AttendOp, ContractOp>(op))
+    for (auto [input, view] :
+         llvm::zip(op->getOperands().take_front(kind.isChain() ? 3 : 2),
+                   op->getAttrOfType<ArrayAttr>("views")))
+      kind.streams.emplace_back(cast<tile::ViewAttr>(view).getValue(),
+                                alignmentOf(input));
   return kind;
 }
 

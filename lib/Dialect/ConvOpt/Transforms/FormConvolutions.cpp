@@ -110,10 +110,13 @@ static Value finish(OpBuilder &builder, ConvLike op, Sliding conv,
   if (config.im2win() == Im2win::Shared)
     return formOnChip(builder, op, std::move(conv), epilogue);
 
-  dropIdleGuards(conv.image.view,
-                 llvm::map_to_vector(conv.steps, [](Sliding::Steps steps) {
-                   return steps.isPadded;
-                 }));
+  conv.image.keepsForm = config.atom() == Atom::Wgmma &&
+                         conv.image.view.dims[Cols].back().stride == 1;
+  if (!conv.image.keepsForm)
+    dropIdleGuards(conv.image.view,
+                   llvm::map_to_vector(conv.steps, [](Sliding::Steps steps) {
+                     return steps.isPadded;
+                   }));
   orderReduction(conv.image.view, conv.filter.view);
   SmallVector<Viewed, 0> inputs = {conv.image, conv.filter};
   inputs.append(epilogue.inputs(conv.coordinates));

@@ -15,7 +15,9 @@ Operation *convopt::buildOverViews(OpBuilder &builder, OperationState state,
   SmallVector<Attribute> views;
   for (const Viewed &input : inputs) {
     state.addOperands(input.base);
-    views.push_back(attrOf(input.view));
+    views.push_back(input.keepsForm
+                        ? builder.getAttr<tile::ViewAttr>(input.view)
+                        : attrOf(input.view));
   }
   state.addAttribute("label", builder.getStringAttr(label));
   state.addAttribute("views", builder.getArrayAttr(views));

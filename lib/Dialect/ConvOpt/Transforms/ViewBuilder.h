@@ -11,6 +11,8 @@ namespace convopt {
 struct Viewed {
   Value base;
   View view;
+  /// Whether the view must keep every axis and guard, as TMA needs of an image.
+  bool keepsForm = false;
 };
 
 /// The result of an op over views.

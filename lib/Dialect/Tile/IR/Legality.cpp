@@ -1,7 +1,7 @@
 #include "convopt/Dialect/Tile/Legality.h"
 
 #include "convopt/Algebra/Atom.h"
-#include "convopt/Algebra/SharedLayout.h"
+#include "convopt/Algebra/Tma.h"
 
 using namespace convopt;
 using namespace convopt::tile;
@@ -47,10 +47,15 @@ int tile::tileDepth(const Config &config, const KernelKind &kind) {
 int tile::tileWidth(const Config &config, const KernelKind &kind) {
   if (!kind.isChain())
     return config[Key::TileN];
-  return llvm::alignTo(kind.width, kind.width > 8 ? 16 : 8);
+  return llvm::alignTo(kind.width,
+                       kind.width > 8 || config.atom() == Atom::Wgmma ? 16 : 8);
 }
 
-int64_t tile::operandSharedBytes(const Config &config, const KernelKind &kind) {
+int tile::stagedColumns(const Config &config, const KernelKind &kind) {
+  return std::min(powerOfTwoIn(tileWidth(config, kind)), 64);
+}
+
+static int64_t bufferBytes(const Config &config, const KernelKind &kind) {
   int rows = config[Key::TileM], cols = config[Key::TileN],
       stages = config[Key::Stages];
   int depth = tileDepth(config, kind), bytes = bytesOf(kind.operands);
@@ -74,7 +79,16 @@ int64_t tile::operandSharedBytes(const Config &config, const KernelKind &kind) {
   // them.
   if (config.atom() == Atom::Fma || bytes == 4)
     moving += buffer(rows * cols);
-  return config[Key::Hoist] ? std::max(fixed, moving) : fixed + moving;
+  return config[Key::Hoist] && !config[Key::Producer] ? std::max(fixed, moving)
+                                                      : fixed + moving;
+}
+
+int64_t tile::operandSharedBytes(const Config &config, const KernelKind &kind) {
+  if (!config[Key::Producer])
+    return bufferBytes(config, kind);
+  int staging = config[Key::TileM] * stagedColumns(config, kind) * 2;
+  return bufferBytes(config, kind) + llvm::alignTo(staging, kBufferAlignment) +
+         kBufferAlignment;
 }
 
 int tile::accumulatorRegisters(const Config &config, const KernelKind &kind) {
@@ -83,8 +97,12 @@ int tile::accumulatorRegisters(const Config &config, const KernelKind &kind) {
   return config[Key::TileM] * cols / (config.warps() * kWarpSize);
 }
 
-int tile::registerBudget(int warps) {
-  return std::min(kMaxRegisters, kRegistersPerSM / (warps * kWarpSize));
+int tile::registerBudget(const Config &config) {
+  int each = llvm::alignDown(kRegistersPerSM / config.threads(), 8);
+  if (config[Key::Producer])
+    each += llvm::alignDown(
+        (each - kProducerRegisters) * kWarpgroupWarps / config.warps(), 8);
+  return std::min(kMaxRegisters, each);
 }
 
 int tile::stagingBudget(int elementBytes, const Architecture &architecture) {
@@ -101,19 +119,91 @@ static Violation broken(int rule, int64_t excess, const char *format,
   return {rule, excess, llvm::formatv(format, std::forward<Args>(args)...)};
 }
 
+Error tile::checkTma(const Config &config, const KernelKind &kind) {
+  if (kind.chunk)
+    return makeError("the halo's lines are padded for ldmatrix");
+  if (kind.hasLoadedEnd)
+    return makeError("what lies beyond a length must read as zero, and a "
+                     "tensor map is fixed before the lengths are read");
+  int depth = tileDepth(config, kind), cols = config[Key::TileN],
+      bytes = bytesOf(kind.operands);
+  const Coord shapes[] = {{config[Key::TileM], depth},
+                          {cols, depth},
+                          {tileWidth(config, kind), cols}};
+  for (auto [index, stream] : llvm::enumerate(kind.streams)) {
+    // wgmma transposes 16-bit operands only.
+    SharedLayout tile{shapes[index], bytes,
+                      bytes == 2 ? stream.first.simplified().closestDim()
+                                 : Cols};
+    if (Error error = Tma::plan(stream.first, stream.second, tile,
+                                index > 0 ? config[Key::Cluster] : 1)
+                          .takeError())
+      return makeError("of operand {0}, {1}", index,
+                       llvm::toString(std::move(error)));
+  }
+  return Error::success();
+}
+
+/// Rule 2 for wgmma, and for the keys that need it.
+static std::optional<Violation> checkWarpgroups(const Config &config,
+                                                const KernelKind &kind) {
+  bool hasProducer = config[Key::Producer];
+  for (Key key : {Key::Persistent, Key::Cluster, Key::Turns})
+    if (!hasProducer && config[key] != Config()[key])
+      return broken(1, 0, "{0}={1} needs producer=1", nameOf(key), config[key]);
+  if (config.atom() != Atom::Wgmma)
+    return hasProducer
+               ? std::optional(broken(1, 0, "producer=1 needs atom=wgmma"))
+               : std::nullopt;
+
+  if (config[Key::WarpsN] != 1 || config.warps() < kWarpgroupWarps ||
+      (hasProducer && config.warps() > 2 * kWarpgroupWarps))
+    return broken(2, 0,
+                  "atom=wgmma takes warps_n=1 and whole warpgroups: warps_m=4, "
+                  "8 or, with no producer, 16");
+  if (config[Key::TileN] % 16 != 0 || config[Key::TileN] > 256)
+    return broken(
+        3, 0, "tile_n={0} must be a multiple of 16, up to 256, for atom=wgmma",
+        config[Key::TileN]);
+  if (config[Key::Turns] &&
+      (!kind.isChain() || config.warps() != 2 * kWarpgroupWarps))
+    return broken(3, 0,
+                  "turns=1 needs two products in each step, and warps_m=8");
+  bool canOverlap = kind.isChain() ? hasProducer : !kind.chunk;
+  if (config[Key::Prefetch] && !canOverlap)
+    return broken(3, 0,
+                  "prefetch=1 keeps a wgmma in flight, which here needs {0}",
+                  kind.chunk ? "im2win=off" : "producer=1");
+  if (int least = config[Key::Prefetch] ? 3 - hasProducer : 1;
+      config[Key::Stages] < least)
+    return broken(3, 0, "stages={0} must be at least {1} for this use of wgmma",
+                  config[Key::Stages], least);
+  if (config[Key::Cluster] > 1 && !kind.streams.empty() &&
+      !(kind.isUniform && kind.streams[0]
+                              .first.extent(Rows)
+                              .ceilDiv(config[Key::TileM])
+                              .isMultipleOf(config[Key::Cluster])))
+    return broken(3, 0,
+                  "cluster=2 needs an even number of tiles of tile_m={0}, all "
+                  "of which take the same steps",
+                  config[Key::TileM]);
+  return std::nullopt;
+}
+
 std::optional<Violation> tile::checkLegal(const Config &config,
                                           const KernelKind &kind,
                                           const Architecture &architecture) {
   // 1. The target has the atom for these operands.
   Atom atom = config.atom();
-  if (atom == Atom::Wgmma)
-    return broken(
-        1, 0, "convopt has no wgmma kernels for {0}; use atom=mma or atom=fma",
-        architecture.name);
-  if (atom == Atom::Mma && kind.operands == Operands::F32)
+  if (atom == Atom::Wgmma && !architecture.hasWgmma())
+    return broken(0, 0,
+                  "atom=wgmma needs sm_90a, not {0}; use atom=mma or atom=fma",
+                  architecture.name);
+  if (atom != Atom::Fma && kind.operands == Operands::F32)
     return broken(1, 0,
-                  "atom=mma would round f32 operands to TF32; use atom=fma, "
-                  "or give the op precision = \"tf32\"");
+                  "atom={0} would round f32 operands to TF32; use atom=fma, or "
+                  "give the op precision = \"tf32\"",
+                  atom == Atom::Mma ? "mma" : "wgmma");
   if (atom == Atom::Mma && kind.operands != Operands::F16 &&
       !architecture.hasWideMma())
     return broken(
@@ -122,6 +212,8 @@ std::optional<Violation> tile::checkLegal(const Config &config,
         architecture.name);
 
   // 2. The warps make a block.
+  if (std::optional<Violation> violation = checkWarpgroups(config, kind))
+    return violation;
   if (config.warps() > kMaxWarps)
     return broken(2, config.warps(),
                   "warps_m={0} by warps_n={1} is {2} warps, but a block has at "
@@ -163,7 +255,7 @@ std::optional<Violation> tile::checkLegal(const Config &config,
 
   // 4. The accumulators fit the registers.
   int accumulators = accumulatorRegisters(config, kind);
-  if (int room = registerBudget(config.warps()) - kLeastOtherRegisters;
+  if (int room = registerBudget(config) - kLeastOtherRegisters;
       accumulators > room)
     return broken(
         4, accumulators - room,
@@ -189,5 +281,11 @@ std::optional<Violation> tile::checkLegal(const Config &config,
         config[Key::Stages], config[Key::TileM], config[Key::TileN],
         tileDepth(config, kind), bytes, architecture.name,
         architecture.sharedPerBlock);
+
+  // 6. TMA can reach the operands.
+  if (Error error =
+          config[Key::Producer] ? checkTma(config, kind) : Error::success())
+    return broken(6, 0, "producer=1 needs TMA, but {0}",
+                  llvm::toString(std::move(error)));
   return std::nullopt;
 }

@@ -101,7 +101,8 @@ LogicalResult CopyOp::verify() {
                                 vectorWidth(*this, shared.contiguous) *
                                     shared.elementBytes)
                   .bytes;
-  if (bytes < 4)
+  // With a producer, it is only on its way to being a fetch.
+  if (bytes < 4 && !configOf(*this)[Key::Producer])
     return emitOpError("needs runs of at least 4 contiguous bytes, but has ")
            << bytes;
   return success();

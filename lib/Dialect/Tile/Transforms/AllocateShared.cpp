@@ -8,7 +8,6 @@
 #include "convopt/Dialect/Tile/Passes.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
-#include "llvm/ADT/TypeSwitch.h"
 
 namespace convopt::tile {
 #define GEN_PASS_DEF_ALLOCATESHAREDPASS
@@ -19,13 +18,13 @@ using namespace convopt;
 using namespace convopt::tile;
 
 namespace {
-/// The kernel's outermost ops that hold a buffer's first and last use.
+/// When a buffer holds data, as places in the order in which the ops are
+/// written.
 struct Life {
-  Operation *first, *last;
+  int first, last;
 
   bool overlaps(Life other) const {
-    return !last->isBeforeInBlock(other.first) &&
-           !other.last->isBeforeInBlock(first);
+    return first <= other.last && other.first <= last;
   }
 };
 
@@ -37,15 +36,22 @@ struct Access {
 };
 } // namespace
 
-static Life lifeOf(AllocOp buffer, Block &body) {
-  SmallVector<Operation *> users;
-  for (Operation *user : buffer->getUsers())
-    users.push_back(body.findAncestorOpInBlock(*user));
-  if (users.empty())
-    users.push_back(body.findAncestorOpInBlock(*buffer));
-  auto [first, last] = std::ranges::minmax(
-      users, [](Operation *a, Operation *b) { return a->isBeforeInBlock(b); });
-  return {first, last};
+/// From the first to the last of the ops that use `buffer`, in the innermost
+/// block that holds them all. `spans` has the places that each op covers.
+static Life lifeOf(AllocOp buffer, const DenseMap<Operation *, Life> &spans) {
+  if (buffer.use_empty())
+    return spans.at(buffer);
+  Block *block = buffer->user_begin()->getBlock();
+  while (!llvm::all_of(buffer->getUsers(), [&](Operation *user) {
+    return block->findAncestorOpInBlock(*user);
+  }))
+    block = block->getParentOp()->getBlock();
+  Life life = {INT_MAX, 0};
+  for (Operation *user : buffer->getUsers()) {
+    Life span = spans.at(block->findAncestorOpInBlock(*user));
+    life = {std::min(life.first, span.first), std::max(life.last, span.last)};
+  }
+  return life;
 }
 
 static int endOf(AllocOp buffer) {
@@ -60,9 +66,13 @@ static bool shareBytes(AllocOp a, AllocOp b) {
 /// returns the bytes used.
 static int place(func::FuncOp kernel) {
   SmallVector<std::pair<AllocOp, Life>> placed;
-  int total = 0;
+  DenseMap<Operation *, Life> spans;
+  int total = 0, now = 0;
+  kernel.walk([&](Operation *op, const WalkStage &stage) {
+    spans.try_emplace(op, Life{now, now}).first->second.last = now++;
+  });
   kernel.walk([&](AllocOp buffer) {
-    Life life = lifeOf(buffer, kernel.front());
+    Life life = lifeOf(buffer, spans);
     buffer.setOffset(0);
     for (auto [other, otherLife] : placed)
       if (life.overlaps(otherLife) && shareBytes(buffer, other))
@@ -73,6 +83,10 @@ static int place(func::FuncOp kernel) {
     });
     total = std::max(total, endOf(buffer));
   });
+  kernel.walk([&](RingOp ring) {
+    ring.setOffset(llvm::alignTo(total, 8));
+    total = *ring.getOffset() + ring.getSlots() * 16;
+  });
   return total;
 }
 
@@ -80,6 +94,16 @@ static bool race(Access a, Access b) {
   if (a.buffer == b.buffer && a.buffer.getType().getSlots() > 1)
     return false;
   return (a.writes || b.writes) && shareBytes(a.buffer, b.buffer);
+}
+
+/// A fetch has none: its ring orders it.
+static SmallVector<Access, 2> accessesOf(Operation *op) {
+  SmallVector<Access, 2> accesses;
+  if (isa<CopyOp, GatherOp, MultiplyOp, ReadOp, WriteOp>(op))
+    for (Value operand : op->getOperands())
+      if (auto buffer = operand.getDefiningOp<AllocOp>())
+        accesses.push_back({buffer, isa<CopyOp, WriteOp>(op)});
+  return accesses;
 }
 
 /// `unordered` holds the accesses since the last barrier.
@@ -100,31 +124,27 @@ static void insertBarriers(Block &block, SmallVector<Access> &unordered) {
       }
     }
 
-    Value buffer = llvm::TypeSwitch<Operation *, Value>(&op)
-                       .Case<CopyOp, GatherOp, ReadOp, WriteOp>(
-                           [](auto use) { return use.getBuffer(); })
-                       .Default(Value());
-    if (!buffer)
-      continue;
-    Access access{buffer.getDefiningOp<AllocOp>(), !isa<GatherOp, ReadOp>(op)};
-    if (llvm::any_of(unordered,
-                     [&](Access earlier) { return race(earlier, access); })) {
-      OpBuilder builder(&op);
-      BarrierOp::create(builder, op.getLoc());
-      unordered.clear();
+    for (Access access : accessesOf(&op)) {
+      if (llvm::any_of(unordered,
+                       [&](Access earlier) { return race(earlier, access); })) {
+        OpBuilder builder(&op);
+        BarrierOp::create(builder, op.getLoc());
+        unordered.clear();
+      }
+      if (!llvm::is_contained(unordered, access))
+        unordered.push_back(access);
     }
-    if (!llvm::is_contained(unordered, access))
-      unordered.push_back(access);
   }
 }
 
 LogicalResult tile::allocateShared(func::FuncOp kernel) {
   WalkResult stray = kernel.walk([](Operation *op) -> WalkResult {
     for (Value operand : op->getOperands())
-      if (isa<SharedType>(operand.getType()) &&
-          !operand.getDefiningOp<AllocOp>())
-        return errorAt(op,
-                       "a shared buffer must come straight from tile.alloc");
+      if (isa<SharedType, RingType>(operand.getType()) &&
+          !isa_and_present<AllocOp, RingOp>(operand.getDefiningOp()))
+        return errorAt(
+            op,
+            "a buffer or a ring must come straight from the op that makes it");
     return WalkResult::advance();
   });
   if (stray.wasInterrupted())

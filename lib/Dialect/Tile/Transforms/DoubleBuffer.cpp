@@ -21,6 +21,9 @@
 // one that the next copy fills. A fill that goes through registers loads at the
 // top of the step, and writes as late as it can. Past the last step fills write
 // zeros, which keeps the wait count constant. Expects promoted operands.
+//
+// With wgmma, `prefetch` keeps a product in flight instead. That holds a slot,
+// so the fills lead by one step less.
 
 #include "convopt/Dialect/Tile/Passes.h"
 
@@ -77,6 +80,10 @@ private:
   Location loc;
   SmallVector<Fill, 2> fills;
   SmallVector<Slice, 8> slices;
+  /// With wgmma, what stands in the slices' place.
+  SmallVector<MultiplyOp, 2> products;
+  /// The steps by which the fills lead.
+  int lead = 0;
 };
 } // namespace
 
@@ -118,6 +125,11 @@ FailureOr<Pipeline> Pipeline::match(scf::ForOp loop) {
       uses += slice.reads.size();
       if (!slice.reads.empty())
         pipeline.slices.push_back(slice);
+    } else if (auto product = dyn_cast<MultiplyOp>(op)) {
+      uses += llvm::count_if(product.getBuffers(), [&](auto read) {
+        return isBuffer(cast<TypedValue<SharedType>>(read.first));
+      });
+      pipeline.products.push_back(product);
     }
   }
 
@@ -127,7 +139,8 @@ FailureOr<Pipeline> Pipeline::match(scf::ForOp loop) {
   for (Value buffer : pipeline.wait.getBuffers())
     allUses += buffer.getNumUses();
   if (pipeline.fills.size() != pipeline.wait.getBuffers().size() ||
-      pipeline.slices.empty() || allUses != uses + pipeline.fills.size())
+      pipeline.slices.empty() == pipeline.products.empty() ||
+      allUses != uses + pipeline.fills.size())
     return failure();
   for (Fill fill : pipeline.fills)
     for (Value operand : fill.fetch->getOperands())
@@ -198,7 +211,7 @@ Value Pipeline::slotAfter(Value slot, int stages) {
 /// first slice's fragments.
 SmallVector<Value> Pipeline::buildPrologue(int stages, bool prefetch) {
   builder.setInsertionPoint(loop);
-  for (int stage : llvm::seq(stages - 1)) {
+  for (int stage : llvm::seq(lead)) {
     Value step = stepsAfter(loop.getLowerBound(), stage),
           slot = constant(stage);
     auto fetched = llvm::map_to_vector(
@@ -208,9 +221,9 @@ SmallVector<Value> Pipeline::buildPrologue(int stages, bool prefetch) {
     for (auto [fill, tile] : llvm::zip_equal(fills, fetched))
       write(fill, tile, slot);
   }
-  SmallVector<Value> carried = {constant(0), constant(stages - 1)};
+  SmallVector<Value> carried = {constant(0), constant(lead)};
   if (prefetch) {
-    waitFor(stages - 2);
+    waitFor(lead - 1);
     for (ReadOp original : slices.front().reads)
       carried.push_back(read(original, carried.front()));
   }
@@ -221,11 +234,17 @@ void Pipeline::buildBody(int stages, bool prefetch, ValueRange carried) {
   Value slot = carried[0];
   builder.setInsertionPoint(wait);
   if (!prefetch)
-    waitFor(stages - 2);
-  Value ahead = stepsAfter(loop.getInductionVar(), stages - 1);
+    waitFor(lead - 1);
+  Value ahead = stepsAfter(loop.getInductionVar(), lead);
   Value nextSlot = slotAfter(slot, stages);
   Value freeSlot = stages == 2 ? nextSlot : carried[1];
-  SmallVector<Value> yielded = {nextSlot, slot};
+  SmallVector<Value> yielded = {
+      nextSlot, lead == stages - 1 ? slot : slotAfter(freeSlot, stages)};
+
+  for (MultiplyOp product : products)
+    for (auto [buffer, use] : product.getBuffers())
+      if (llvm::is_contained(wait.getBuffers(), buffer))
+        use->set(slot);
 
   for (auto [index, slice] : llvm::enumerate(slices)) {
     for (ReadOp read : slice.reads) {
@@ -239,7 +258,9 @@ void Pipeline::buildBody(int stages, bool prefetch, ValueRange carried) {
   SmallVector<Operation *> fetched;
   Operation *lastCopy = nullptr;
   for (auto [index, fill] : llvm::enumerate(fills)) {
-    if (fill.write || !prefetch || stages == 2)
+    if (!products.empty())
+      builder.setInsertionPoint(*products.front()->user_begin());
+    else if (fill.write || !prefetch || stages == 2)
       builder.setInsertionPoint(wait);
     else
       builder.setInsertionPoint(
@@ -257,7 +278,7 @@ void Pipeline::buildBody(int stages, bool prefetch, ValueRange carried) {
   for (auto [fill, tile] : llvm::zip_equal(fills, fetched))
     write(fill, tile, freeSlot);
   if (prefetch) {
-    waitFor(stages - 2);
+    waitFor(lead - 1);
     for (auto [original, fragment] :
          llvm::zip_equal(slices.front().reads, carried.drop_front(2))) {
       yielded.push_back(read(original, nextSlot));
@@ -269,7 +290,31 @@ void Pipeline::buildBody(int stages, bool prefetch, ValueRange carried) {
                      yielded);
 }
 
+std::optional<std::pair<RetireOp, RetireOp>>
+tile::keepInFlight(scf::ForOp loop) {
+  if (!llvm::hasSingleElement(loop.getOps<MultiplyOp>()) ||
+      !isa<SharedType>((*loop.getOps<MultiplyOp>().begin()).getA().getType()))
+    return std::nullopt;
+  auto inner = loop.getYieldedValues().front().getDefiningOp<RetireOp>();
+  if (!inner || !inner->hasOneUse())
+    return std::nullopt;
+  inner.setPending(1);
+  OpBuilder builder(loop->getNextNode());
+  auto last = RetireOp::create(builder, loop.getLoc(), inner.getType(),
+                               loop.getResult(0), 0);
+  loop.getResult(0).replaceAllUsesExcept(last, last);
+  return std::pair(inner, last);
+}
+
 void Pipeline::build(int stages, bool prefetch) {
+  lead = stages - 1;
+  Operation *end = nullptr;
+  if (!products.empty() && std::exchange(prefetch, false) && stages > 2) {
+    if (auto retires = keepInFlight(loop)) {
+      --lead;
+      end = retires->second;
+    }
+  }
   for (Value buffer : wait.getBuffers()) {
     auto type = cast<SharedType>(buffer.getType());
     buffer.setType(
@@ -291,7 +336,7 @@ void Pipeline::build(int stages, bool prefetch) {
             loop.getRegionIterArgs().take_back(initial.size()));
 
   // The rings' memory is free only when the last zeros have landed.
-  builder.setInsertionPointAfter(loop);
+  builder.setInsertionPointAfter(end ? end : loop);
   if (wait.getPending())
     waitFor(0);
 

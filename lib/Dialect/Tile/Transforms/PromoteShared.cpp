@@ -9,6 +9,7 @@
 // Where there is no cp.async for it, a copy is a load and a write. A change of
 // layout that moves data between threads becomes a write and a read too. Each
 // buffer takes the swizzle under which its writer and reader conflict least.
+// wgmma reads the buffers itself, in one `multiply`.
 // A tile that is unfolded is fetched once, and gathered from for each window.
 // With `hoist`, a tile that is loaded outside a loop is also read outside it.
 
@@ -35,6 +36,11 @@ static bool feedsOnlyDots(Value tile) {
   });
 }
 
+static bool feedsWgmma(Value tile) {
+  return tile.getDefiningOp<LoadOp>() && feedsOnlyDots(tile) &&
+         configOf(tile.getDefiningOp()).atom() == Atom::Wgmma;
+}
+
 static bool isUnfolded(Value tile) {
   return llvm::any_of(tile.getUsers(), llvm::IsaPred<UnfoldOp>);
 }
@@ -44,8 +50,11 @@ static bool isUnfolded(Value tile) {
 static Dim contiguousDim(Value tile) {
   if (isUnfolded(tile))
     return Cols;
+  // wgmma transposes 16-bit operands only.
+  if (feedsWgmma(tile) && bytesOf(getElementTypeOrSelf(tile)) != 2)
+    return Cols;
   if (auto load = tile.getDefiningOp<LoadOp>())
-    return load.getView().closestDim();
+    return load.getView().simplified().closestDim();
   if (feedsOnlyDots(tile))
     return Cols;
   Layout layout = layoutOf(tile);
@@ -77,6 +86,7 @@ private:
   void fill(ConvertOp convert);
   Value gather(UnfoldOp unfold, int first, Coord shape);
   Value part(Value tile, Coord origin, Coord shape);
+  void multiply(DotOp dot);
   void slice(DotOp dot);
 
   func::FuncOp kernel;
@@ -109,7 +119,9 @@ Value Promotion::allocate(Value tile, const Layout &writer, int writerBytes) {
   Coord part = shared.shape;
   if (feedsOnlyDots(tile))
     part[Cols] = depthOf(cast<DotOp>(*tile.user_begin()));
-  if (!isUnfolded(tile))
+  if (feedsWgmma(tile))
+    shared.useHardwareSwizzle();
+  else if (!isUnfolded(tile))
     shared.chooseSwizzle(
         {shared.vectorAccess(writer, shared.shape, writerBytes),
          shared.readAccess(layoutOf(tile), part, vectorBytes)});
@@ -144,14 +156,16 @@ bool Promotion::fill(LoadOp load) {
 
   // A copy cannot transpose.
   bool isStraight =
-      !isUnfolded(load) ||
-      !Footprint::of(load.getView(), bytesOf(element)).isTransposed;
-  if (isStraight && bytes >= kLeastAsyncBytes &&
-      targetOf(kernel).architecture->hasAsyncCopy()) {
+      isUnfolded(load)
+          ? !Footprint::of(load.getView(), bytesOf(element)).isTransposed
+          : contiguousDim(load) == load.getView().closestDim();
+  if (configOf(kernel)[Key::Producer] ||
+      (isStraight && bytes >= kLeastAsyncBytes &&
+       targetOf(kernel).architecture->hasAsyncCopy())) {
     CopyOp::create(builder, load.getLoc(), load.getTensor(), load.getBatch(),
                    load.getRow(), load.getCol(), load.getEnable(),
                    load.getEnd(), load.getViewAttr(), load.getStepAttr(),
-                   buffer, firstSlot(), encoding);
+                   load.getCommonAttr(), buffer, firstSlot(), encoding);
     return true;
   }
   Value fetched = builder.clone(*load)->getResult(0);
@@ -221,6 +235,22 @@ Value Promotion::part(Value tile, Coord origin, Coord shape) {
                          at);
 }
 
+void Promotion::multiply(DotOp dot) {
+  builder.setInsertionPoint(dot);
+  Value a = dot.getA();
+  if (feedsWgmma(a) && !configOf(kernel)[Key::Hoist])
+    a = buffers.lookup(a);
+  else if (buffers.contains(a) || a.getDefiningOp<UnfoldOp>())
+    a = part(a, {}, shapeOf(a));
+  Value sum =
+      MultiplyOp::create(builder, dot.getLoc(), dot.getType(), a, firstSlot(),
+                         buffers.lookup(dot.getB()), firstSlot(), dot.getC());
+  dot.replaceAllUsesWith(
+      RetireOp::create(builder, dot.getLoc(), dot.getType(), sum, 0)
+          .getResult());
+  dot.erase();
+}
+
 void Promotion::slice(DotOp dot) {
   builder.setInsertionPoint(dot);
   int depth = depthOf(dot);
@@ -267,7 +297,9 @@ void Promotion::run(bool operands) {
     return buffers.contains(tile) || tile.getDefiningOp<UnfoldOp>();
   };
   for (DotOp dot : dots)
-    if (isOnChip(dot.getA()) || isOnChip(dot.getB()))
+    if (feedsWgmma(dot.getB()) && buffers.contains(dot.getB()))
+      multiply(dot);
+    else if (isOnChip(dot.getA()) || isOnChip(dot.getB()))
       slice(dot);
   for (UnfoldOp unfold : unfolds) {
     builder.setInsertionPoint(unfold);

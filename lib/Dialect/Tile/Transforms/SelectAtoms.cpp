@@ -53,6 +53,9 @@ static bool paysToStage(StoreOp store, const Layout &best) {
   if (store.getValue().getType().getNumElements() * bytes >
       stagingBudget(bytes, *targetOf(store).architecture))
     return false;
+  // Beside a producer's rings there is room for 16-bit results only.
+  if (bytes > 2 && configOf(store)[Key::Producer])
+    return false;
   Dim dim = store.getView().closestDim();
   auto [vector, span] = storeWidths(store, layoutOf(tile), dim);
   auto [bestVector, bestSpan] = storeWidths(store, best, dim);
@@ -107,6 +110,8 @@ void Selection::formClasses(Operation *op) {
     unite(result);
   if (auto dot = dyn_cast<DotOp>(op)) {
     unite({dot.getC(), dot.getResult()});
+  } else if (auto product = dyn_cast<MultiplyOp>(op)) {
+    unite({product.getC(), product.getResult()});
   } else if (auto loop = dyn_cast<scf::ForOp>(op)) {
     for (auto [init, carried, yielded, result] :
          llvm::zip_equal(loop.getInitArgs(), loop.getRegionIterArgs(),

@@ -1,0 +1,108 @@
+// Hopper's ops: asynchronous products, and rings between two roles.
+
+def Tile_MultiplyOp : Tile_Op<"multiply", [AllTypesMatch<["c", "result"]>]> {
+  let summary = "Starts a dot whose second operand is in shared memory";
+  let description = [{
+    This is one group of wgmma instructions. `a` is a tile, or a buffer too; a
+    slot means nothing for a tile. The result may only go to another `multiply`
+    until a `tile.retire` has covered it, and until then the slots are being read.
+  }];
+  let arguments = (ins AnyTypeOf<[Tile_Tile, Tile_SharedType]>:$a, I32:$a_slot,
+                       Tile_SharedType:$b, I32:$b_slot, Tile_Tile:$c);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = [{
+    $a `[` $a_slot `]` `,` $b `[` $b_slot `]` `,` $c attr-dict
+    `:` qualified(type($a)) `,` qualified(type($b)) `->` type($c)
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    /// The operands that are buffers, each with its slot.
+    SmallVector<std::pair<Value, OpOperand *>, 2> getBuffers();
+  }];
+}
+
+def Tile_RetireOp : Tile_Op<"retire", [AllTypesMatch<["sum", "result"]>]> {
+  let summary = "Waits until at most `pending` products are in flight";
+  let description = [{ It takes and gives a sum, so that no use of that can move above it. }];
+  let arguments = (ins Tile_Tile:$sum, ConfinedAttr<I32Attr, [IntNonNegative]>:$pending);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = "$sum `pending` $pending attr-dict `:` type($sum)";
+}
+
+def Tile_RingType : TypeDef<Tile_Dialect, "Ring"> {
+  let mnemonic = "ring";
+  let summary = "The barriers of a ring of slots, and each thread's place in it";
+}
+
+def Tile_RingOp : Tile_Op<"ring"> {
+  let summary = "Sets up a full and an empty mbarrier for each of `slots`";
+  let description = [{
+    The producer acquires slots and the consumers await and release them, each in
+    turn. One filling brings `bytes`. Allocation gives the barriers an `offset`.
+  }];
+  let arguments = (ins ConfinedAttr<I32Attr, [IntPositive, IntMaxValue<8>]>:$slots,
+                       ConfinedAttr<I32Attr, [IntPositive]>:$bytes,
+                       OptionalAttr<ConfinedAttr<I32Attr, [IntNonNegative]>>:$offset);
+  let results = (outs Tile_RingType:$result);
+  let assemblyFormat = "$slots `of` $bytes (`at` $offset^)? attr-dict";
+}
+
+class Tile_RingUse<string mnemonic> : Tile_Op<mnemonic> {
+  let arguments = (ins Tile_RingType:$ring);
+  let assemblyFormat = "$ring attr-dict";
+}
+
+def Tile_AcquireOp : Tile_RingUse<"acquire"> {
+  let summary = "Waits until the next slot is empty, and announces its bytes";
+  let results = (outs I32:$slot);
+}
+
+def Tile_AwaitOp : Tile_RingUse<"await"> {
+  let summary = "Waits until the next slot is full";
+  let results = (outs I32:$slot);
+}
+
+def Tile_ReleaseOp : Tile_RingUse<"release"> {
+  let summary = "Gives back the oldest slot that was awaited";
+}
+
+def Tile_FetchOp : Tile_GlobalOp<"fetch", [MemoryEffects<[MemRead, MemWrite]>]> {
+  let summary = "Has TMA copy a tile of a view into an acquired slot";
+  let description = [{
+    The place is as for `tile.load`. Of a `common` tile, each block of a cluster
+    fetches its share for all.
+  }];
+  let arguments = !con(place, (ins Tile_SharedType:$buffer, I32:$slot, Tile_RingType:$ring));
+  let assemblyFormat = placeFormat # [{
+    `into` $buffer `[` $slot `]` `on` $ring attr-dict
+    `:` qualified(type($tensor)) `->` qualified(type($buffer))
+  }];
+  let extraClassDeclaration = [{
+    int getShares();
+    ::llvm::Expected<::convopt::Tma> plan();
+  }];
+}
+
+def Tile_RolesOp : Tile_Op<"roles", [NoTerminator, SingleBlock, NoRegionArguments]> {
+  let summary = "Runs a producer beside the consumers";
+  let description = [{
+    One thread of a further warpgroup runs the first region, and the block's own
+    warps the second, where barriers concern only them. Each ring is ready before
+    either starts. Nothing may follow.
+  }];
+  let regions = (region SizedRegion<1>:$producer, SizedRegion<1>:$consumers);
+  let assemblyFormat = "`producer` $producer `consumers` $consumers attr-dict";
+}
+
+def Tile_GridSizeOp : Tile_Op<"grid_size", [Pure]> {
+  let summary = "The blocks that were launched, which a persistent kernel's work may outnumber";
+  let results = (outs I32:$result);
+  let assemblyFormat = "attr-dict";
+}
+
+def Tile_TurnOp : Tile_Op<"turn"> {
+  let summary = "Waits for this warpgroup's turn, or with `pass` gives it to the other";
+  let description = [{ The first warpgroup has the first turn. }];
+  let arguments = (ins UnitAttr:$pass);
+  let assemblyFormat = "(`pass` $pass^)? attr-dict";
+}

@@ -1,0 +1,198 @@
+// The limits are those that cuda.h gives for cuTensorMapEncodeTiled and
+// cuTensorMapEncodeIm2col.
+
+#include "convopt/Algebra/Tma.h"
+
+using namespace convopt;
+
+constexpr int kMaxRank = 5, kMaxBox = 256, kMaxPixels = 1024,
+              kMaxElementStride = 8, kAlignment = 16;
+
+/// Adds an axis to the map, and returns the index of its coordinate.
+static unsigned addAxis(Tma &tma, const Size &size, const Size &stride,
+                        const Size &start = 0) {
+  // A map may not be empty, though a tensor may. Nothing is fetched from it
+  // then.
+  tma.sizes.push_back(
+      size.range({}).min > 0 ? size : size + 1 - size.ceilDiv(INT32_MAX));
+  tma.strides.push_back(stride);
+  tma.elementStrides.push_back(1);
+  return tma.coordinates.addGuard(start, size);
+}
+
+static Error addBox(Tma &tma, Dim dim, int length) {
+  auto &axes = tma.coordinates.dims[dim];
+  if (axes.empty() && dim != Batch)
+    return makeError("it is broadcast along a tile");
+  for (Axis &axis : llvm::reverse(axes)) {
+    bool isOutermost = &axis == &axes.front();
+    int taken = length;
+    if (!isOutermost && !axis.extent.isMultipleOf(length)) {
+      taken = axis.extent.constant().value_or(length + 1);
+      if (taken == 0 || length % taken != 0 || tma.sizes.empty())
+        return makeError("a tile of {0} along its axis {1}, of {2}, is no box",
+                         length, axis.name, axis.extent);
+    }
+    length /= taken;
+    if (axis.stride == 0 && taken == 1 && dim == Batch)
+      continue;
+    // The map runs forwards, so an axis that runs backwards is counted from its
+    // end.
+    bool isReversed = axis.stride.range({}).max < 0 && taken == 1;
+    if (isReversed)
+      tma.offset += axis.stride * (axis.extent - 1);
+    int sign = isReversed ? -1 : 1;
+    axis.setWeight(addAxis(tma, axis.extent, axis.stride * sign,
+                           isReversed ? axis.extent - 1 : 0),
+                   sign);
+    tma.box.push_back(taken);
+  }
+  return Error::success();
+}
+
+static Error planTiled(Tma &tma, const SharedLayout &tile, int lines) {
+  Dim inner = tile.contiguous;
+  for (auto [dim, length] : {std::pair{inner, tile.panelWidth()},
+                             {across(inner), lines},
+                             {Batch, 1}})
+    if (Error error = addBox(tma, dim, length))
+      return error;
+  if (lines > kMaxBox)
+    return makeError("a box has at most {0} lines, not {1}", kMaxBox, lines);
+  // The driver's documentation describes nested strides only.
+  for (auto [i, stride] : llvm::enumerate(tma.strides))
+    for (auto [j, other] : llvm::enumerate(tma.strides))
+      if (i != j && tma.sizes[i] != 1 && tma.sizes[j] != 1 &&
+          stride.constant() && other.constant() && tma.sizes[j].constant() &&
+          stride.constant() >= other.constant() &&
+          stride.constant() < (other * tma.sizes[j]).constant())
+        return makeError("its rows overlap");
+  return Error::success();
+}
+
+static bool isImage(const View &view) {
+  size_t rank = view.guards.size();
+  if (rank == 0 || view.dims[Rows].size() != rank + 1 ||
+      view.dims[Cols].size() != rank + 1 || view.dims[Batch].size() != 1)
+    return false;
+  return llvm::all_of(llvm::seq(rank), [&](size_t axis) {
+    const Axis &position = view.dims[Rows][axis + 1],
+               &tap = view.dims[Cols][axis];
+    return position.weight(axis) > 0 && tap.weight(axis) > 0 &&
+           view.guards[axis].offset.constant() &&
+           position.stride * tap.weight(axis) ==
+               tap.stride * position.weight(axis);
+  });
+}
+
+static Error planIm2col(Tma &tma, const View &view, const SharedLayout &tile,
+                        int lines) {
+  auto &[rows, cols, batch] = tma.coordinates.dims;
+  Axis &group = batch.front(), &channel = cols.back();
+  if (tile.contiguous != Cols ||
+      (group.extent != 1 && group.stride != channel.extent))
+    return makeError("its channels are not adjacent");
+  if (!channel.extent.isMultipleOf(tile.panelWidth()) ||
+      !view.extent(Cols).isMultipleOf(tile.shape[Cols]))
+    return makeError("a step of {0} would straddle its taps of {1} channels",
+                     tile.shape[Cols], channel.extent);
+  if (lines > kMaxPixels)
+    return makeError("a fetch has at most {0} pixels", kMaxPixels);
+  tma.box = {tile.panelWidth(), lines};
+  channel.setWeight(addAxis(tma, group.extent * channel.extent, channel.stride),
+                    1);
+  group.setWeight(0, *channel.extent.constant());
+
+  size_t rank = view.guards.size();
+  int bits = std::array{16, 8, 5}[rank - 1];
+  for (size_t axis : llvm::reverse(llvm::seq(rank))) {
+    const auto &[first, extent] = view.guards[axis];
+    int64_t stride = view.dims[Rows][axis + 1].weight(axis),
+            dilation = view.dims[Cols][axis].weight(axis);
+    Size pixel = cols[axis].stride.floorDiv(dilation);
+    tma.offset = tma.offset - pixel * first;
+    // The corners bound the windows' first pixels, and must not depend on a
+    // size.
+    Size positions = rows[axis + 1].extent,
+         last = first + (positions - 1) * stride - (extent - 1);
+    if (!last.constant())
+      return makeError(
+          "it is strided along an axis whose size is only known at run time");
+    if (stride > kMaxElementStride || !llvm::isIntN(bits, *first.constant()) ||
+        !llvm::isIntN(bits, *last.constant()) ||
+        !llvm::isUIntN(bits, (*cols[axis].extent.constant() - 1) * dilation))
+      return makeError(
+          "its stride exceeds {0}, or its padding or window {1} bits",
+          kMaxElementStride, bits);
+    rows[axis + 1].setWeight(addAxis(tma, extent, pixel, first), stride);
+    tma.elementStrides.back() = stride;
+    tma.lowerCorner.push_back(*first.constant());
+    tma.upperCorner.push_back(*last.constant());
+  }
+  rows.front().setWeight(addAxis(tma, rows.front().extent, rows.front().stride),
+                         1);
+  for (size_t axis : llvm::reverse(llvm::seq(rank)))
+    cols[axis].setWeight(tma.coordinates.addGuard(0, 1),
+                         view.dims[Cols][axis].weight(axis));
+  return Error::success();
+}
+
+static Error checkMap(Tma &tma, int elementBytes) {
+  if (tma.strides.front() != 1)
+    return makeError("no axis of a tile is contiguous");
+  if (tma.sizes.size() > kMaxRank)
+    return makeError("it has {0} axes, and a tensor map at most {1}",
+                     tma.sizes.size(), kMaxRank);
+  if (!tma.offset.isMultipleOf(kAlignment / elementBytes) ||
+      tma.offset.range({}).min < 0)
+    return makeError("it does not start at a multiple of {0} bytes",
+                     kAlignment);
+  for (auto [size, stride] :
+       llvm::drop_begin(llvm::zip_equal(tma.sizes, tma.strides))) {
+    if (size == 1)
+      stride = kAlignment;
+    if (!stride.isMultipleOf(kAlignment / elementBytes) ||
+        stride.range({}).max <= 0 ||
+        (stride * elementBytes).constant() >= kMaxElements)
+      return makeError(
+          "a stride of {0} bytes is not a positive multiple of {1}",
+          stride * elementBytes, kAlignment);
+  }
+  return Error::success();
+}
+
+static Tma over(View view) {
+  Tma tma{.offset = view.offset};
+  while (!view.guards.empty())
+    view.removeGuard(0);
+  tma.coordinates = std::move(view);
+  return tma;
+}
+
+Expected<Tma> Tma::plan(const View &view, int64_t alignment,
+                        const SharedLayout &tile, int shares) {
+  int lines = tile.shape[across(tile.contiguous)] / shares;
+  if (alignment < kAlignment)
+    return makeError("it is aligned to {0} bytes, not {1}", alignment,
+                     kAlignment);
+  if (lines % 8 != 0)
+    return makeError("a fetch would have {0} lines, which is no multiple of 8",
+                     lines);
+
+  View plain = view.simplified();
+  Tma tma = over(plain);
+  Error error = plain.guards.empty() ? planTiled(tma, tile, lines)
+                                     : makeError("it is padded");
+  if (!error)
+    error = checkMap(tma, tile.elementBytes);
+  if (error && isImage(view)) {
+    llvm::consumeError(std::move(error));
+    tma = over(view);
+    if (Error failure = planIm2col(tma, view, tile, lines))
+      return failure;
+    error = checkMap(tma, tile.elementBytes);
+  }
+  if (error)
+    return error;
+  return tma;
+}

@@ -1,0 +1,341 @@
+// The two roles, and the rings of mbarriers and TMA fetches between them.
+//
+// Slot s of a ring has its full barrier at 16 s, and its empty one 8 bytes on.
+// Each thread keeps its own place in the ring in variables, which LLVM turns
+// into registers.
+
+#include "Emitter.h"
+
+#include "convopt/Dialect/Tile/Legality.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+
+using namespace convopt;
+using namespace convopt::tile;
+
+constexpr int kWarpgroupThreads = kWarpgroupWarps * kWarpSize;
+/// Barrier 0 is the block's, and 1 the consumers'.
+constexpr int kFirstTurnBarrier = 2;
+
+namespace {
+enum Variable : uint8_t { Head, Phase, Tail, kVariables };
+enum class Barrier : uint8_t { Full, Empty };
+
+class Ring {
+public:
+  Ring(Emitter &emitter, Value ring)
+      : emitter(emitter), op(ring.getDefiningOp<RingOp>()) {}
+
+  Value read(Variable variable) {
+    return LLVM::LoadOp::create(emitter, emitter.getI32Type(),
+                                addressOf(variable));
+  }
+  void write(Variable variable, Value value) {
+    LLVM::StoreOp::create(emitter, value, addressOf(variable));
+  }
+  Value barrier(Barrier kind, Int slot) {
+    Value pointer = emitter.advance(
+        emitter.shared(*op.getOffset() + 8 * int(kind)), slot, 16);
+    return LLVM::PtrToIntOp::create(emitter, emitter.getI32Type(), pointer);
+  }
+  /// Moves `variable` on by a slot. Returns the slot it was at, and whether it
+  /// wrapped.
+  std::pair<Value, Value> advance(Variable variable);
+  /// Waits for the barrier of the next slot, and returns that slot.
+  Value waitForNext(Barrier kind);
+
+private:
+  Value addressOf(Variable variable) {
+    return emitter.advance(emitter.scalars.lookup(op.getResult()),
+                           {{}, variable}, 4);
+  }
+
+  Emitter &emitter;
+  RingOp op;
+};
+} // namespace
+
+static void execute(Emitter &emitter, const Twine &text,
+                    StringRef constraints = "", ValueRange operands = {}) {
+  emitter.ptx(text,
+              constraints + (constraints.empty() ? "" : ",") + "~{memory}", {},
+              operands);
+}
+
+static Value isEqual(Emitter &emitter, Value a, int b) {
+  return arith::CmpIOp::create(emitter, arith::CmpIPredicate::eq, a,
+                               emitter.i32(b));
+}
+
+std::pair<Value, Value> Ring::advance(Variable variable) {
+  Value slot = read(variable),
+        wraps = isEqual(emitter, slot, op.getSlots() - 1);
+  write(variable, arith::SelectOp::create(emitter, wraps, emitter.i32(0),
+                                          emitter.valueOf({slot, 1})));
+  return {slot, wraps};
+}
+
+Value Ring::waitForNext(Barrier kind) {
+  auto [slot, wraps] = advance(Head);
+  Value phase = read(Phase);
+  write(Phase, arith::XOrIOp::create(
+                   emitter, phase,
+                   arith::ExtUIOp::create(emitter, phase.getType(), wraps)));
+  // A fresh barrier counts as having just finished an odd phase, so all slots
+  // start empty.
+  if (kind == Barrier::Empty)
+    phase = arith::XOrIOp::create(emitter, phase, emitter.i32(1));
+  execute(emitter,
+          "{\n\t.reg .pred "
+          "done;\n\twait:\n\tmbarrier.try_wait.parity.shared::cta.b64 done, "
+          "[$0], $1;\n\t@!done bra wait;\n\t}",
+          "r,r", {barrier(kind, {slot}), phase});
+  return slot;
+}
+
+LogicalResult tile::lower(Emitter &emitter, RingOp op) {
+  Type i32 = emitter.getI32Type();
+  emitter.scalars.map(op.getResult(),
+                      LLVM::AllocaOp::create(
+                          emitter, LLVM::LLVMPointerType::get(op.getContext()),
+                          i32, emitter.i32(kVariables))
+                          .getResult());
+  Ring ring(emitter, op);
+  for (Variable variable : {Head, Phase, Tail})
+    ring.write(variable, emitter.i32(0));
+
+  // The producer fills a slot. Each consumer warp of each block that shares it
+  // empties it.
+  Config config = configOf(op);
+  Value isFirst = isEqual(emitter, emitter.threadNumber(), 0);
+  for (int slot : llvm::seq(op.getSlots()))
+    for (auto [kind, count] :
+         {std::pair{Barrier::Full, 1},
+          {Barrier::Empty, config.warps() * config[Key::Cluster]}})
+      execute(emitter,
+              "@$1 mbarrier.init.shared::cta.b64 [$0], " + Twine(count) + ";",
+              "r,b", {ring.barrier(kind, {{}, slot}), isFirst});
+  return success();
+}
+
+LogicalResult tile::lower(Emitter &emitter, AcquireOp op) {
+  Ring ring(emitter, op.getRing());
+  Value slot = ring.waitForNext(Barrier::Empty);
+  execute(emitter,
+          "mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], " +
+              Twine(op.getRing().getDefiningOp<RingOp>().getBytes()) + ";",
+          "r", ring.barrier(Barrier::Full, {slot}));
+  emitter.scalars.map(op.getSlot(), slot);
+  return success();
+}
+
+LogicalResult tile::lower(Emitter &emitter, AwaitOp op) {
+  emitter.scalars.map(op.getSlot(),
+                      Ring(emitter, op.getRing()).waitForNext(Barrier::Full));
+  return success();
+}
+
+LogicalResult tile::lower(Emitter &emitter, ReleaseOp op) {
+  Ring ring(emitter, op.getRing());
+  Value barrier = ring.barrier(Barrier::Empty, {ring.advance(Tail).first});
+  // Lane i tells block i of the cluster.
+  int blocks = configOf(op)[Key::Cluster];
+  Value lane = arith::AndIOp::create(emitter, emitter.threadNumber(),
+                                     emitter.i32(kWarpSize - 1));
+  Value arrives = emitter.below({lane}, {{}, blocks});
+  if (blocks == 1)
+    execute(emitter, "@$1 mbarrier.arrive.shared::cta.b64 _, [$0];", "r,b",
+            {barrier, arrives});
+  else
+    execute(
+        emitter,
+        "{\n\t.reg .b32 remote;\n\t@$1 mapa.shared::cluster.u32 remote, $0, "
+        "$2;\n\t@$1 mbarrier.arrive.shared::cluster.b64 _, [remote];\n\t}",
+        "r,b,r", {barrier, arrives, lane});
+  return success();
+}
+
+//===----------------------------------------------------------------------===//
+// Fetches
+//===----------------------------------------------------------------------===//
+
+/// The sums of `view`'s guards at an element.
+static SmallVector<Value> coordinatesAt(Emitter &emitter, const View &view,
+                                        std::array<Int, 3> element) {
+  auto sums = llvm::map_to_vector(view.guards, [&](const Guard &guard) {
+    return emitter.size(guard.offset, emitter.getI32Type());
+  });
+  for (auto [axes, index] : llvm::zip_equal(view.dims, element)) {
+    for (const Axis &axis : llvm::reverse(axes)) {
+      Int digit = index;
+      if (&axis != &axes.front())
+        std::tie(index, digit) = emitter.divide(index, axis.extent);
+      for (auto [guard, sum] : llvm::enumerate(sums))
+        sum = emitter.add(sum, emitter.multiply(digit, axis.weight(guard)));
+    }
+  }
+  return llvm::map_to_vector(sums,
+                             [&](Int sum) { return emitter.valueOf(sum); });
+}
+
+static Value tensorMapOf(Emitter &emitter, FetchOp op) {
+  Attribute description = emitter.getArrayAttr(
+      {emitter.getI32IntegerAttr(
+           cast<BlockArgument>(op.getTensor()).getArgNumber()),
+       op.getViewAttr(), TypeAttr::get(op.getBuffer().getType()),
+       emitter.getI32IntegerAttr(op.getShares())});
+  Value &address = emitter.tensorMaps[description];
+  if (!address)
+    address = LLVM::PoisonOp::create(
+        emitter, LLVM::LLVMPointerType::get(op.getContext()));
+  return address;
+}
+
+/// "{$3, $4}"
+static std::string operandList(size_t first, size_t count) {
+  return "{" +
+         llvm::join(
+             llvm::map_range(llvm::seq(first, first + count),
+                             [](size_t i) { return "$" + std::to_string(i); }),
+             ", ") +
+         "}";
+}
+
+LogicalResult tile::lower(Emitter &emitter, FetchOp op) {
+  Expected<Tma> tma = op.plan();
+  if (!tma)
+    return report(op, tma.takeError());
+  SharedLayout layout = op.getBuffer().getType().getLayout();
+  Dim along = layout.contiguous, lines = across(along);
+  int shares = op.getShares(), share = layout.shape[lines] / shares;
+  Int rank = shares > 1
+                 ? Int{NVVM::ClusterId::create(emitter, emitter.getI32Type())}
+                 : Int();
+
+  size_t axes = tma->sizes.size(), offsets = tma->lowerCorner.size();
+  std::string text = llvm::formatv(
+      "cp.async.bulk.tensor.{0}d.shared::cluster.global{1}.mbarrier::complete_"
+      "tx::bytes{2} [$0], [$1, {3}], [$2]{4}{5};",
+      axes, tma->isIm2col() ? ".im2col" : "",
+      shares > 1 ? ".multicast::cluster" : "", operandList(3, axes),
+      offsets ? ", " + operandList(3 + axes, offsets) : "",
+      shares > 1 ? ", " + std::to_string((1 << shares) - 1) : "");
+  std::string constraints = "r,l,r";
+  for (size_t i : llvm::seq(axes + offsets))
+    constraints += i < axes ? ",r" : ",h";
+
+  Int slot = emitter.intOf(op.getSlot());
+  Value barrier = Ring(emitter, op.getRing()).barrier(Barrier::Full, slot);
+  Int start = emitter.add(emitter.multiply(slot, layout.bytes()),
+                          emitter.multiply(rank, layout.panelBytes() / shares));
+  for (int first = 0; first < layout.shape[along];
+       first += layout.panelWidth()) {
+    std::array<Int, 3> element = {
+        emitter.multiply(emitter.intOf(op.getRow()), layout.shape[Rows]),
+        emitter.multiply(emitter.intOf(op.getCol()), layout.shape[Cols]),
+        emitter.intOf(op.getBatch())};
+    element[along].constant += first;
+    element[lines] = emitter.add(element[lines], emitter.multiply(rank, share));
+    Value panel = emitter.advance(
+        emitter.scalars.lookup(op.getBuffer()),
+        emitter.add(start, {{}, layout.offsetOf(Coord::along(along, first))}),
+        1);
+    SmallVector<Value> operands = {
+        LLVM::PtrToIntOp::create(emitter, emitter.getI32Type(), panel),
+        tensorMapOf(emitter, op), barrier};
+    for (auto [index, coordinate] :
+         llvm::enumerate(coordinatesAt(emitter, tma->coordinates, element)))
+      operands.push_back(index < axes
+                             ? coordinate
+                             : arith::TruncIOp::create(
+                                   emitter, emitter.getI16Type(), coordinate));
+    execute(emitter, text, constraints, operands);
+  }
+  return success();
+}
+
+//===----------------------------------------------------------------------===//
+// Roles
+//===----------------------------------------------------------------------===//
+
+/// Waits at this warpgroup's barrier, or arrives at the other's.
+static void turn(Emitter &emitter, bool passes) {
+  Value owner = arith::XOrIOp::create(emitter, emitter.warpgroupNumber(),
+                                      emitter.i32(passes));
+  execute(emitter,
+          Twine(passes ? "bar.arrive" : "bar.sync") + " $0, " +
+              Twine(2 * kWarpgroupThreads) + ";",
+          "r", emitter.valueOf({owner, kFirstTurnBarrier}));
+}
+
+LogicalResult tile::lower(Emitter &emitter, TurnOp op) {
+  turn(emitter, op.getPass());
+  return success();
+}
+
+static void emitIf(Emitter &emitter, Value condition,
+                   function_ref<void()> body) {
+  OpBuilder::InsertionGuard guard(emitter);
+  emitter.setInsertionPointToStart(
+      scf::IfOp::create(emitter, condition, /*withElseRegion=*/false)
+          .thenBlock());
+  body();
+}
+
+LogicalResult tile::lower(Emitter &emitter, RolesOp op) {
+  Config config = configOf(op);
+  bool isClustered = config[Key::Cluster] > 1;
+  auto meetCluster = [&] {
+    execute(emitter, "barrier.cluster.arrive;\n\tbarrier.cluster.wait;");
+  };
+  if (isClustered) {
+    execute(emitter, "fence.mbarrier_init.release.cluster;");
+    meetCluster();
+  } else {
+    emitter.barrier();
+  }
+
+  int groups = config.warps() / kWarpgroupWarps;
+  Value group = emitter.warpgroupNumber();
+  auto branch = scf::IfOp::create(emitter, isEqual(emitter, group, groups),
+                                  /*withElseRegion=*/true);
+  OpBuilder::InsertionGuard guard(emitter);
+  LogicalResult result = success();
+  emitter.setInsertionPointToStart(branch.thenBlock());
+  // One consumer warpgroup can have all the registers that there are anyway.
+  if (groups > 1)
+    execute(emitter, "setmaxnreg.dec.sync.aligned.u32 " +
+                         Twine(kProducerRegisters) + ";");
+  Value warp = NVVM::ShflOp::create(
+      emitter, emitter.getI32Type(), emitter.i32(-1),
+      arith::DivUIOp::create(emitter, emitter.threadNumber(),
+                             emitter.i32(kWarpSize)),
+      emitter.i32(0), emitter.i32(kWarpSize - 1), NVVM::ShflKind::idx,
+      UnitAttr());
+  emitIf(emitter, isEqual(emitter, warp, config.warps()), [&] {
+    emitIf(emitter,
+           emitter.ptx("elect.sync _|$0, -1;", "=b", emitter.getI1Type(), {})
+               .front(),
+           [&] { result = lowerOps(emitter, op.getProducer().front()); });
+  });
+  // No block may leave while its peer can still arrive at its barriers.
+  if (isClustered)
+    meetCluster();
+
+  emitter.setInsertionPointToStart(branch.elseBlock());
+  if (groups > 1)
+    execute(emitter, "setmaxnreg.inc.sync.aligned.u32 " +
+                         Twine(registerBudget(config)) + ";");
+  emitter.barrierThreads = config.warps() * kWarpSize;
+  if (config[Key::Turns])
+    emitIf(emitter, isEqual(emitter, group, 1),
+           [&] { turn(emitter, /*passes=*/true); });
+  if (failed(result) || failed(lowerOps(emitter, op.getConsumers().front())))
+    return failure();
+  if (config[Key::Turns])
+    emitIf(emitter, isEqual(emitter, group, 0),
+           [&] { turn(emitter, /*passes=*/false); });
+  if (isClustered)
+    meetCluster();
+  return success();
+}

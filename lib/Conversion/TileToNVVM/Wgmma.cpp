@@ -1,0 +1,175 @@
+// A multiply, as one block of PTX: the fence, the wgmmas and the commit.
+//
+// NVVM's own op cannot take A from registers, and its wait carries no values.
+// Here every accumulator is tied to the block that starts the product and to
+// the one that waits for it, so LLVM can move nothing across either.
+
+#include "Emitter.h"
+
+#include "convopt/Algebra/Atom.h"
+
+using namespace convopt;
+using namespace convopt::tile;
+
+constexpr int kWarpgroupRows = 64;
+
+/// Tells wgmma where an operand's lines lie, from the tile's `first` row on.
+static Value descriptorOf(Emitter &emitter, Value buffer, Value slot,
+                          Value first) {
+  SharedLayout layout = cast<SharedType>(buffer.getType()).getLayout();
+  Int offset = emitter.multiply(emitter.intOf(slot), layout.bytes());
+  if (first)
+    offset = emitter.add(
+        offset,
+        emitter.multiply({first}, layout.offsetOf({kWarpgroupRows, 0})));
+  Value address = LLVM::PtrToIntOp::create(
+      emitter, emitter.getI32Type(),
+      emitter.advance(emitter.scalars.lookup(buffer), offset, 1));
+  address = arith::AndIOp::create(
+      emitter, arith::ShRUIOp::create(emitter, address, emitter.i32(4)),
+      emitter.i32(0x3FFF));
+
+  // All in units of 16 bytes: from one panel to the next, and over eight lines.
+  uint64_t leading = layout.contiguous == Rows ? layout.panelBytes() / 16 : 1,
+           stride = layout.panelWidth() * layout.elementBytes / 2;
+  uint64_t mode = 4 - layout.swizzle.bits;
+  Type i64 = emitter.getI64Type();
+  return arith::OrIOp::create(
+      emitter, arith::ExtUIOp::create(emitter, i64, address),
+      emitter.constant(leading << 16 | stride << 32 | mode << 62, i64));
+}
+
+namespace {
+/// The operands of a block of inline PTX, whose results are the accumulators.
+class Operands {
+public:
+  explicit Operands(size_t sums) : constraints(sums, "=f"), count(sums) {}
+
+  std::string add(Value value, const Twine &constraint) {
+    values.push_back(value);
+    constraints.push_back(constraint.str());
+    return "$" + std::to_string(count++);
+  }
+  /// Makes the results start from `sums`.
+  void tie(Emitter &emitter, const Fragment &sums) {
+    for (auto [index, element] : llvm::enumerate(sums.elements))
+      add(emitter.scalar(element, sums.type), Twine(index));
+  }
+  void emit(Emitter &emitter, StringRef text, Fragment &result) {
+    SmallVector<Type> types(result.elements.size(), result.type);
+    result.elements = emitter.unpack(
+        emitter.ptx(text, llvm::join(constraints, ",") + ",~{memory}", types,
+                    values),
+        result.type);
+  }
+
+private:
+  SmallVector<std::string> constraints;
+  SmallVector<Value> values;
+  size_t count;
+};
+} // namespace
+
+/// The four registers of one slice of A.
+static std::string registersOf(Emitter &emitter, Operands &operands,
+                               const Fragment &a, Coord corner) {
+  SmallVector<std::string> names;
+  int half = 16 / bytesOf(a.type);
+  for (Coord step : {Coord{0, 0}, {8, 0}, {0, half}, {8, half}}) {
+    Coord place = corner + step;
+    Value word =
+        a.type.isF32()
+            ? LLVM::BitcastOp::create(emitter, emitter.getI32Type(),
+                                      emitter.scalar(a[place], a.type))
+            : emitter.pack({a[place], a[place + Coord{0, 1}]}, a.type).front();
+    names.push_back(operands.add(word, "r"));
+  }
+  return "{" + llvm::join(names, ", ") + "}";
+}
+
+static bool isZero(Value tile) {
+  auto splat = tile.getDefiningOp<SplatOp>();
+  auto constant = splat
+                      ? splat.getValue().getDefiningOp<arith::ConstantFloatOp>()
+                      : nullptr;
+  return constant && constant.value().isZero();
+}
+
+LogicalResult tile::lower(Emitter &emitter, MultiplyOp op) {
+  int warps = configOf(op).warps();
+  if (!targetOf(op).architecture->hasWgmma() || warps % kWarpgroupWarps != 0 ||
+      shapeOf(op)[Rows] % (16 * warps) != 0 ||
+      layoutOf(op) != mmaLayouts(2, {warps, 1}).c)
+    return errorAt(op, "wgmma needs sm_90a, and a sum that whole warpgroups "
+                       "hold in its layout");
+  Fragment &result = emitter.define(op);
+  Operands operands(result.elements.size());
+  bool startsAtZero = isZero(op.getC());
+  if (!startsAtZero)
+    operands.tie(emitter, emitter.fragment(op.getC()));
+
+  auto shared = dyn_cast<SharedType>(op.getA().getType());
+  SharedLayout b = op.getB().getType().getLayout();
+  std::string firstA =
+      shared ? operands.add(descriptorOf(emitter, op.getA(), op.getASlot(),
+                                         warps > kWarpgroupWarps
+                                             ? emitter.warpgroupNumber()
+                                             : Value()),
+                            "l")
+             : "";
+  std::string firstB =
+      operands.add(descriptorOf(emitter, op.getB(), op.getBSlot(), {}), "l");
+
+  Type element = op.getB().getType().getElementType();
+  StringRef type =
+      element.isF32() ? "tf32" : (element.isF16() ? "f16" : "bf16");
+  std::string transposes;
+  if (!element.isF32())
+    transposes = llvm::formatv(
+        "{0}, {1}",
+        shared ? (shared.getContiguous() == Rows ? ", 1" : ", 0") : "",
+        int(b.contiguous == Rows));
+
+  std::string text = "{\n\t.reg .b64 a, b;\n\twgmma.fence.sync.aligned;\n\t";
+  auto advance = [&](StringRef name, StringRef first, SharedLayout layout,
+                     Coord place) {
+    // wgmma applies the swizzle itself.
+    layout.swizzle = {};
+    text += llvm::formatv("add.s64 {0}, {1}, {2};\n\t", name, first,
+                          layout.offsetOf(place) / 16);
+  };
+  int depth = sliceDepth(Atom::Wgmma, b.elementBytes), cols = b.shape[Rows];
+  for (int k = 0; k < b.shape[Cols]; k += depth) {
+    advance("b", firstB, b, {0, k});
+    for (int row = 0; row < shapeOf(op)[Rows]; row += 16 * warps) {
+      if (shared)
+        advance("a", firstA, shared.getLayout(), {row, k});
+      // The layout numbers the registers as wgmma does.
+      auto sums = llvm::map_range(llvm::seq(cols / 2), [&](int i) {
+        return "$" + std::to_string(row / (16 * warps) * cols / 2 + i);
+      });
+      text += llvm::formatv("wgmma.mma_async.sync.aligned.m64n{0}k{1}.f32.{2}.{"
+                            "2} {{{3}}, {4}, b, {5}, 1, 1{6};\n\t",
+                            cols, depth, type, llvm::join(sums, ", "),
+                            shared ? "a"
+                                   : registersOf(emitter, operands,
+                                                 emitter.fragment(op.getA()),
+                                                 {row, k}),
+                            int(k > 0 || !startsAtZero), transposes);
+    }
+  }
+  operands.emit(emitter, text + "wgmma.commit_group.sync.aligned;\n\t}",
+                result);
+  return success();
+}
+
+LogicalResult tile::lower(Emitter &emitter, RetireOp op) {
+  const Fragment &sum = emitter.fragment(op.getSum());
+  Operands operands(sum.elements.size());
+  operands.tie(emitter, sum);
+  operands.emit(emitter,
+                "wgmma.wait_group.sync.aligned " +
+                    std::to_string(op.getPending()) + ";",
+                emitter.define(op));
+  return success();
+}

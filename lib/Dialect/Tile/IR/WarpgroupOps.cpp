@@ -1,0 +1,54 @@
+#include "convopt/Dialect/Tile/Kernel.h"
+
+#include "mlir/IR/TypeUtilities.h"
+
+using namespace convopt;
+using namespace convopt::tile;
+
+SmallVector<std::pair<Value, OpOperand *>, 2> MultiplyOp::getBuffers() {
+  SmallVector<std::pair<Value, OpOperand *>, 2> buffers;
+  if (isa<SharedType>(getA().getType()))
+    buffers.emplace_back(getA(), &getASlotMutable());
+  buffers.emplace_back(getB(), &getBSlotMutable());
+  return buffers;
+}
+
+LogicalResult MultiplyOp::verify() {
+  for (auto [buffer, slot] : getBuffers()) {
+    SharedLayout layout = cast<SharedType>(buffer.getType()).getLayout(),
+                 expected = layout;
+    expected.useHardwareSwizzle();
+    if (layout.swizzle != expected.swizzle || !layout.swizzle.bits ||
+        (layout.contiguous == Rows && layout.elementBytes != 2))
+      return emitOpError("needs buffers with the hardware's swizzle, and along "
+                         "the reduction unless they hold 16 bits");
+  }
+  auto shared = dyn_cast<SharedType>(getA().getType());
+  Coord a = shared ? shared.getLayout().shape : shapeOf(getA()),
+        b = getB().getType().getLayout().shape;
+  if (a[Cols] != b[Cols] || shapeOf(getC()) != Coord{a[Rows], b[Rows]} ||
+      !hasLayout(getC()) || (!shared && !hasLayout(getA())))
+    return emitOpError("needs shapes MxK, NxK and MxN, with layouts");
+  return success();
+}
+
+int FetchOp::getShares() {
+  return getCommon() ? configOf(*this)[Key::Cluster] : 1;
+}
+
+Expected<Tma> FetchOp::plan() {
+  return Tma::plan(getView(), getTensor().getType().getAlignment(),
+                   getBuffer().getType().getLayout(), getShares());
+}
+
+LogicalResult FetchOp::verify() {
+  if (getEnable() || getEnd() ||
+      getTensor().getType().getElementType() !=
+          getBuffer().getType().getElementType())
+    return emitOpError(
+        "needs the tensor's element type, and has no condition and no end");
+  if (Error error = plan().takeError())
+    return emitOpError("cannot use TMA on this view: ")
+           << llvm::toString(std::move(error));
+  return success();
+}

@@ -1,0 +1,309 @@
+// Splits a kernel into a producer, which only fetches, and consumers, which
+// only compute. Both keep the loops; rings of mbarriers keep them in step.
+//
+//                          producer:               consumers:
+//   for k:                 for k:                  for k:
+//     copy(a); copy(b)       s = acquire(ring)       s = await(ring)
+//     wait             =>    fetch(a, s)             multiply(s); retire
+//     multiply; retire       fetch(b, s)             release(ring)
+//
+// A slot is awaited just before its first use, and released once the product
+// that reads it has retired. A ring's place carries on from loop to loop. So
+// with `persistent`, where each role loops over the grid's work, the producer
+// fetches the next tile during this one's epilogue. Expects promoted operands.
+
+#include "convopt/Dialect/Tile/Passes.h"
+
+#include "mlir/IR/IRMapping.h"
+
+namespace convopt::tile {
+#define GEN_PASS_DEF_SPECIALIZEWARPSPASS
+#include "convopt/Dialect/Tile/Passes.h.inc"
+} // namespace convopt::tile
+
+using namespace convopt;
+using namespace convopt::tile;
+
+namespace {
+/// Copies that fill their slots together.
+using Filling = SmallVector<CopyOp, 2>;
+
+class Specialization {
+public:
+  explicit Specialization(func::FuncOp kernel)
+      : kernel(kernel), config(configOf(kernel)), builder(kernel),
+        loc(kernel.getLoc()) {}
+  LogicalResult run();
+
+private:
+  RingOp ringFor(const Filling &filling);
+  void connect(const Filling &filling);
+  void release(RingOp ring, Operation *lastUser);
+  void takeTurns();
+  void splitRoles();
+  void loopOverGrid(Block &role);
+
+  func::FuncOp kernel;
+  Config config;
+  OpBuilder builder;
+  Location loc;
+  /// The copies of the first filling of each ring.
+  SmallVector<std::pair<RingOp, SmallVector<CopyOp, 2>>> rings;
+};
+} // namespace
+
+/// The ops that read what `copy` brings, in order.
+static SmallVector<Operation *> readersOf(CopyOp copy) {
+  SmallVector<Operation *> readers;
+  copy->getBlock()->walk([&](Operation *op) {
+    if (isa<MultiplyOp, ReadOp>(op) &&
+        llvm::is_contained(op->getOperands(), copy.getBuffer()))
+      readers.push_back(op);
+  });
+  return readers;
+}
+
+static RetireOp retireOf(Operation *product) {
+  return cast<RetireOp>(*product->user_begin());
+}
+
+/// Moves each retire down to the first use of its sum, so that what lies
+/// between overlaps the product.
+static void delayRetires(Block &block) {
+  SmallVector<MultiplyOp> products =
+      llvm::to_vector(block.getOps<MultiplyOp>());
+  for (MultiplyOp product : llvm::reverse(products)) {
+    RetireOp retire = retireOf(product);
+    Operation *first = block.getTerminator();
+    for (Operation *user : retire->getUsers())
+      if (Operation *here = block.findAncestorOpInBlock(*user);
+          here->isBeforeInBlock(first))
+        first = here;
+    retire->moveBefore(first);
+    retire.setPending(llvm::count_if(products, [&](MultiplyOp later) {
+      return product->isBeforeInBlock(later) && later->isBeforeInBlock(retire);
+    }));
+  }
+}
+
+/// Fillings of the same tiles, in and around a loop, go through one ring.
+RingOp Specialization::ringFor(const Filling &filling) {
+  auto isSame = [](CopyOp a, CopyOp b) {
+    return a.getTensor() == b.getTensor() &&
+           a.getViewAttr() == b.getViewAttr() && a.getStep() == b.getStep();
+  };
+  for (auto &[ring, first] : rings) {
+    if (!llvm::equal(first, filling, isSame))
+      continue;
+    for (auto [earlier, copy] : llvm::zip_equal(first, Filling(filling))) {
+      Operation *own = copy.getBuffer().getDefiningOp();
+      own->replaceAllUsesWith(earlier.getBuffer().getDefiningOp());
+      own->erase();
+    }
+    return ring;
+  }
+
+  int slots = CopyOp(filling.front()).getStep() ? config[Key::Stages] : 1,
+      bytes = 0;
+  for (CopyOp copy : filling) {
+    SharedType type = copy.getBuffer().getType();
+    bytes += type.getBytes();
+    copy.getBuffer().setType(
+        SharedType::get(slots, type.getElementType(), type.getLayout()));
+  }
+  auto top = OpBuilder::atBlockBegin(&kernel.front());
+  return rings
+      .emplace_back(RingOp::create(top, loc, top.getType<RingType>(), slots,
+                                   bytes, IntegerAttr()),
+                    filling)
+      .first;
+}
+
+void Specialization::release(RingOp ring, Operation *lastUser) {
+  auto loop = dyn_cast<scf::ForOp>(lastUser->getParentOp());
+  auto retires = loop && isa<MultiplyOp>(lastUser) && config[Key::Prefetch]
+                     ? keepInFlight(loop)
+                     : std::nullopt;
+  if (!retires) {
+    builder.setInsertionPointAfter(
+        isa<MultiplyOp>(lastUser) ? retireOf(lastUser) : lastUser);
+    ReleaseOp::create(builder, loc, ring);
+    return;
+  }
+  // Each step frees the slot of the step before, if there was one.
+  for (auto [retire, step] :
+       {std::pair<RetireOp, Value>{retires->first, loop.getInductionVar()},
+        {retires->second, loop.getUpperBound()}}) {
+    builder.setInsertionPointAfter(retire);
+    Value follows = arith::CmpIOp::create(
+        builder, loc, arith::CmpIPredicate::sgt, step, loop.getLowerBound());
+    builder.setInsertionPointToStart(
+        scf::IfOp::create(builder, loc, follows, /*withElseRegion=*/false)
+            .thenBlock());
+    ReleaseOp::create(builder, loc, ring);
+  }
+}
+
+void Specialization::connect(const Filling &filling) {
+  SmallVector<Operation *> readers = readersOf(filling.front());
+  RingOp ring = ringFor(filling);
+  Block *block = CopyOp(filling.front())->getBlock();
+
+  builder.setInsertionPoint(filling.back());
+  Value empty = AcquireOp::create(builder, loc, builder.getI32Type(), ring);
+  for (CopyOp copy : filling)
+    FetchOp::create(builder, copy.getLoc(), copy.getTensor(), copy.getBatch(),
+                    copy.getRow(), copy.getCol(), copy.getEnable(),
+                    copy.getEnd(), copy.getViewAttr(), copy.getStepAttr(),
+                    copy.getCommonAttr(), copy.getBuffer(), empty, ring);
+
+  builder.setInsertionPoint(block->findAncestorOpInBlock(*readers.front()));
+  Value full = AwaitOp::create(builder, loc, builder.getI32Type(), ring);
+  for (Operation *reader : readers)
+    for (CopyOp copy : filling)
+      for (OpOperand &use : reader->getOpOperands())
+        if (use.get() == copy.getBuffer())
+          reader->setOperand(use.getOperandNumber() + 1, full);
+  release(ring, block->findAncestorOpInBlock(*readers.back()));
+}
+
+/// A warpgroup holds the turn while it issues products that follow each other
+/// with no retire between. So each one's scalar work falls into the other's
+/// products.
+void Specialization::takeTurns() {
+  kernel.walk([&](Block *block) {
+    Operation *last = nullptr;
+    for (Operation &op : *block) {
+      if (isa<MultiplyOp>(op)) {
+        builder.setInsertionPoint(&op);
+        if (!std::exchange(last, &op))
+          TurnOp::create(builder, loc, /*pass=*/false);
+      } else if (isa<RetireOp>(op) && last) {
+        builder.setInsertionPointAfter(std::exchange(last, nullptr));
+        TurnOp::create(builder, loc, /*pass=*/true);
+      }
+    }
+  });
+}
+
+/// Copies of `from`'s ops what the fetches need, and the control flow around
+/// them.
+static void copyFetches(OpBuilder &builder, Block &from, IRMapping &mapping) {
+  auto fetches = [](Operation &op) {
+    return op.walk([](FetchOp) { return WalkResult::interrupt(); })
+        .wasInterrupted();
+  };
+  auto copyInto = [&](Block &source, Block *target) {
+    auto inner = OpBuilder::atBlockBegin(target);
+    copyFetches(inner, source, mapping);
+  };
+  for (Operation &op : from) {
+    if (auto loop = dyn_cast<scf::ForOp>(op); loop && fetches(op)) {
+      auto copy = scf::ForOp::create(
+          builder, op.getLoc(), mapping.lookup(loop.getLowerBound()),
+          mapping.lookup(loop.getUpperBound()), mapping.lookup(loop.getStep()));
+      mapping.map(loop.getInductionVar(), copy.getInductionVar());
+      copyInto(*loop.getBody(), copy.getBody());
+    } else if (auto branch = dyn_cast<scf::IfOp>(op); branch && fetches(op)) {
+      auto copy = scf::IfOp::create(builder, op.getLoc(),
+                                    mapping.lookup(branch.getCondition()),
+                                    branch.elseBlock() != nullptr);
+      copyInto(*branch.thenBlock(), copy.thenBlock());
+      if (branch.elseBlock())
+        copyInto(*branch.elseBlock(), copy.elseBlock());
+    } else if (isa<AcquireOp, FetchOp>(op) ||
+               (isMemoryEffectFree(&op) && op.getNumResults() == 1 &&
+                op.getNumRegions() == 0 && !isTile(op.getResult(0).getType()) &&
+                llvm::all_of(op.getOperands(), [&](Value operand) {
+                  return mapping.contains(operand);
+                }))) {
+      builder.clone(op, mapping);
+    }
+  }
+}
+
+void Specialization::loopOverGrid(Block &role) {
+  builder.setInsertionPointToStart(&role);
+  Value first = BlockIdOp::create(builder, loc),
+        step = GridSizeOp::create(builder, loc, builder.getI32Type());
+  auto loop = scf::ForOp::create(
+      builder, loc, first,
+      buildSize(builder, loc,
+                kernel->getAttrOfType<SizeAttr>(kBlocksAttr).getValue()),
+      step);
+  Block *body = loop.getBody();
+  body->getOperations().splice(body->begin(), role.getOperations(),
+                               std::next(loop->getIterator()), role.end());
+  body->walk(
+      [&](BlockIdOp id) { id.replaceAllUsesWith(loop.getInductionVar()); });
+}
+
+void Specialization::splitRoles() {
+  Block &entry = kernel.front();
+  builder.setInsertionPoint(entry.getTerminator());
+  auto roles = RolesOp::create(builder, loc);
+  Block &producer = roles.getProducer().emplaceBlock(),
+        &consumers = roles.getConsumers().emplaceBlock();
+  IRMapping mapping;
+  mapping.map(entry.getArguments(), entry.getArguments());
+  for (Operation &op : llvm::make_early_inc_range(
+           llvm::make_range(entry.begin(), roles->getIterator()))) {
+    if (isa<AllocOp, RingOp>(op))
+      mapping.map(op.getResult(0), op.getResult(0));
+    else
+      op.moveBefore(&consumers, consumers.end());
+  }
+
+  builder.setInsertionPointToStart(&producer);
+  copyFetches(builder, consumers, mapping);
+  consumers.walk([](FetchOp fetch) { fetch.erase(); });
+  consumers.walk([](AcquireOp acquire) { acquire.erase(); });
+  for (Block *role : {&producer, &consumers}) {
+    if (config[Key::Persistent])
+      loopOverGrid(*role);
+    eraseDeadOps(*role);
+  }
+}
+
+LogicalResult Specialization::run() {
+  // Copies that one product reads share a ring, and so its barriers.
+  SmallVector<Filling> fillings;
+  WalkResult found = kernel.walk([&](CopyOp copy) {
+    SmallVector<Operation *> readers = readersOf(copy);
+    if (fillings.empty() || fillings.back().back() != copy->getPrevNode() ||
+        readersOf(fillings.back().back()) != readers)
+      fillings.emplace_back();
+    fillings.back().push_back(copy);
+    return readers.empty() ? WalkResult::interrupt() : WalkResult::advance();
+  });
+  if (found.wasInterrupted() || (config[Key::Persistent] &&
+                                 !kernel->getAttrOfType<SizeAttr>(kBlocksAttr)))
+    return errorAt(
+        kernel, "a producer needs copies that are read, and if persistent {0}",
+        kBlocksAttr);
+  if (fillings.empty())
+    return success();
+
+  kernel.walk([](Operation *op) {
+    if (isa<CommitOp, WaitOp>(op))
+      op->erase();
+  });
+  kernel.walk([](scf::ForOp loop) { delayRetires(*loop.getBody()); });
+  llvm::for_each(fillings, [&](const Filling &filling) { connect(filling); });
+  kernel.walk([](CopyOp copy) { copy.erase(); });
+  if (config[Key::Turns])
+    takeTurns();
+  splitRoles();
+  return success();
+}
+
+namespace {
+struct SpecializeWarps : tile::impl::SpecializeWarpsPassBase<SpecializeWarps> {
+  void runOnOperation() override {
+    for (func::FuncOp kernel : kernelsOf(getOperation()))
+      if (configOf(kernel)[Key::Producer] &&
+          failed(Specialization(kernel).run()))
+        return signalPassFailure();
+  }
+};
+} // namespace
