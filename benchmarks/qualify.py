@@ -11,7 +11,7 @@ from pathlib import Path
 
 import convopt
 
-from . import summary
+from . import library, summary
 from .outcome import SetupError
 from .run import Options, Run
 from .shapes import Shape
@@ -33,6 +33,7 @@ def _parser() -> argparse.ArgumentParser:
         f"  {name:14}{stage.summary} ({stage.minutes:g} min{', if named' * stage.optional})"
         for name, stage in STAGES.items()
     )
+    stages = f"  {library.NAME:14}{library.SUMMARY} (with --only, if named)\n{stages}"
     parser = argparse.ArgumentParser(
         "scripts/qualify",
         description=__doc__,
@@ -58,10 +59,12 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _stages(named: list[str]) -> list[str]:
-    if unknown := set(named) - set(STAGES):
-        raise SetupError(f"there is no stage '{min(unknown)}'; use {', '.join(STAGES)}")
+    if unknown := set(named) - set(known := [*STAGES, library.NAME]):
+        raise SetupError(f"there is no stage '{min(unknown)}'; use {', '.join(known)}")
     if "sanitizer" in named and not shutil.which(SANITIZER):
         raise SetupError(f"the stage sanitizer needs the CUDA toolkit's {SANITIZER} on PATH")
+    if set(named) == {library.NAME}:
+        return []
     wanted = named or [name for name, stage in STAGES.items() if not stage.optional]
     return [name for name in STAGES if name in wanted or name == COMPILE]
 
@@ -93,10 +96,12 @@ def _qualify(flags: argparse.Namespace) -> bool:
     comparer = Worker("benchmarks.compare:Comparer", on_gpu, use_graphs)
     with tempfile.TemporaryDirectory() as scratch, closing(comparer):
         run = Run(options, comparer, Path(scratch))
+        wants_library = library.NAME in flags.stages or not (flags.stages or flags.only)
+        records = [run.take_library()] if wants_library else []
         run.take(stages, shapes)
     print(f"\n{summary.overview(run.results)}\n\nSaved in {flags.archive}.")
-    statuses = {run.record(stage, shape).get("status") for stage in stages for shape in shapes}
-    return not statuses & {"failed", "hung"}
+    records += [run.record(stage, shape) for stage in stages for shape in shapes]
+    return not {record.get("status") for record in records} & {"failed", "hung"}
 
 
 def main() -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import convopt
 
-from . import archive, figures
+from . import archive, figures, library
 from .job import Job, OutOfTimeError
 from .outcome import CaseError, Record, SetupError
 from .shapes import Shape
@@ -78,6 +78,20 @@ class Run:
             self._take_stage(name, shapes, deadline)
             if name == COMPILE:
                 shapes = [s for s in shapes if self.record(name, s).get("status") == "passed"]
+
+    def take_library(self) -> Record:
+        """It depends on no shape, and is quick, so it always runs afresh."""
+        target, seconds = self.results["host"]["target"], self.options.patience or 120
+        try:
+            record: Record = {"status": "passed"}
+            record |= library.run_example(self.tools, target, self.options.on_gpu, seconds)
+        except Exception as error:
+            record = CaseError.of(error).record()
+        stamp = {"build": self.build, "ended": time.time()}
+        self.results["stages"][library.NAME] = {"example": record | stamp}
+        archive.save(self.options.archive, self.results, self.cache)
+        print(f"{library.NAME}: {record['status']}", flush=True)
+        return record
 
     def _parallelism(self, stage: Stage) -> int:
         fitting: int = self.results["host"]["memory_bytes"] // _BYTES_A_CASE

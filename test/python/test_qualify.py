@@ -272,3 +272,13 @@ def test_a_step_cut_off_by_the_end_of_its_stage_has_not_hung():
         with pytest.raises(kind):
             job.run("conv-run")
     assert limits == [60, pytest.approx(30, abs=5)]
+
+
+def test_the_library_stage_runs_the_example(second):
+    second.succeed(second.qualify, "library", *DRY)
+    [(name, record)] = stages_in(second).items()
+    assert (name, record["example"]["status"]) == ("library", "passed")
+    assert record["example"]["output"][-1] == "batch 9: 0 of 92160 values wrong"
+
+    assert second.attempt(second.qualify, "library", *DRY, env={"CC": "false"}).returncode == 1
+    assert "no C compiler" in second.succeed(second.qualify, "library", *DRY, env={"CC": "absent"})
