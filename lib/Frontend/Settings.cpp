@@ -84,6 +84,7 @@ Settings Settings::unpinnedFor(Target other) const {
   settings.dims = dims;
   settings.tunedSizes = tunedSizes;
   settings.cache = cache;
+  settings.workspaceLimit = workspaceLimit;
   return settings;
 }
 

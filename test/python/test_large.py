@@ -88,3 +88,12 @@ def test_block_far_from_the_ends_is_refused(tools):
     source = tools.write(layers.conv("65536x32x32x8", outputs=8))
     pins = "--config=im2win=off,split_k=1,tile_m=64,tile_n=8"
     assert "nearer the ends" in tools.refuse("conv-run", source, pins, f"--blocks={2**19}")
+
+
+@pytest.mark.parametrize("cluster", [1, 2])
+def test_a_persistent_block_does_one_tile(tools, cluster):
+    mlir = layers.conv(f"{batch_beyond(2**31, 32 * 32 * 64)}x32x32x64", outputs=64)
+    pins = f"atom=wgmma,im2win=off,tile_m=128,tile_n=64,split_k=1,persistent=1,cluster={cluster}"
+    text = tools.check(mlir, ENDS, "--target=sm_90a", f"--config={pins}")
+    assert elements_checked_to_the_end(text) > 2**31
+    assert int(re.search(r"(\d+) of", text)[1]) <= 2 * cluster * 128 * 64
