@@ -6,7 +6,7 @@ using namespace convopt;
 /// returns the distance that they span.
 static int spread(llvm::SmallVectorImpl<Coord> &bases, Dim dim, int step,
                   int count) {
-  for (; count > 1; count /= 2, step *= 2)
+  for (count = llvm::PowerOf2Ceil(count); count > 1; count /= 2, step *= 2)
     bases.push_back(Coord::along(dim, step));
   return step;
 }

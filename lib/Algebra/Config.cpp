@@ -48,7 +48,7 @@ static constexpr KeyInfo kKeys[kKeyCount] = {
     {"tile_n", "A block's output channels or columns, or the keys of one step.",
      64, 4, 512},
     {"tile_k", "The terms of the sum in one step.", 16, 4, 256},
-    {"warps_m", "The warps along tile_m.", 2, 1, 16, true},
+    {"warps_m", "The warps along tile_m.", 2, 1, 16},
     {"warps_n", "The warps along tile_n.", 2, 1, 16, true},
     {"stages", "The slots in each ring of shared memory.", 2, 0, 8},
     {"prefetch",
@@ -63,7 +63,7 @@ static constexpr KeyInfo kKeys[kKeyCount] = {
      "With a producer: the blocks that share each fetch of the second operand.",
      1, 1, 2},
     {"turns",
-     "With a producer: attention's two warpgroups take turns at the tensor "
+     "With a producer: attention's warpgroups take turns at the tensor "
      "cores.",
      0, 0, 1},
     {"unroll", "The steps in one pass through the loop.", 1, 1, 16},

@@ -21,6 +21,13 @@ static Coord sumOf(ArrayRef<Coord> bases, int number) {
 
 Layout Layout::coalesced(Coord shape, Dim dim, int vector, int warps,
                          int span) {
+  if (warps == 3 * kWarpgroupWarps) {
+    Layout layout =
+        coalesced({std::min(shape[Rows], kWarpgroupRows), shape[Cols]}, dim,
+                  vector, kWarpgroupWarps, span);
+    layout.warps.append({{kWarpgroupRows, 0}, {2 * kWarpgroupRows, 0}});
+    return layout;
+  }
   SmallVector<Coord> steps, last;
   for (Dim next : {dim, across(dim)})
     for (int step = 1; step < powerOfTwoIn(shape[next]); step *= 2)
@@ -47,6 +54,10 @@ Error Layout::verify(Coord shape) const {
     return makeError("a layout has at most 5 warp bits and 8 register bits");
   if (llvm::is_contained(registers, Coord{}))
     return makeError("a register's basis must not be zero");
+  if (shape[Rows] == 3 * kWarpgroupRows && warps.size() == 4 &&
+      warps[2] == Coord{kWarpgroupRows, 0} &&
+      warps[3] == Coord{2 * kWarpgroupRows, 0})
+    shape[Rows] += kWarpgroupRows;
   Coord taken = {};
   for (Coord basis : llvm::concat<const Coord>(registers, lanes, warps)) {
     if (basis == Coord{})

@@ -11,10 +11,7 @@ constexpr int kMaxRank = 5, kMaxBox = 256, kMaxPixels = 1024,
 /// Adds an axis to the map, and returns the index of its coordinate.
 static unsigned addAxis(Tma &tma, const Size &size, const Size &stride,
                         const Size &start = 0) {
-  // A map may not be empty, though a tensor may. Nothing is fetched from it
-  // then.
-  tma.sizes.push_back(
-      size.range({}).min > 0 ? size : size + 1 - size.ceilDiv(INT32_MAX));
+  tma.sizes.push_back(size);
   tma.strides.push_back(stride);
   tma.elementStrides.push_back(1);
   return tma.coordinates.addGuard(start, size);

@@ -8,6 +8,7 @@ add_convopt_library(ConvOptToNVVM
   TileToNVVM/Registers.cpp
   TileToNVVM/Rings.cpp
   TileToNVVM/SharedMemory.cpp
+  TileToNVVM/Tma.cpp
   TileToNVVM/ToNVVM.cpp
   TileToNVVM/Wgmma.cpp
   ToLLVM.cpp

@@ -83,13 +83,17 @@ static uint64_t hash(uint64_t seed, uint64_t position) {
 Error DeviceTensor::randomize(uint64_t seed, int64_t reach) {
   // Picking from a pool is several times faster than rounding each value.
   constexpr int64_t kPoolSize = 4096;
-  bool isInteger = type == ElementType::I32 || type == ElementType::I1;
+
   seed = hash(seed, 0);
   Elements pool(type, kPoolSize);
   std::vector<double> values;
   for (int64_t i = 0; i < kPoolSize; ++i) {
     double uniform = 0x1p-63 * double(hash(~seed, i)) - 1;
-    pool.set(i, isInteger ? uniform > -0.6 : uniform);
+    // An i32 is a length, which attention clamps to its keys.
+    double length = int64_t((uniform + 1) * kPoolSize);
+    pool.set(i, type == ElementType::I32
+                    ? length
+                    : (type == ElementType::I1 ? uniform > -0.6 : uniform));
     values.push_back(pool[i]);
   }
   meant = [seed, values, place = place](int64_t index) {

@@ -186,8 +186,8 @@ void Arrangements::addPatches(Config config) {
       halos.push_back(chunk);
   int least = std::max(pins[Key::PatchH], 1) * std::max(pins[Key::PatchW], 1);
   Values pixels = {64, 128, 256};
-  if (!llvm::isPowerOf2_32(least))
-    pixels = {std::lcm(least, 16)};
+  if (!llvm::isPowerOf2_32(least) || least > pixels.back())
+    pixels = {std::min(std::lcm(least, 16), 512)};
   each(config, Key::Halo, halos, [&] {
     each(config, Key::TileM, pixels, [&] { addBestPatch(config); });
   });

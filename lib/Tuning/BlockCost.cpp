@@ -121,6 +121,9 @@ Estimate::Fetch Estimate::fetch(const Traffic &traffic, Coord shape,
            : vectors * std::max(1, vectorBytes / 4) + vectors / 2) +
       (uniform ? 0 : 2 * steppingLines);
 
+  result.registers += traffic.isWide * (fixedLines + steppingLines + 4) +
+                      traffic.isDynamic * (2 + 2 * guarded * steppingLines);
+
   // A warp's request takes a cycle in L1 for each line that it touches.
   double run = std::min<double>(traffic.run, width),
          spread = traffic.stride * traffic.elementBytes;
@@ -149,7 +152,10 @@ void Estimate::fetchEachStep(const Traffic &traffic, Coord shape,
   Fetch one = fetch(traffic, shape, stepping);
   step += one.load;
   asynchronous &= one.asynchronous;
-  registers += one.registers;
+  // With one stage, what passes through registers is gone before the
+  // arithmetic.
+  registers += one.asynchronous || config[Key::Stages] > 1 ? one.registers
+                                                           : one.registers / 3;
   // The fills past the last step fetch nothing, but are issued.
   once.issue += std::max(config[Key::Stages] - 1, 0) * one.load.issue;
 }
@@ -175,11 +181,13 @@ Estimate::Fetch Estimate::fetchFootprint(const Traffic &traffic,
       traffic.contiguous == Rows
           ? 1 + kWarpSize / run
           : std::min<double>(kWarpSize, 1 + traffic.run * bytes / 4);
+  // Distances between channels that are no constants each take registers.
+  double strides = traffic.isDynamic || traffic.isWide ? 2 * used : 0;
   Load load{0, (3 * requests + 30.0 * lines / kWarpSize) / kSchedulers,
             requests * cacheLines + elements * bytes / kSharedBytesPerCycle,
             elements * bytes * (1 + kSectorBytes / (run * bytes)) /
                 kL2BytesPerCycle};
-  return {load, false, 4 * ownLines + std::min<int>(ownLines * used, 64) / 2};
+  return {load, false, int(ownLines * (3 + used * bytes / 4) + strides)};
 }
 
 Load Estimate::multiply(Coord shape, int depth) const {
@@ -227,12 +235,15 @@ int Estimate::fragmentRegisters(Coord shape, bool alongDepth) const {
                      ? warpRows * config[Key::TileK] * bytes / 4 / kWarpSize
                      : 0);
   int count = config.atom() == Atom::Fma
-                  ? (warpRows / 4 + warpCols / 8) * (alongDepth ? 4 : 1)
+                  ? (warpRows / 4 + warpCols / 8) * (alongDepth ? 4 : 1) + 8
                   : (warpRows + warpCols) / 4;
   return prefetches ? count * 7 / 4 : count;
 }
 
 void Estimate::store(Coord shape, int regionOps) {
+  // ptxas starts on the guards of the stores while the accumulators are live.
+  registers += 4 * product.result.view.guards.size() +
+               4 * (product.inputs.size() > 3 && !product.kind.isChain());
   int resultBytes = splits > 1 ? 4 : product.result.elementBytes,
       elements = shape[Rows] * shape[Cols];
   // A run that fills only part of a sector costs the whole.
@@ -264,8 +275,10 @@ void Estimate::contraction() {
     steps *= chunks;
     drains = 1 + chunks * (footprint.asynchronous ? 1 : 2);
     once += footprint.load * chunks;
+    // A lone chunk is fetched before there are accumulators.
+    registers = a.cols > chunk ? registers + footprint.registers
+                               : std::max(registers, footprint.registers);
     registers +=
-        (a.cols > chunk ? footprint.registers : 0) +
         rows / config[Key::WarpsM] / (config.atom() == Atom::Fma ? 4 : 16) + 4;
     step.issue += (chunk % depth ? 12 * depth / 16 : 12) * warps / kSchedulers;
   } else {
@@ -318,7 +331,7 @@ void Estimate::chain() {
   if (product.inputs.size() > 3 && !product.inputs[3].view.dims[Cols].empty()) {
     step += {0, 3.0 * scores / kWarpSize / kSchedulers, scores / 8.0,
              scores * product.inputs[3].elementBytes / kL2BytesPerCycle};
-    registers += scores / threads / 2 + 12;
+    registers += scores / threads / 2 + 20;
   }
 
   int ownRows = rows / warps / (isFma ? 4 : 8);
@@ -328,6 +341,8 @@ void Estimate::chain() {
            : (isWgmma ? 10 + scores * bytes / 4 / threads / (prefetches ? 1 : 2)
                       : 30 + prefetches * (cols / 4))) +
       ownRows * (product.isBanded ? 5 : 3);
+  if (!asynchronous)
+    registers += 8;
   if (config[Key::Hoist])
     registers += rows * depth * bytes / 4 / threads * (isFma ? 8 : 1);
   // Fully unrolled, a long step outgrows the instruction cache.
@@ -339,8 +354,11 @@ void Estimate::chain() {
 void Estimate::stencil() {
   const Traffic &result = product.result;
   blocks = result.batches * std::ceil(result.cols / cols);
-  once += fetchFootprint(product.inputs[0], product.kind.footprint, cols).load;
-  once += fetchFootprint(product.inputs[1], product.kind.taps, cols).load;
+  Fetch pixels =
+            fetchFootprint(product.inputs[0], product.kind.footprint, cols),
+        weights = fetchFootprint(product.inputs[1], product.kind.taps, cols);
+  once += pixels.load;
+  once += weights.load;
 
   // Each thread slides along `run` pixels of two channels.
   double taps = product.kind.taps.lines, own = rows * cols / 2.0 / threads;
@@ -360,6 +378,8 @@ void Estimate::stencil() {
   registers += 2 * (std::min(run, inner) + inner) *
                    (taps <= tile::kUnrolledTaps ? 2 : 1) +
                16;
+  registers = std::max(registers, kBaseRegisters + std::max(pixels.registers,
+                                                            weights.registers));
   store({rows, cols}, product.regionOps);
 }
 

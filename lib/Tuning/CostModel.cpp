@@ -59,12 +59,24 @@ static double latencyOf(const BlockCost &block, const Config &config) {
       block.step.cycles() * std::max(1.0, kSchedulers / config.warps()) +
       block.stalls;
   if (block.step.l2 > 0)
-    step = ahead > 0 ? std::max(step, (kFetchCycles +
-                                       config[Key::Producer] * kProducerCycles +
-                                       block.step.l2) /
-                                          ahead)
-                     : step + kFetchCycles;
+    step = ahead > 0
+               ? std::max(step, (kFetchCycles +
+                                 config[Key::Producer] * kProducerCycles +
+                                 block.step.l2) /
+                                    ahead)
+               : step + kFetchCycles + std::min(block.step.l2, block.step.math);
   return block.drains * kFetchCycles + block.steps * step + block.once.cycles();
+}
+
+/// The cycles of `count` blocks that share a multiprocessor. At best, the
+/// others fill each one's waits; at worst their waits fall at random, and
+/// Erlang's formula says how often all wait at once. The truth is taken to lie
+/// midway.
+static double waveCycles(int count, double busy, double latency) {
+  double waiting = std::max(latency / busy - 1, 0.0), allWait = 1;
+  for (int blocks = 1; blocks <= count; ++blocks)
+    allWait = waiting * allWait / (blocks + waiting * allWait);
+  return (std::max(count * busy, latency) + count * busy / (1 - allWait)) / 2;
 }
 
 static void addProduct(Prediction &total, const Product &product,
@@ -76,10 +88,7 @@ static void addProduct(Prediction &total, const Product &product,
       blocks, blocksPerMultiprocessor(block, config, *target.architecture));
   double busy = block.steps * block.step.cycles() + block.once.cycles(),
          latency = latencyOf(block, config);
-  auto wave = [&](double count) {
-    return std::max(count * busy, latency) +
-           kUnhidden * std::min(count * busy, latency) / count;
-  };
+  auto wave = [&](double count) { return waveCycles(count, busy, latency); };
   double rest = std::fmod(blocks, resident);
   double cycles = std::floor(blocks / resident) * wave(resident) +
                   (rest > 0 ? wave(rest) : 0);

@@ -19,15 +19,15 @@ bool convopt::applies(Key key, Operation *op) {
   return key != Key::Turns || isa<AttentionOp>(op);
 }
 
+using Rules = decltype(&tile::checkLegal);
+
 /// The first rule that `config` breaks, for any of the kernels.
-static std::optional<tile::Violation> violationOf(const Problem &problem,
-                                                  const Workload &work,
-                                                  const Config &config,
-                                                  const Target &target) {
+static std::optional<tile::Violation>
+violationOf(const Problem &problem, const Workload &work, const Config &config,
+            const Target &target, Rules rules = tile::checkLegal) {
   int64_t bytes = work.workspaceBytes;
   for (const Product &product : work.products) {
-    if (auto violation =
-            tile::checkLegal(config, product.kind, *target.architecture))
+    if (auto violation = rules(config, product.kind, *target.architecture))
       return violation;
     bytes += product.partialBytes(config[Key::SplitK]);
   }
@@ -72,7 +72,7 @@ private:
   void each(Key key, ArrayRef<int> values, function_ref<void()> next) {
     forEachValue(pins, config, key, values, next);
   }
-  bool isLegal();
+  bool isLegal(Rules rules = tile::checkLegal);
   Values depths() const;
   void addTiles(bool everyShape);
   void addRoles();
@@ -99,9 +99,9 @@ Tilings::Tilings(const Problem &problem, const Target &target,
       pins.set(key, arrangement[key]);
 }
 
-bool Tilings::isLegal() {
+bool Tilings::isLegal(Rules rules) {
   std::optional<tile::Violation> violation =
-      violationOf(problem, work, config, target);
+      violationOf(problem, work, config, target, rules);
   if (violation && (!nearest || std::pair(violation->rule, -violation->excess) >
                                     std::pair(nearest->rule, -nearest->excess)))
     nearest = violation;
@@ -150,10 +150,14 @@ void Tilings::addTiles(bool everyShape) {
                                  kind.isChain() || isWgmma ? 16 : 0),
                 cols);
   }
+  if (isWgmma && product.result.rows > 2 * kWarpgroupRows) {
+    rows.push_back(3 * kWarpgroupRows);
+    warps.push_back(3 * kWarpgroupWarps);
+  }
   auto isUsual = [&] {
     int accumulators = tile::accumulatorRegisters(config, kind),
         most = kind.isChain() ? 192 : (kind.isStencil() ? 64 : 128);
-    return config.warps() <= 8 && accumulators <= most &&
+    return config.warps() <= (isWgmma ? 12 : 8) && accumulators <= most &&
            (accumulators >= 16 || config.warps() <= 4);
   };
   each(Key::TileM, rows, [&] {
@@ -243,7 +247,7 @@ void Tilings::addPipelines() {
                     : Values{1},
                 [&] {
                   each(Key::SplitK, splits, [&] {
-                    if (!isLegal())
+                    if (!isLegal(tile::checkResources))
                       return;
                     Prediction terms = predict(work, config, target);
                     candidates.push_back({config, terms.seconds, terms});

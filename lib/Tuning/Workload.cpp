@@ -13,6 +13,10 @@ Traffic::Traffic(Value base, const View &whole, ArrayRef<int64_t> sizes)
       elementBytes(tile::bytesOf(getElementTypeOrSelf(base))),
       contiguous(view.closestDim()),
       vector(view.vectorWidth(contiguous, alignmentOf(base) / elementBytes)) {
+  isWide = !view.fitsInt32(
+      tile::symbolRanges(base.getParentRegion()->getParentOp()));
+  isDynamic =
+      !(view.extent(Batch) * view.extent(Rows) * view.extent(Cols)).constant();
   auto atLeastOne = [&](const Size &size) -> double {
     return std::max<int64_t>(1, std::abs(size.evaluate(sizes)));
   };

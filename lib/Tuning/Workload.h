@@ -20,6 +20,9 @@ struct Traffic {
   Dim contiguous;
   int vector;
   double stride = 1, run = 1;
+  /// Whether its offsets need 64 bits, and whether any of its sizes is a
+  /// parameter.
+  bool isWide, isDynamic;
   double batches, rows, cols;
   /// The distinct bytes that the view touches.
   double bytes;

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from harness import ROOT
-from programs import Conv, integers
+from programs import Conv, integers, tensor
 
 
 def plan(tools, mlir, *flags):
@@ -138,6 +138,38 @@ def test_chain_runs_in_the_same_kernel(tools, name):
         atol=1e-6,
     )
     assert kernels(tools, after_matmul(body), flags) == ["main_matmul"]
+
+
+EDGES = {
+    "math.clampf %x to [%y, %z]": ([[-1, 0.3, 7], [0] * 3, [6] * 3], np.clip),
+    "math.powf %x, %y": ([[-2, -2, -2, 0, 0, 1], [4, -3, 0.5, 0, 2, np.inf]], np.power),
+    "math.asinh %x": ([[-1e5, -1e3, 1e-6, 1e30]], np.arcsinh),
+    "math.atan2 %x, %y": ([[0, 1, -1], [0, -1, 2]], np.arctan2),
+    "math.cbrt %x": ([[np.inf, -8, 0]], np.cbrt),
+    "math.sin %x": ([[1e5, -3e7, np.inf]], np.sin),
+    "math.cos %x": ([[1e5, -3e7, np.nan]], np.cos),
+}
+
+
+@pytest.mark.parametrize("op", EDGES)
+def test_functions_at_their_edges(tools, op):
+    values, function = EDGES[op]
+    names = ", ".join(f"%{name}: !t" for name in "xyz"[: len(values)])
+    body = f"%out = {op} : !t\nreturn %out : !t"
+    mlir = f"!t = tensor<{len(values[0])}xf32>\nfunc.func @main({names}) -> !t {{\n{body}\n}}"
+    with np.errstate(invalid="ignore"):
+        want = function(*np.array(values, np.float32).astype(float))
+    np.testing.assert_allclose(tools.run(mlir, list(np.array(values, float)))[0], want, rtol=1e-5)
+
+
+def test_deep_network_with_run_time_sizes(tools):
+    layer = """
+  %y{next} = convopt.conv %v{at}, %w {{pads = [1, 1]}} : (!t, tensor<4x4x3xf32>) -> !t
+  %v{next} = arith.addf %y{next}, %v{at} : !t"""
+    body = "".join(layer.format(at=index, next=index + 1) for index in range(40))
+    head = "!t = tensor<?x4x?xf32>\nfunc.func @main(%v0: !t, %w: tensor<4x4x3xf32>) -> !t {"
+    source = tools.write(f"{head}{body}\nreturn %v40 : !t\n}}")
+    assert tools.succeed("conv-opt", source, "--convopt-tile").count("tile.launch") == 40
 
 
 def test_chain_rounds_once(tools):
@@ -283,3 +315,26 @@ def test_workspace_limit_counts_intermediates(tools):
     assert f"needs {least} bytes" in tools.refuse(
         "conv-compile", block, f"--workspace-limit={least - 1}"
     )
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
+@pytest.mark.parametrize(("layout", "filter_layout"), [("nhwc", "ohwi"), ("nchw", "oihw")])
+def test_heavy_epilogue_does_not_spill(tools, target, layout, filter_layout):
+    conv = Conv(64, 256, 256, (28, 28), (3, 3), "f16", layout, filter_layout, pads=(1,) * 4)
+    tail = """%0 = arith.addf %out, %in0 : {0}
+  %1 = math.erf %0 : {0}
+  %2 = arith.mulf %0, %1 : {0}
+  return %2""".format(tensor(conv.shapes[2], "f16"))
+    described = tools.explain(conv.mlir().replace("return %out", tail), f"--target={target}")
+    assert {kernel["spill_bytes"] for kernel in described["kernels"]} == {0}
+
+
+def test_relu_against_a_fill_of_run_time_size(tools):
+    mlir = """
+func.func @main(%x: tensor<?xf32>) -> tensor<?xf32> {
+  %zero = arith.constant 0.0 : f32
+  %zeros = linalg.fill ins(%zero : f32) outs(%x : tensor<?xf32>) -> tensor<?xf32>
+  %out = arith.maximumf %x, %zeros : tensor<?xf32>
+  return %out : tensor<?xf32>
+}"""
+    np.testing.assert_array_equal(tools.run(mlir, [np.array([-1.0, 2.0])])[0], [0, 2])

@@ -22,7 +22,7 @@ def test_large_problems_take_wgmma_and_tma(tools, program):
     done = tools.attempt("conv-compile", tools.write(program.mlir()), HOPPER, "-o", "out.cubin")
     assert (done.returncode, done.stderr) == (0, "")
     listing = tools.succeed("cuobjdump", "--dump-sass", "out.cubin")
-    assert {"HGMMA", "UTMALDG"} <= {op for _, op, _ in sass.instructions(listing)}
+    assert {"HGMMA", "UTMALDG", "UTMASTG"} <= {op for _, op, _ in sass.instructions(listing)}
     assert not sass.uses_local_memory(listing)
 
 

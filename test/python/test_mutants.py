@@ -136,12 +136,12 @@ def test_broken_ring_on_hopper_is_reported(tools, driver, name):
             ptx.encode(), "main_matmul", described["threads"], described["shared_bytes"]
         )
         result = np.full((128, 64), np.nan, np.float16)
-        with driver.resident(a, b) as addresses:
+        with driver.resident(a, b, result) as addresses:
             maps = [
                 driver.tiled_map(address, array, (len(array), 64), FLOAT16, SWIZZLE_128B)
-                for address, array in zip(addresses, (a, b), strict=True)
+                for address, array in zip(addresses, (a, b, result), strict=True)
             ]
-            driver.run(kernel, [1], *addresses, result, *maps * producer)
+            driver.run(kernel, [1], *addresses, *maps * producer)
         return result
 
     ptx = tools.ptx(matmul.mlir(), *flags)

@@ -130,9 +130,9 @@ DEPTHWISE_KEYS |= {"im2win": ["shared"] * 3 + ["off"], "tile_n": [8, 16, 32], "b
 
 HOPPER_KEYS = {
     "atom": ["wgmma"],
-    "tile_m": [64, 128, 128, 256],
+    "tile_m": [64, 128, 128, 192, 192, 256],
     "tile_n": [16, 32, 48, 64, 128],
-    "warps_m": [4, 8],
+    "warps_m": [4, 8, 12],
     "stages": [1, 2, 3, 4],
     "prefetch": [0, 1, 1],
     "unroll": [1, 1, 2],
@@ -255,7 +255,7 @@ def test_attention_on_hopper(tools, seed):
             None,
         )
     inputs = attention.inputs(np.random.default_rng(seed))
-    keys = HOPPER_KEYS | {"turns": [0, 1], "hoist": [0, 0, 1], "tile_m": [64, 128, 128]}
+    keys = HOPPER_KEYS | {"turns": [0, 1], "hoist": [0, 0, 1], "tile_m": [64, 128, 192]}
     attention.check(run_with_legal_pins(tools, draw, attention, keys, inputs), *inputs)
 
 

@@ -10,6 +10,7 @@ namespace convopt {
 constexpr int kWarpSize = 32;
 /// The warps that issue one wgmma.
 constexpr int kWarpgroupWarps = 4;
+constexpr int kWarpgroupRows = 64;
 /// The most rows or columns of a tile.
 constexpr int kMaxTileExtent = 4096;
 
@@ -43,6 +44,9 @@ struct Coord : std::array<int, 2> {
 /// order. So one layout serves many shapes, and they need not be powers of two:
 /// the one above spreads a 96x24 tile as 3 x 3 repeats. In a tile too small for
 /// a basis, such as the single column of a row maximum, that basis is zero.
+///
+/// Three warpgroups are four without the last: their two bases are 64 and 128
+/// rows, and their tiles have 192.
 struct Layout {
   SmallVector<Coord, 4> registers;
   SmallVector<Coord, 5> lanes;

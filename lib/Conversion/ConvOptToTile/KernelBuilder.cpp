@@ -1,11 +1,15 @@
 #include "KernelBuilder.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/IRMapping.h"
 #include "mlir/IR/TypeUtilities.h"
 
 using namespace convopt;
+
+/// Of 16-bit results, two whole sectors.
+constexpr int kLeastPartColumns = 32;
 
 static tile::ViewAttr inputView(Operation *op, unsigned input) {
   return cast<tile::ViewAttr>(op->getAttrOfType<ArrayAttr>("views")[input]);
@@ -137,12 +141,30 @@ Value KernelBuilder::loop(Steps steps, Value initial,
   return repeated.getResult(0);
 }
 
+static bool isHeavy(ContractOp op) {
+  auto isWhole = [&](unsigned input) {
+    return !op.getView(input).dims[Rows].empty() &&
+           !op.getView(input).dims[Cols].empty();
+  };
+  return llvm::any_of(llvm::seq<unsigned>(2, op.getInputs().size()), isWhole) ||
+         llvm::any_of(*op.getBody(), [](Operation &inner) {
+           return isa<math::MathDialect>(inner.getDialect()) ||
+                  isa<arith::DivFOp>(inner);
+         });
+}
+
 void KernelBuilder::storeInParts(
     ValueRange tiles, TileIndex index, Coord shape,
     function_ref<Value(SmallVector<Value>, TileIndex, Coord)> finish) {
   int width = config[Key::Producer]
                   ? tile::stagedColumns(config, kernelKindOf(op))
                   : shape[Cols];
+  // Taken whole, a heavy epilogue would need as many registers again as the
+  // sums.
+  if (auto contract = dyn_cast<ContractOp>(op);
+      contract && config.atom() != Atom::Fma && isHeavy(contract))
+    width = std::min(powerOfTwoIn(width),
+                     std::max(kLeastPartColumns, 8 * config[Key::WarpsN]));
   if (width == shape[Cols])
     return store(finish(tiles, index, shape), index);
   for (int part : llvm::seq(shape[Cols] / width)) {

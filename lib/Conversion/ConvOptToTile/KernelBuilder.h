@@ -45,7 +45,8 @@ public:
   Value loop(Steps steps, Value initial,
              function_ref<Value(Value step, Value carried)> body);
 
-  /// Stores what `finish` makes of `tiles`: whole, or with a producer in parts.
+  /// Stores what `finish` makes of `tiles`: whole, or in parts where registers
+  /// or shared memory are short.
   void storeInParts(
       ValueRange tiles, TileIndex index, Coord shape,
       function_ref<Value(SmallVector<Value>, TileIndex, Coord)> finish);

@@ -232,11 +232,11 @@ ViewAddresses::Address ViewAddresses::at(Coord place) {
 //===----------------------------------------------------------------------===//
 
 SharedAddresses::SharedAddresses(Emitter &emitter,
-                                 TypedValue<SharedType> buffer, Value slot,
+                                 TypedValue<SharedType> buffer, Int slot,
                                  const Layout &layout)
     : emitter(emitter), shared(buffer.getType().getLayout()),
       base(emitter.scalars.lookup(buffer)),
-      slotOffset(emitter.multiply(emitter.intOf(slot), shared.bytes())) {
+      slotOffset(emitter.multiply(slot, shared.bytes())) {
   int width = shared.panelWidth();
   Int along = emitter.origin(layout, shared.contiguous), panel;
   if (layout.threadBits(shared.contiguous) >= width)

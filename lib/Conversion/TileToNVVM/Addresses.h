@@ -110,7 +110,7 @@ private:
 /// the rest of the place as an immediate.
 class SharedAddresses {
 public:
-  SharedAddresses(Emitter &emitter, TypedValue<SharedType> buffer, Value slot,
+  SharedAddresses(Emitter &emitter, TypedValue<SharedType> buffer, Int slot,
                   const Layout &layout);
   Value at(Coord place);
 

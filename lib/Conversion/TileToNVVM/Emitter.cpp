@@ -1,6 +1,7 @@
 #include "Emitter.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
 
@@ -106,6 +107,21 @@ Value Emitter::both(Value a, Value b) {
   return a && b ? arith::AndIOp::create(*this, a, b) : (a ? a : b);
 }
 
+void Emitter::execute(const Twine &text, StringRef constraints,
+                      ValueRange operands) {
+  ptx(text, constraints + (constraints.empty() ? "" : ",") + "~{memory}", {},
+      operands);
+}
+
+void Emitter::onlyIf(Value condition, function_ref<void()> body) {
+  InsertionGuard guard(*this);
+  if (condition)
+    setInsertionPointToStart(
+        scf::IfOp::create(*this, condition, /*withElseRegion=*/false)
+            .thenBlock());
+  body();
+}
+
 Value Emitter::shared(int offset) {
   return advance(LLVM::AddressOfOp::create(
                      *this,
@@ -165,7 +181,7 @@ Value Emitter::warpgroupNumber() {
 
 void Emitter::barrier() {
   if (barrierThreads)
-    ptx("bar.sync 1, " + Twine(*barrierThreads) + ";", "~{memory}", {}, {});
+    execute("bar.sync 1, " + Twine(*barrierThreads) + ";");
   else
     NVVM::Barrier0Op::create(*this);
 }

@@ -102,6 +102,12 @@ public:
   SmallVector<Value> ptx(const Twine &text, const Twine &constraints,
                          TypeRange results, ValueRange operands);
 
+  /// Inline PTX that gives nothing, and that no access to memory may pass.
+  void execute(const Twine &text, StringRef constraints = "",
+               ValueRange operands = {});
+  /// Emits `body` under `condition`, or as it is if that is missing.
+  void onlyIf(Value condition, function_ref<void()> body);
+
   //===--------------------------------------------------------------------===//
   // Threads and fragments
   //===--------------------------------------------------------------------===//
@@ -157,9 +163,14 @@ LogicalResult lower(Emitter &emitter, RingOp op);
 LogicalResult lower(Emitter &emitter, AcquireOp op);
 LogicalResult lower(Emitter &emitter, AwaitOp op);
 LogicalResult lower(Emitter &emitter, ReleaseOp op);
-LogicalResult lower(Emitter &emitter, FetchOp op);
+Value fullBarrier(Emitter &emitter, Value ring, Int slot);
+
 LogicalResult lower(Emitter &emitter, TurnOp op);
 LogicalResult lower(Emitter &emitter, RolesOp op);
+// Tma.cpp
+LogicalResult lower(Emitter &emitter, FetchOp op);
+LogicalResult lower(Emitter &emitter, SendOp op);
+void awaitSends(Emitter &emitter);
 // ToNVVM.cpp
 LogicalResult lowerOps(Emitter &emitter, Block &block);
 // GlobalMemory.cpp
@@ -170,6 +181,8 @@ LogicalResult lower(Emitter &emitter, CopyOp op);
 LogicalResult lower(Emitter &emitter, AllocOp op);
 LogicalResult lower(Emitter &emitter, ReadOp op);
 LogicalResult lower(Emitter &emitter, GatherOp op);
+void write(Emitter &emitter, Value tile, TypedValue<SharedType> buffer,
+           Int slot, int vectorBytes);
 LogicalResult lower(Emitter &emitter, WriteOp op);
 LogicalResult lower(Emitter &emitter, CommitOp op);
 LogicalResult lower(Emitter &emitter, WaitOp op);

@@ -129,7 +129,8 @@ LogicalResult tile::lower(Emitter &emitter, CopyOp op) {
         scf::IfOp::create(emitter, owner, /*withElseRegion=*/false)
             .thenBlock());
   ViewAddresses sources(emitter, Placement(op), shared.shape, layout);
-  SharedAddresses destinations(emitter, op.getBuffer(), op.getSlot(), layout);
+  SharedAddresses destinations(emitter, op.getBuffer(),
+                               emitter.intOf(op.getSlot()), layout);
   // Only whole 16-byte copies may pass L1 by.
   auto cache = access.bytes == 16 ? NVVM::LoadCacheModifierKind::CG
                                   : NVVM::LoadCacheModifierKind::CA;

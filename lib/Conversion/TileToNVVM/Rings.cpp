@@ -1,4 +1,4 @@
-// The two roles, and the rings of mbarriers and TMA fetches between them.
+// The two roles, and the rings of mbarriers between them.
 //
 // Slot s of a ring has its full barrier at 16 s, and its empty one 8 bytes on.
 // Each thread keeps its own place in the ring in variables, which LLVM turns
@@ -55,13 +55,6 @@ private:
 };
 } // namespace
 
-static void execute(Emitter &emitter, const Twine &text,
-                    StringRef constraints = "", ValueRange operands = {}) {
-  emitter.ptx(text,
-              constraints + (constraints.empty() ? "" : ",") + "~{memory}", {},
-              operands);
-}
-
 static Value isEqual(Emitter &emitter, Value a, int b) {
   return arith::CmpIOp::create(emitter, arith::CmpIPredicate::eq, a,
                                emitter.i32(b));
@@ -85,12 +78,16 @@ Value Ring::waitForNext(Barrier kind) {
   // start empty.
   if (kind == Barrier::Empty)
     phase = arith::XOrIOp::create(emitter, phase, emitter.i32(1));
-  execute(emitter,
-          "{\n\t.reg .pred "
-          "done;\n\twait:\n\tmbarrier.try_wait.parity.shared::cta.b64 done, "
-          "[$0], $1;\n\t@!done bra wait;\n\t}",
-          "r,r", {barrier(kind, {slot}), phase});
+  emitter.execute(
+      "{\n\t.reg .pred "
+      "done;\n\twait:\n\tmbarrier.try_wait.parity.shared::cta.b64 done, "
+      "[$0], $1;\n\t@!done bra wait;\n\t}",
+      "r,r", {barrier(kind, {slot}), phase});
   return slot;
+}
+
+Value tile::fullBarrier(Emitter &emitter, Value ring, Int slot) {
+  return Ring(emitter, ring).barrier(Barrier::Full, slot);
 }
 
 LogicalResult tile::lower(Emitter &emitter, RingOp op) {
@@ -112,19 +109,19 @@ LogicalResult tile::lower(Emitter &emitter, RingOp op) {
     for (auto [kind, count] :
          {std::pair{Barrier::Full, 1},
           {Barrier::Empty, config.warps() * config[Key::Cluster]}})
-      execute(emitter,
-              "@$1 mbarrier.init.shared::cta.b64 [$0], " + Twine(count) + ";",
-              "r,b", {ring.barrier(kind, {{}, slot}), isFirst});
+      emitter.execute("@$1 mbarrier.init.shared::cta.b64 [$0], " +
+                          Twine(count) + ";",
+                      "r,b", {ring.barrier(kind, {{}, slot}), isFirst});
   return success();
 }
 
 LogicalResult tile::lower(Emitter &emitter, AcquireOp op) {
   Ring ring(emitter, op.getRing());
   Value slot = ring.waitForNext(Barrier::Empty);
-  execute(emitter,
-          "mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], " +
-              Twine(op.getRing().getDefiningOp<RingOp>().getBytes()) + ";",
-          "r", ring.barrier(Barrier::Full, {slot}));
+  emitter.execute("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], " +
+                      Twine(op.getRing().getDefiningOp<RingOp>().getBytes()) +
+                      ";",
+                  "r", ring.barrier(Barrier::Full, {slot}));
   emitter.scalars.map(op.getSlot(), slot);
   return success();
 }
@@ -144,11 +141,10 @@ LogicalResult tile::lower(Emitter &emitter, ReleaseOp op) {
                                      emitter.i32(kWarpSize - 1));
   Value arrives = emitter.below({lane}, {{}, blocks});
   if (blocks == 1)
-    execute(emitter, "@$1 mbarrier.arrive.shared::cta.b64 _, [$0];", "r,b",
-            {barrier, arrives});
+    emitter.execute("@$1 mbarrier.arrive.shared::cta.b64 _, [$0];", "r,b",
+                    {barrier, arrives});
   else
-    execute(
-        emitter,
+    emitter.execute(
         "{\n\t.reg .b32 remote;\n\t@$1 mapa.shared::cluster.u32 remote, $0, "
         "$2;\n\t@$1 mbarrier.arrive.shared::cluster.b64 _, [remote];\n\t}",
         "r,b,r", {barrier, arrives, lane});
@@ -156,140 +152,30 @@ LogicalResult tile::lower(Emitter &emitter, ReleaseOp op) {
 }
 
 //===----------------------------------------------------------------------===//
-// Fetches
-//===----------------------------------------------------------------------===//
-
-/// The sums of `view`'s guards at an element.
-static SmallVector<Value> coordinatesAt(Emitter &emitter, const View &view,
-                                        std::array<Int, 3> element) {
-  auto sums = llvm::map_to_vector(view.guards, [&](const Guard &guard) {
-    return emitter.size(guard.offset, emitter.getI32Type());
-  });
-  for (auto [axes, index] : llvm::zip_equal(view.dims, element)) {
-    for (const Axis &axis : llvm::reverse(axes)) {
-      Int digit = index;
-      if (&axis != &axes.front())
-        std::tie(index, digit) = emitter.divide(index, axis.extent);
-      for (auto [guard, sum] : llvm::enumerate(sums))
-        sum = emitter.add(sum, emitter.multiply(digit, axis.weight(guard)));
-    }
-  }
-  return llvm::map_to_vector(sums,
-                             [&](Int sum) { return emitter.valueOf(sum); });
-}
-
-static Value tensorMapOf(Emitter &emitter, FetchOp op) {
-  Attribute description = emitter.getArrayAttr(
-      {emitter.getI32IntegerAttr(
-           cast<BlockArgument>(op.getTensor()).getArgNumber()),
-       op.getViewAttr(), TypeAttr::get(op.getBuffer().getType()),
-       emitter.getI32IntegerAttr(op.getShares())});
-  Value &address = emitter.tensorMaps[description];
-  if (!address)
-    address = LLVM::PoisonOp::create(
-        emitter, LLVM::LLVMPointerType::get(op.getContext()));
-  return address;
-}
-
-/// "{$3, $4}"
-static std::string operandList(size_t first, size_t count) {
-  return "{" +
-         llvm::join(
-             llvm::map_range(llvm::seq(first, first + count),
-                             [](size_t i) { return "$" + std::to_string(i); }),
-             ", ") +
-         "}";
-}
-
-LogicalResult tile::lower(Emitter &emitter, FetchOp op) {
-  Expected<Tma> tma = op.plan();
-  if (!tma)
-    return report(op, tma.takeError());
-  SharedLayout layout = op.getBuffer().getType().getLayout();
-  Dim along = layout.contiguous, lines = across(along);
-  int shares = op.getShares(), share = layout.shape[lines] / shares;
-  Int rank = shares > 1
-                 ? Int{NVVM::ClusterId::create(emitter, emitter.getI32Type())}
-                 : Int();
-
-  size_t axes = tma->sizes.size(), offsets = tma->lowerCorner.size();
-  std::string text = llvm::formatv(
-      "cp.async.bulk.tensor.{0}d.shared::cluster.global{1}.mbarrier::complete_"
-      "tx::bytes{2} [$0], [$1, {3}], [$2]{4}{5};",
-      axes, tma->isIm2col() ? ".im2col" : "",
-      shares > 1 ? ".multicast::cluster" : "", operandList(3, axes),
-      offsets ? ", " + operandList(3 + axes, offsets) : "",
-      shares > 1 ? ", " + std::to_string((1 << shares) - 1) : "");
-  std::string constraints = "r,l,r";
-  for (size_t i : llvm::seq(axes + offsets))
-    constraints += i < axes ? ",r" : ",h";
-
-  Int slot = emitter.intOf(op.getSlot());
-  Value barrier = Ring(emitter, op.getRing()).barrier(Barrier::Full, slot);
-  Int start = emitter.add(emitter.multiply(slot, layout.bytes()),
-                          emitter.multiply(rank, layout.panelBytes() / shares));
-  for (int first = 0; first < layout.shape[along];
-       first += layout.panelWidth()) {
-    std::array<Int, 3> element = {
-        emitter.multiply(emitter.intOf(op.getRow()), layout.shape[Rows]),
-        emitter.multiply(emitter.intOf(op.getCol()), layout.shape[Cols]),
-        emitter.intOf(op.getBatch())};
-    element[along].constant += first;
-    element[lines] = emitter.add(element[lines], emitter.multiply(rank, share));
-    Value panel = emitter.advance(
-        emitter.scalars.lookup(op.getBuffer()),
-        emitter.add(start, {{}, layout.offsetOf(Coord::along(along, first))}),
-        1);
-    SmallVector<Value> operands = {
-        LLVM::PtrToIntOp::create(emitter, emitter.getI32Type(), panel),
-        tensorMapOf(emitter, op), barrier};
-    for (auto [index, coordinate] :
-         llvm::enumerate(coordinatesAt(emitter, tma->coordinates, element)))
-      operands.push_back(index < axes
-                             ? coordinate
-                             : arith::TruncIOp::create(
-                                   emitter, emitter.getI16Type(), coordinate));
-    execute(emitter, text, constraints, operands);
-  }
-  return success();
-}
-
-//===----------------------------------------------------------------------===//
 // Roles
-//===----------------------------------------------------------------------===//
-
-/// Waits at this warpgroup's barrier, or arrives at the other's.
-static void turn(Emitter &emitter, bool passes) {
-  Value owner = arith::XOrIOp::create(emitter, emitter.warpgroupNumber(),
-                                      emitter.i32(passes));
-  execute(emitter,
-          Twine(passes ? "bar.arrive" : "bar.sync") + " $0, " +
-              Twine(2 * kWarpgroupThreads) + ";",
-          "r", emitter.valueOf({owner, kFirstTurnBarrier}));
+//===----------------------------------------------------------------------===///
+// Waits at this warpgroup's barrier, or arrives at the next one's.
+static void turn(Emitter &emitter, int groups, bool passes) {
+  Int owner =
+      emitter.divide({emitter.warpgroupNumber(), passes}, groups).second;
+  emitter.execute(Twine(passes ? "bar.arrive" : "bar.sync") + " $0, " +
+                      Twine(2 * kWarpgroupThreads) + ";",
+                  "r", emitter.valueOf({owner.value, kFirstTurnBarrier}));
 }
 
 LogicalResult tile::lower(Emitter &emitter, TurnOp op) {
-  turn(emitter, op.getPass());
+  turn(emitter, configOf(op).warps() / kWarpgroupWarps, op.getPass());
   return success();
-}
-
-static void emitIf(Emitter &emitter, Value condition,
-                   function_ref<void()> body) {
-  OpBuilder::InsertionGuard guard(emitter);
-  emitter.setInsertionPointToStart(
-      scf::IfOp::create(emitter, condition, /*withElseRegion=*/false)
-          .thenBlock());
-  body();
 }
 
 LogicalResult tile::lower(Emitter &emitter, RolesOp op) {
   Config config = configOf(op);
   bool isClustered = config[Key::Cluster] > 1;
   auto meetCluster = [&] {
-    execute(emitter, "barrier.cluster.arrive;\n\tbarrier.cluster.wait;");
+    emitter.execute("barrier.cluster.arrive;\n\tbarrier.cluster.wait;");
   };
   if (isClustered) {
-    execute(emitter, "fence.mbarrier_init.release.cluster;");
+    emitter.execute("fence.mbarrier_init.release.cluster;");
     meetCluster();
   } else {
     emitter.barrier();
@@ -304,19 +190,19 @@ LogicalResult tile::lower(Emitter &emitter, RolesOp op) {
   emitter.setInsertionPointToStart(branch.thenBlock());
   // One consumer warpgroup can have all the registers that there are anyway.
   if (groups > 1)
-    execute(emitter, "setmaxnreg.dec.sync.aligned.u32 " +
-                         Twine(kProducerRegisters) + ";");
+    emitter.execute("setmaxnreg.dec.sync.aligned.u32 " +
+                    Twine(producerRegisters(config)) + ";");
   Value warp = NVVM::ShflOp::create(
       emitter, emitter.getI32Type(), emitter.i32(-1),
       arith::DivUIOp::create(emitter, emitter.threadNumber(),
                              emitter.i32(kWarpSize)),
       emitter.i32(0), emitter.i32(kWarpSize - 1), NVVM::ShflKind::idx,
       UnitAttr());
-  emitIf(emitter, isEqual(emitter, warp, config.warps()), [&] {
-    emitIf(emitter,
-           emitter.ptx("elect.sync _|$0, -1;", "=b", emitter.getI1Type(), {})
-               .front(),
-           [&] { result = lowerOps(emitter, op.getProducer().front()); });
+  emitter.onlyIf(isEqual(emitter, warp, config.warps()), [&] {
+    emitter.onlyIf(
+        emitter.ptx("elect.sync _|$0, -1;", "=b", emitter.getI1Type(), {})
+            .front(),
+        [&] { result = lowerOps(emitter, op.getProducer().front()); });
   });
   // No block may leave while its peer can still arrive at its barriers.
   if (isClustered)
@@ -324,17 +210,22 @@ LogicalResult tile::lower(Emitter &emitter, RolesOp op) {
 
   emitter.setInsertionPointToStart(branch.elseBlock());
   if (groups > 1)
-    execute(emitter, "setmaxnreg.inc.sync.aligned.u32 " +
-                         Twine(registerBudget(config)) + ";");
+    emitter.execute("setmaxnreg.inc.sync.aligned.u32 " +
+                    Twine(registerBudget(config)) + ";");
   emitter.barrierThreads = config.warps() * kWarpSize;
   if (config[Key::Turns])
-    emitIf(emitter, isEqual(emitter, group, 1),
-           [&] { turn(emitter, /*passes=*/true); });
+    emitter.onlyIf(isEqual(emitter, group, groups - 1),
+                   [&] { turn(emitter, groups, /*passes=*/true); });
   if (failed(result) || failed(lowerOps(emitter, op.getConsumers().front())))
     return failure();
   if (config[Key::Turns])
-    emitIf(emitter, isEqual(emitter, group, 0),
-           [&] { turn(emitter, /*passes=*/false); });
+    emitter.onlyIf(isEqual(emitter, group, 0),
+                   [&] { turn(emitter, groups, /*passes=*/false); });
+  // Shared memory must outlive the stores that read it.
+  if (op.getConsumers()
+          .walk([](SendOp) { return WalkResult::interrupt(); })
+          .wasInterrupted())
+    awaitSends(emitter);
   if (isClustered)
     meetCluster();
   return success();

@@ -58,8 +58,8 @@ LogicalResult tile::lower(Emitter &emitter, ReadOp op) {
   Fragment &result = emitter.define(op);
   SharedAccess access = op.getBuffer().getType().getLayout().readAccess(
       result.layout(), shapeOf(op), configOf(op)[Key::VectorBytes]);
-  SharedAddresses addresses(emitter, op.getBuffer(), op.getSlot(),
-                            access.addresses);
+  SharedAddresses addresses(emitter, op.getBuffer(),
+                            emitter.intOf(op.getSlot()), access.addresses);
   read(emitter, result, access, [&](Coord place) {
     return addresses.at(toCoord(op.getOrigin()) + place);
   });
@@ -96,23 +96,25 @@ LogicalResult tile::lower(Emitter &emitter, GatherOp op) {
   return success();
 }
 
-LogicalResult tile::lower(Emitter &emitter, WriteOp op) {
-  const Fragment &value = emitter.fragment(op.getValue());
-  SharedAccess access = op.getBuffer().getType().getLayout().vectorAccess(
-      value.layout(), shapeOf(op.getValue()), configOf(op)[Key::VectorBytes]);
+void tile::write(Emitter &emitter, Value tile, TypedValue<SharedType> buffer,
+                 Int slot, int vectorBytes) {
+  const Fragment &value = emitter.fragment(tile);
+  SharedAccess access = buffer.getType().getLayout().vectorAccess(
+      value.layout(), shapeOf(tile), vectorBytes);
+  emitter.onlyIf(emitter.isOwner(value.layout()), [&] {
+    SharedAddresses addresses(emitter, buffer, slot, value.layout());
+    for (Coord place : instructionPlaces(value.places(), access.elements)) {
+      auto elements = llvm::map_to_vector(
+          access.elements, [&](Coord step) { return value[place + step]; });
+      emitter.storeWords(emitter.pack(elements, value.type),
+                         addresses.at(place));
+    }
+  });
+}
 
-  OpBuilder::InsertionGuard guard(emitter);
-  if (Value owner = emitter.isOwner(value.layout()))
-    emitter.setInsertionPointToStart(
-        scf::IfOp::create(emitter, owner, /*withElseRegion=*/false)
-            .thenBlock());
-  SharedAddresses addresses(emitter, op.getBuffer(), op.getSlot(),
-                            value.layout());
-  for (Coord place : instructionPlaces(value.places(), access.elements)) {
-    auto elements = llvm::map_to_vector(
-        access.elements, [&](Coord step) { return value[place + step]; });
-    emitter.storeWords(emitter.pack(elements, value.type), addresses.at(place));
-  }
+LogicalResult tile::lower(Emitter &emitter, WriteOp op) {
+  write(emitter, op.getValue(), op.getBuffer(), emitter.intOf(op.getSlot()),
+        configOf(op)[Key::VectorBytes]);
   return success();
 }
 
@@ -127,7 +129,7 @@ LogicalResult tile::lower(Emitter &emitter, WaitOp op) {
   // wgmma reads through the asynchronous proxy, and so sees no other write
   // without this.
   if (configOf(op).atom() == Atom::Wgmma)
-    emitter.ptx("fence.proxy.async.shared::cta;", "~{memory}", {}, {});
+    emitter.execute("fence.proxy.async.shared::cta;");
   emitter.barrier();
   return success();
 }

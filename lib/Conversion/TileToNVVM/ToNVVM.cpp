@@ -114,8 +114,8 @@ static LogicalResult lowerOp(Emitter &emitter, Operation *op) {
       .Case<LoadOp, StoreOp, CopyOp, AllocOp, ReadOp, GatherOp, WriteOp,
             CommitOp, WaitOp, BarrierOp, DotOp, SplatOp, ItemOp, IotaOp,
             BroadcastOp, ReduceOp, ConvertOp, SliceOp, MultiplyOp, RetireOp,
-            RingOp, AcquireOp, AwaitOp, ReleaseOp, FetchOp, TurnOp, RolesOp>(
-          [&](auto tileOp) { return lower(emitter, tileOp); })
+            RingOp, AcquireOp, AwaitOp, ReleaseOp, FetchOp, SendOp, TurnOp,
+            RolesOp>([&](auto tileOp) { return lower(emitter, tileOp); })
       .Case([&](BlockIdOp) {
         return becomes(NVVM::BlockIdXOp::create(emitter, emitter.getI32Type()));
       })

@@ -11,8 +11,6 @@
 using namespace convopt;
 using namespace convopt::tile;
 
-constexpr int kWarpgroupRows = 64;
-
 /// Tells wgmma where an operand's lines lie, from the tile's `first` row on.
 static Value descriptorOf(Emitter &emitter, Value buffer, Value slot,
                           Value first) {

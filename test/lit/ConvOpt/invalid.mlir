@@ -157,3 +157,11 @@ func.func @gradient(%x: tensor<1x4x5xf32>, %dy: tensor<1x2x5xf32>) {
   %dw = convopt.conv_filter_grad %x, %dy : (tensor<1x4x5xf32>, tensor<1x2x5xf32>) -> tensor<2x4x3xf32>
   return
 }
+
+// -----
+
+func.func @strides_on_an_op(%a: tensor<4x4xf32>) {
+  // expected-error @+1 {{convopt.strides belongs on a function's argument or result}}
+  %c = convopt.matmul %a, %a {convopt.strides = [1]} : (tensor<4x4xf32>, tensor<4x4xf32>) -> tensor<4x4xf32>
+  return
+}

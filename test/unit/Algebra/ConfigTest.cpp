@@ -22,8 +22,8 @@ TEST(Config, SatisfiesOnlyThePinsThatItAgreesWith) {
 }
 
 TEST(Config, NamesTheValueAndItsLimit) {
-  EXPECT_EQ(refusal("warps_m=3"),
-            "warps_m=3 must be a power of two from 1 to 16");
+  EXPECT_EQ(refusal("warps_n=3"),
+            "warps_n=3 must be a power of two from 1 to 16");
   EXPECT_EQ(refusal("atom=dp4a"), "atom=dp4a is not one of fma, mma, wgmma");
   EXPECT_EQ(refusal("stages=2,stages=3"),
             "the configuration gives stages two values; keep one");

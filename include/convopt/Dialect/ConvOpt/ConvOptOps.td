@@ -23,6 +23,7 @@ def ConvOpt_Dialect : Dialect {
   }];
   let dependentDialects = ["::convopt::tile::TileDialect", "::mlir::arith::ArithDialect",
                            "::mlir::math::MathDialect"];
+  let hasOperationAttrVerify = 1;
   let hasRegionArgAttrVerify = 1;
   let hasRegionResultAttrVerify = 1;
 }

@@ -82,6 +82,12 @@ std::optional<Violation> checkLegal(const Config &config,
                                     const KernelKind &kind,
                                     const Architecture &architecture);
 
+/// All rules but the last, which is about TMA. That one is costly, and no key
+/// of the pipeline changes it.
+std::optional<Violation> checkResources(const Config &config,
+                                        const KernelKind &kind,
+                                        const Architecture &architecture);
+
 /// Why TMA cannot fetch the operands in `config`'s tiles.
 Error checkTma(const Config &config, const KernelKind &kind);
 
@@ -100,7 +106,7 @@ int accumulatorRegisters(const Config &config, const KernelKind &kind);
 /// The most registers that each thread that computes can have.
 int registerBudget(const Config &config);
 /// What a producer keeps of its registers, where the consumers take the rest.
-constexpr int kProducerRegisters = 40;
+int producerRegisters(const Config &config);
 
 /// The most shared memory that a result tile may take on its way to wide
 /// stores.

@@ -50,6 +50,11 @@ inline Coord toCoord(ArrayRef<int32_t> place) {
 /// How many elements along `dim` one instruction can move for `access`.
 int vectorWidth(GlobalAccess access, Dim dim);
 
+/// The blocks among which a fetch of `access`'s tile is shared out.
+int sharesOf(GlobalAccess access);
+/// How TMA moves `access`'s tile to or from a buffer of `layout`.
+Expected<Tma> planTma(GlobalAccess access, const SharedLayout &layout);
+
 /// The layout in which a block best moves a `shape` tile of `access`'s view.
 Layout coalescedLayout(GlobalAccess access, Coord shape);
 

@@ -77,9 +77,18 @@ def Tile_FetchOp : Tile_GlobalOp<"fetch", [MemoryEffects<[MemRead, MemWrite]>]> 
     `into` $buffer `[` $slot `]` `on` $ring attr-dict
     `:` qualified(type($tensor)) `->` qualified(type($buffer))
   }];
-  let extraClassDeclaration = [{
-    int getShares();
-    ::llvm::Expected<::convopt::Tma> plan();
+  
+}
+
+def Tile_SendOp : Tile_GlobalOp<"send", [MemoryEffects<[MemRead, MemWrite]>]> {
+  let summary = "Puts a tile into a buffer, and has TMA store it from there";
+  let description = [{
+    The place is as for `tile.load`. It first waits until the send before it has
+    read its buffer, so all sends may share their memory, and nothing else may.
+  }];
+  let arguments = !con((ins Tile_Tile:$value, Tile_SharedType:$buffer), place);
+  let assemblyFormat = "$value `through` $buffer `,`" # placeFormat # [{
+    attr-dict `:` type($value) `,` qualified(type($buffer)) `->` qualified(type($tensor))
   }];
 }
 
@@ -101,7 +110,7 @@ def Tile_GridSizeOp : Tile_Op<"grid_size", [Pure]> {
 }
 
 def Tile_TurnOp : Tile_Op<"turn"> {
-  let summary = "Waits for this warpgroup's turn, or with `pass` gives it to the other";
+  let summary = "Waits for this warpgroup's turn, or with `pass` gives it to the next";
   let description = [{ The first warpgroup has the first turn. }];
   let arguments = (ins UnitAttr:$pass);
   let assemblyFormat = "(`pass` $pass^)? attr-dict";

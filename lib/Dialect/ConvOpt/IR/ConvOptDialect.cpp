@@ -137,6 +137,19 @@ static LogicalResult verifyTensorAttribute(Operation *function,
                  place, name, kStridesAttr, kAlignAttr, kDimsAttr, kWeightAttr);
 }
 
+LogicalResult ConvOptDialect::verifyOperationAttribute(Operation *op,
+                                                       NamedAttribute attr) {
+  if (attr.getName() == kOrderAttr && op->getNumResults() == 1)
+    return verifyTensorAttribute(op, "the result", op->getResult(0).getType(),
+                                 attr);
+  if (llvm::is_contained({kStridesAttr, kAlignAttr, kDimsAttr, kWeightAttr},
+                         attr.getName().strref()))
+    return errorAt(
+        op, "{0} belongs on a function's argument or result, not on an op",
+        attr.getName().strref());
+  return success();
+}
+
 LogicalResult ConvOptDialect::verifyRegionArgAttribute(Operation *op, unsigned,
                                                        unsigned index,
                                                        NamedAttribute attr) {

@@ -14,16 +14,11 @@ static void forEachExtent(ElementwiseOp op,
 }
 
 SmallVector<Size> ElementwiseOp::inferSizes() {
-  // Asking only for what is missing keeps a chain of residuals from asking
-  // twice.
+
   SmallVector<Size> result = declaredSizes(getResult());
   SmallVector<bool> missing =
       llvm::map_to_vector(getType().getShape(), ShapedType::isDynamic);
-  auto sizes = [&](Value input) {
-    return llvm::is_contained(missing, true) ? sizesOf(input)
-                                             : declaredSizes(input);
-  };
-  forEachExtent(*this, sizes, [&](unsigned axis, const Size &size) {
+  forEachExtent(*this, sizesOf, [&](unsigned axis, const Size &size) {
     if (std::exchange(missing[axis], false))
       result[axis] = size;
   });

@@ -5,8 +5,11 @@
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "llvm/ADT/TypeSwitch.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 using namespace convopt;
+
+constexpr int kMaxIndexTerms = 32;
 
 Size Storage::span() const {
   Size last = 0;
@@ -58,7 +61,7 @@ static SmallVector<Size> sizesOfIndices(ArrayRef<OpFoldResult> indices) {
   return llvm::to_vector(llvm::map_range(indices, sizeOf));
 }
 
-SmallVector<Size> convopt::sizesOf(Value tensor) {
+static SmallVector<Size> inferSizesOf(Value tensor) {
   if (cast<RankedTensorType>(tensor.getType()).hasStaticShape())
     return declaredSizes(tensor);
   if (auto argument = dyn_cast<BlockArgument>(tensor)) {
@@ -75,6 +78,19 @@ SmallVector<Size> convopt::sizesOf(Value tensor) {
       .Case(
           [](tensor::EmptyOp op) { return sizesOfIndices(op.getMixedSizes()); })
       .Default([&](Operation *) { return storageOf(tensor).sizes; });
+}
+
+SmallVector<Size> convopt::sizesOf(Value tensor) {
+  // Within one question, each tensor is asked once. A deep network would
+  // otherwise take time exponential in its depth.
+  thread_local DenseMap<Value, SmallVector<Size>> *known = nullptr;
+  DenseMap<Value, SmallVector<Size>> own;
+  llvm::SaveAndRestore outermost(known, known ? known : &own);
+  if (!known->contains(tensor)) {
+    SmallVector<Size> sizes = inferSizesOf(tensor);
+    known->try_emplace(tensor, std::move(sizes));
+  }
+  return known->at(tensor);
 }
 
 //===----------------------------------------------------------------------===//
@@ -152,7 +168,22 @@ bool convopt::needsDenseSource(Operation *op) {
   return !exact;
 }
 
+/// Whether `index`, written out in full, has at most `budget` terms.
+static bool isSmall(Value index, int &budget) {
+  Operation *op = index.getDefiningOp();
+  return isa<arith::ConstantOp, tensor::DimOp>(op)
+             ? --budget >= 0
+             : llvm::all_of(op->getOperands(), [&](Value operand) {
+                 return isSmall(operand, budget);
+               });
+}
+
 LogicalResult convopt::checkViewOp(Operation *op, Constraints &constraints) {
+  if (int budget = kMaxIndexTerms; isShapeOp(op) &&
+                                   op->getResult(0).getType().isIndex() &&
+                                   !isSmall(op->getResult(0), budget))
+    return errorAt(op, "this index has more than {0} terms; simplify it",
+                   kMaxIndexTerms);
   if (auto dim = dyn_cast<tensor::DimOp>(op)) {
     std::optional<int64_t> axis = dim.getConstantIndex();
     if (!axis || *axis < 0 || *axis >= dim.getSource().getType().getRank())

@@ -66,8 +66,13 @@ LogicalResult convopt::checkSupported(func::FuncOp function) {
                      "argument {0} is a weight, but has a '?' extent; make it "
                      "static, or drop {1}",
                      argument.getArgNumber(), kWeightAttr);
-  for (Operation &op : function.front())
-    if (failed(checkOp(&op)))
+  // A scalar constant is at fault only if its user is not.
+  auto ops = llvm::to_vector(llvm::make_pointer_range(function.front()));
+  std::ranges::stable_partition(ops, [](Operation *op) {
+    return !isa<arith::ConstantOp>(op) || isConstantTensor(op);
+  });
+  for (Operation *op : ops)
+    if (failed(checkOp(op)))
       return failure();
   return checkTypes(function, "result", function.getResultTypes());
 }

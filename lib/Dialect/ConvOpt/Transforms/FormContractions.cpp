@@ -142,19 +142,22 @@ static LogicalResult requireNoOverlap(func::FuncOp function) {
     llvm::stable_sort(axes, [&](size_t a, size_t b) {
       return storage.strides[a].constant() < storage.strides[b].constant();
     });
+    if (product(storage.sizes) == 0)
+      continue;
     Size span = 1;
     for (size_t axis : axes) {
       int64_t stride = *storage.strides[axis].constant();
       if (storage.sizes[axis] == 1)
         continue;
-      if (span.constant() > stride)
+      if (span.constant() > stride && storage.sizes[axis].constant())
         return errorAt(
             function,
             "result {0} overlaps itself: axis {1} has stride {2}, but the "
             "axes within it span {3} elements",
             index, axis, stride, span);
+      // The quotient is 0 for an axis of one element, and otherwise 1.
       if (failed(require(
-              function, {span,
+              function, {span * (storage.sizes[axis] - 1).ceilDiv(INT32_MAX),
                          {-INT64_MAX, stride},
                          llvm::formatv("the span within axis {0} of result {1}",
                                        axis, index)})))

@@ -13,6 +13,7 @@
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/IRMapping.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
@@ -30,6 +31,8 @@ static TypedAttr uniformValue(Value value) {
     return fill.value().getType() == getElementTypeOrSelf(value)
                ? uniformValue(fill.value())
                : TypedAttr();
+  if (auto splat = value.getDefiningOp<tensor::SplatOp>())
+    return uniformValue(splat.getInput());
   Attribute constant;
   if (!matchPattern(value, m_Constant(&constant)))
     return {};
@@ -47,9 +50,9 @@ static bool isComputable(Operation *op) {
   return isa<arith::ArithDialect, math::MathDialect>(op->getDialect()) &&
          op->hasTrait<OpTrait::Elementwise>() && op->getNumResults() == 1 &&
          isHeld(op->getResult(0)) && llvm::all_of(op->getOperands(), isHeld) &&
-         !isa<arith::BitcastOp, arith::RemFOp, arith::CeilDivSIOp,
-              arith::CeilDivUIOp, arith::FloorDivSIOp, math::FPowIOp,
-              math::IPowIOp>(op);
+         !isa<arith::BitcastOp, arith::RemFOp, arith::ScalingExtFOp,
+              arith::ScalingTruncFOp, arith::CeilDivSIOp, arith::CeilDivUIOp,
+              arith::FloorDivSIOp, math::FPowIOp, math::IPowIOp>(op);
 }
 
 namespace {
@@ -104,8 +107,8 @@ static ElementwiseOp raise(OpBuilder &builder, Operation *op) {
   SmallVector<Mapped> inputs;
   for (Value operand : op->getOperands()) {
     if (uniformValue(operand) &&
-        (!inputs.empty() || operand != op->getOperands().back() ||
-         type.hasStaticShape()))
+        (type.hasStaticShape() ||
+         !llvm::all_of(op->getOperands(), uniformValue)))
       continue;
     if (!isa<RankedTensorType>(operand.getType()))
       return {};

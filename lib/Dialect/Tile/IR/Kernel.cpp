@@ -1,7 +1,6 @@
 #include "convopt/Dialect/Tile/Kernel.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/IR/Iterators.h"
 
 using namespace convopt;
 
@@ -44,10 +43,14 @@ void tile::setSymbolRanges(Operation *function, ArrayRef<Interval> ranges) {
 }
 
 void tile::eraseDeadOps(Block &block) {
-  block.walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {
-    if (isOpTriviallyDead(op))
-      op->erase();
-  });
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block))) {
+    if (isOpTriviallyDead(&op)) {
+      op.erase();
+      continue;
+    }
+    for (Region &region : op.getRegions())
+      llvm::for_each(region, eraseDeadOps);
+  }
 }
 
 Value tile::buildSize(OpBuilder &builder, Location loc, const Size &value) {

@@ -97,11 +97,16 @@ int tile::accumulatorRegisters(const Config &config, const KernelKind &kind) {
   return config[Key::TileM] * cols / (config.warps() * kWarpSize);
 }
 
+int tile::producerRegisters(const Config &config) {
+  return config.warps() > 2 * kWarpgroupWarps ? 32 : 40;
+}
+
 int tile::registerBudget(const Config &config) {
   int each = llvm::alignDown(kRegistersPerSM / config.threads(), 8);
   if (config[Key::Producer])
-    each += llvm::alignDown(
-        (each - kProducerRegisters) * kWarpgroupWarps / config.warps(), 8);
+    each += llvm::alignDown((each - producerRegisters(config)) *
+                                kWarpgroupWarps / config.warps(),
+                            8);
   return std::min(kMaxRegisters, each);
 }
 
@@ -151,24 +156,32 @@ static std::optional<Violation> checkWarpgroups(const Config &config,
   for (Key key : {Key::Persistent, Key::Cluster, Key::Turns})
     if (!hasProducer && config[key] != Config()[key])
       return broken(1, 0, "{0}={1} needs producer=1", nameOf(key), config[key]);
+  bool isThreeGroups = hasProducer && config.warps() == 3 * kWarpgroupWarps &&
+                       config[Key::TileM] == 3 * kWarpgroupRows;
+  if (!llvm::isPowerOf2_32(config.warps()) && !isThreeGroups)
+    return broken(2, 0,
+                  "warps_m={0} must be a power of two, or 12 with producer=1 "
+                  "and tile_m=192",
+                  config[Key::WarpsM]);
   if (config.atom() != Atom::Wgmma)
     return hasProducer
                ? std::optional(broken(1, 0, "producer=1 needs atom=wgmma"))
                : std::nullopt;
 
   if (config[Key::WarpsN] != 1 || config.warps() < kWarpgroupWarps ||
-      (hasProducer && config.warps() > 2 * kWarpgroupWarps))
+      (hasProducer && config.warps() > 3 * kWarpgroupWarps))
     return broken(2, 0,
-                  "atom=wgmma takes warps_n=1 and whole warpgroups: warps_m=4, "
-                  "8 or, with no producer, 16");
+                  "atom=wgmma takes warps_n=1 and whole warpgroups: warps_m=4 "
+                  "or 8; 12 with a producer, or 16 without");
   if (config[Key::TileN] % 16 != 0 || config[Key::TileN] > 256)
     return broken(
         3, 0, "tile_n={0} must be a multiple of 16, up to 256, for atom=wgmma",
         config[Key::TileN]);
   if (config[Key::Turns] &&
-      (!kind.isChain() || config.warps() != 2 * kWarpgroupWarps))
-    return broken(3, 0,
-                  "turns=1 needs two products in each step, and warps_m=8");
+      (!kind.isChain() || config.warps() == kWarpgroupWarps))
+    return broken(
+        3, 0,
+        "turns=1 needs two products in each step, and at least warps_m=8");
   bool canOverlap = kind.isChain() ? hasProducer : !kind.chunk;
   if (config[Key::Prefetch] && !canOverlap)
     return broken(3, 0,
@@ -190,9 +203,9 @@ static std::optional<Violation> checkWarpgroups(const Config &config,
   return std::nullopt;
 }
 
-std::optional<Violation> tile::checkLegal(const Config &config,
-                                          const KernelKind &kind,
-                                          const Architecture &architecture) {
+std::optional<Violation>
+tile::checkResources(const Config &config, const KernelKind &kind,
+                     const Architecture &architecture) {
   // 1. The target has the atom for these operands.
   Atom atom = config.atom();
   if (atom == Atom::Wgmma && !architecture.hasWgmma())
@@ -282,6 +295,15 @@ std::optional<Violation> tile::checkLegal(const Config &config,
         tileDepth(config, kind), bytes, architecture.name,
         architecture.sharedPerBlock);
 
+  return std::nullopt;
+}
+
+std::optional<Violation> tile::checkLegal(const Config &config,
+                                          const KernelKind &kind,
+                                          const Architecture &architecture) {
+  if (std::optional<Violation> violation =
+          checkResources(config, kind, architecture))
+    return violation;
   // 6. TMA can reach the operands.
   if (Error error =
           config[Key::Producer] ? checkTma(config, kind) : Error::success())

@@ -32,23 +32,36 @@ LogicalResult MultiplyOp::verify() {
   return success();
 }
 
-int FetchOp::getShares() {
-  return getCommon() ? configOf(*this)[Key::Cluster] : 1;
+int tile::sharesOf(GlobalAccess access) {
+  return access.getCommon() ? configOf(access)[Key::Cluster] : 1;
 }
 
-Expected<Tma> FetchOp::plan() {
-  return Tma::plan(getView(), getTensor().getType().getAlignment(),
-                   getBuffer().getType().getLayout(), getShares());
+Expected<Tma> tile::planTma(GlobalAccess access, const SharedLayout &layout) {
+  return Tma::plan(access.getView(),
+                   access.getTensor().getType().getAlignment(), layout,
+                   sharesOf(access));
+}
+
+static LogicalResult verifyTma(GlobalAccess access, SharedType buffer) {
+  if (access.getEnable() || access.getEnd() ||
+      access.getTensor().getType().getElementType() != buffer.getElementType())
+    return access.emitOpError(
+        "needs the tensor's element type, and has no condition and no end");
+  if (Error error = planTma(access, buffer.getLayout()).takeError())
+    return access.emitOpError("cannot use TMA on this view: ")
+           << llvm::toString(std::move(error));
+  return success();
 }
 
 LogicalResult FetchOp::verify() {
-  if (getEnable() || getEnd() ||
-      getTensor().getType().getElementType() !=
-          getBuffer().getType().getElementType())
-    return emitOpError(
-        "needs the tensor's element type, and has no condition and no end");
-  if (Error error = plan().takeError())
-    return emitOpError("cannot use TMA on this view: ")
-           << llvm::toString(std::move(error));
-  return success();
+  return verifyTma(*this, getBuffer().getType());
+}
+
+LogicalResult SendOp::verify() {
+  SharedType buffer = getBuffer().getType();
+  if (!hasLayout(getValue()) ||
+      shapeOf(getValue()) != buffer.getLayout().shape ||
+      getElementTypeOrSelf(getValue()) != buffer.getElementType())
+    return emitOpError("needs a tile with a layout, that fills the buffer");
+  return verifyTma(*this, buffer);
 }

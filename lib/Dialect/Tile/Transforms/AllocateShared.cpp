@@ -96,7 +96,7 @@ static bool race(Access a, Access b) {
   return (a.writes || b.writes) && shareBytes(a.buffer, b.buffer);
 }
 
-/// A fetch has none: its ring orders it.
+/// A fetch has none, since its ring orders it. A send brings its own barriers.
 static SmallVector<Access, 2> accessesOf(Operation *op) {
   SmallVector<Access, 2> accesses;
   if (isa<CopyOp, GatherOp, MultiplyOp, ReadOp, WriteOp>(op))

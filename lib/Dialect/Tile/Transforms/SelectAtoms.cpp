@@ -206,7 +206,7 @@ LogicalResult Selection::run() {
       if (isTile(tile.getType()))
         assign(tile, Layout::coalesced(shapeOf(tile), Cols, 1, config.warps()));
       if (!isTile(tile.getType()) ||
-          1 << layoutOf(tile).warps.size() != config.warps())
+          layoutOf(tile).warps.size() != llvm::Log2_32_Ceil(config.warps()))
         return errorAt(op, "this tile cannot be spread over the warps of {0}",
                        config.str());
     }

@@ -10,7 +10,8 @@
 // A slot is awaited just before its first use, and released once the product
 // that reads it has retired. A ring's place carries on from loop to loop. So
 // with `persistent`, where each role loops over the grid's work, the producer
-// fetches the next tile during this one's epilogue. Expects promoted operands.
+// fetches the next tile during this one's epilogue. Staged results leave by TMA
+// too. Expects promoted operands.
 
 #include "convopt/Dialect/Tile/Passes.h"
 
@@ -39,6 +40,7 @@ private:
   RingOp ringFor(const Filling &filling);
   void connect(const Filling &filling);
   void release(RingOp ring, Operation *lastUser);
+  void sendResults();
   void takeTurns();
   void splitRoles();
   void loopOverGrid(Block &role);
@@ -167,6 +169,49 @@ void Specialization::connect(const Filling &filling) {
   release(ring, block->findAncestorOpInBlock(*readers.back()));
 }
 
+/// The buffer in which TMA could take what `store` stages, if there is one.
+static SharedType bufferForTma(StoreOp store) {
+  auto read = store.getValue().getDefiningOp<ReadOp>();
+  if (!read || !read->hasOneUse() || read.getBuffer().getNumUses() != 2 ||
+      !isa_and_present<WriteOp>(read->getPrevNode()))
+    return {};
+  SharedLayout layout = read.getBuffer().getType().getLayout();
+  layout.contiguous = store.getView().closestDim();
+  layout.useHardwareSwizzle();
+  std::optional<Tma> tma = llvm::expectedToOptional(planTma(store, layout));
+  // A row's end must not cut a 16-byte chunk.
+  if (!tma || tma->isIm2col() || !layout.swizzle.bits ||
+      !tma->sizes.front().isMultipleOf(16 / layout.elementBytes))
+    return {};
+  return SharedType::get(1, read.getType().getElementType(), layout);
+}
+
+/// Where all staged results can, they leave by TMA.
+void Specialization::sendResults() {
+  SmallVector<std::pair<StoreOp, SharedType>> stores;
+  int writes = 0;
+  kernel.walk([&](WriteOp) { ++writes; });
+  kernel.walk([&](StoreOp store) {
+    if (SharedType buffer = bufferForTma(store))
+      stores.emplace_back(store, buffer);
+  });
+  if (int(stores.size()) != writes)
+    return;
+  for (auto [store, type] : stores) {
+    auto read = store.getValue().getDefiningOp<ReadOp>();
+    auto write = cast<WriteOp>(read->getPrevNode());
+    write.getBuffer().setType(type);
+    builder.setInsertionPoint(store);
+    SendOp::create(builder, store.getLoc(), write.getValue(), write.getBuffer(),
+                   store.getTensor(), store.getBatch(), store.getRow(),
+                   store.getCol(), store.getEnable(), store.getEnd(),
+                   store.getViewAttr(), store.getStepAttr(),
+                   store.getCommonAttr());
+    for (Operation *op : std::array<Operation *, 3>{store, read, write})
+      op->erase();
+  }
+}
+
 /// A warpgroup holds the turn while it issues products that follow each other
 /// with no retire between. So each one's scalar work falls into the other's
 /// products.
@@ -291,6 +336,7 @@ LogicalResult Specialization::run() {
   kernel.walk([](scf::ForOp loop) { delayRetires(*loop.getBody()); });
   llvm::for_each(fillings, [&](const Filling &filling) { connect(filling); });
   kernel.walk([](CopyOp copy) { copy.erase(); });
+  sendResults();
   if (config[Key::Turns])
     takeTurns();
   splitRoles();
