@@ -181,13 +181,14 @@ Estimate::Fetch Estimate::fetchFootprint(const Traffic &traffic,
       traffic.contiguous == Rows
           ? 1 + kWarpSize / run
           : std::min<double>(kWarpSize, 1 + traffic.run * bytes / 4);
-  // Distances between channels that are no constants each take registers.
+  // Each element has a whole register until it is packed. Distances between
+  // channels that are no constants each take registers.
   double strides = traffic.isDynamic || traffic.isWide ? 2 * used : 0;
   Load load{0, (3 * requests + 30.0 * lines / kWarpSize) / kSchedulers,
             requests * cacheLines + elements * bytes / kSharedBytesPerCycle,
             elements * bytes * (1 + kSectorBytes / (run * bytes)) /
                 kL2BytesPerCycle};
-  return {load, false, int(ownLines * (3 + used * bytes / 4) + strides)};
+  return {load, false, int(ownLines * (3 + used) + strides)};
 }
 
 Load Estimate::multiply(Coord shape, int depth) const {
@@ -242,7 +243,7 @@ int Estimate::fragmentRegisters(Coord shape, bool alongDepth) const {
 
 void Estimate::store(Coord shape, int regionOps) {
   // ptxas starts on the guards of the stores while the accumulators are live.
-  registers += 4 * product.result.view.guards.size() +
+  registers += 10 * product.result.view.guards.size() +
                4 * (product.inputs.size() > 3 && !product.kind.isChain());
   int resultBytes = splits > 1 ? 4 : product.result.elementBytes,
       elements = shape[Rows] * shape[Cols];

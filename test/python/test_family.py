@@ -124,3 +124,34 @@ def test_filter_gradient_of_no_images_is_zero(tools):
     mlir = program("conv_filter_grad", [image, image], "tensor<4x4x3x3xf32>", pads=[1] * 4)
     [got] = tools.run(mlir, [np.zeros((0, 4, 5, 5))] * 2)
     np.testing.assert_array_equal(got, np.zeros((4, 4, 3, 3)))
+
+
+def large_depthwise(channels, width, taps):
+    image, pads = (width, width), (taps // 2,) * 4
+    return Conv(
+        64,
+        channels,
+        channels,
+        image,
+        (taps, taps),
+        "f16",
+        "nchw",
+        "oihw",
+        pads=pads,
+        groups=channels,
+    )
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
+@pytest.mark.parametrize(
+    "layer",
+    [
+        large_depthwise(256, 14, 13),
+        large_depthwise(128, 56, 31),
+        Transposed(Conv(16, 128, 256, (128, 128), (4, 4), strides=(2, 2), pads=(1,) * 4)),
+    ],
+    ids=["13x13", "31x31", "upsampling"],
+)
+def test_default_configuration_does_not_spill(tools, layer, target):
+    kernels = tools.explain(layer.mlir(), f"--target={target}")["kernels"]
+    assert {kernel["spill_bytes"] for kernel in kernels} == {0}
