@@ -345,7 +345,8 @@ void Estimate::chain() {
   if (!asynchronous)
     registers += 8;
   if (config[Key::Hoist])
-    registers += rows * depth * bytes / 4 / threads * (isFma ? 8 : 1);
+    // FMA keeps each query in eight lanes, widened to f32.
+    registers += rows * depth / threads * (isFma ? 32 : bytes) / 4;
   // Fully unrolled, a long step outgrows the instruction cache.
   step.issue *=
       std::max(1.0, std::sqrt(step.issue * kSchedulers / warps / 4096));
