@@ -27,6 +27,12 @@ Expected<std::string> convopt::findPtxas() {
                        path);
     return path;
   }
+  // Our wheel brings NVIDIA's along, which knows every target. One on PATH may
+  // be years older.
+  std::string root = installationRoot();
+  if (std::string path = root + "/../nvidia/cu13/bin/ptxas";
+      fs::exists(root + "/__init__.py") && fs::can_execute(path))
+    return path;
   if (auto path = llvm::sys::findProgramByName("ptxas"))
     return *path;
 
@@ -35,7 +41,7 @@ Expected<std::string> convopt::findPtxas() {
     toolkits.push_back(*home);
   toolkits.push_back("/usr/local/cuda");
   std::error_code code;
-  for (fs::directory_iterator python(installationRoot() + "/venv/lib", code);
+  for (fs::directory_iterator python(root + "/venv/lib", code);
        !code && python != fs::directory_iterator(); python.increment(code))
     toolkits.push_back(python->path() + "/site-packages/nvidia/cu13");
   for (const std::string &toolkit : toolkits)

@@ -3,11 +3,15 @@
 import ctypes
 import functools
 import os
+import sys
 from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
 
 API_VERSION = 1
+
+# An editable installation has two folders: the sources, and what was built.
+_PACKAGE = [Path(folder).resolve() for folder in sys.modules["convopt"].__path__]
 
 
 class Error(RuntimeError):
@@ -76,16 +80,30 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
 
 
 def installation() -> Path:
-    """The folder that holds bin/ and lib/: a bundle's top, or a checkout's build folder."""
+    """The folder with bin/ and lib/: the installed package, a bundle, or a checkout's build."""
     top = Path(__file__).resolve().parents[2]
     folders = [top, Path(os.environ.get("CONVOPT_BUILD_DIR") or top / "build").resolve()]
-    for folder in folders:
+    for folder in [*_PACKAGE, *folders]:
         if (folder / "lib/libconvopt.so").exists():
             return folder
     raise Error(
         f"there is no lib/libconvopt.so in {' or '.join(map(str, folders))}; "
         "run scripts/build, or set CONVOPT_BUILD_DIR"
     )
+
+
+def _announce_ptxas() -> None:
+    """The compiler looks for NVIDIA's wheel beside ours. Tell it of one elsewhere on sys.path."""
+    ptxas = "nvidia/cu13/bin/ptxas"
+    sites = [folder.parent for folder in _PACKAGE if (folder / "lib/libconvopt.so").exists()]
+    if sites and not (sites[0] / ptxas).exists() and not os.environ.get("CONVOPT_PTXAS"):
+        for folder in sys.path:
+            if Path(folder).is_absolute() and Path(folder, ptxas).exists():
+                os.environ["CONVOPT_PTXAS"] = str(Path(folder, ptxas))
+                return
+
+
+_announce_ptxas()
 
 
 @functools.cache

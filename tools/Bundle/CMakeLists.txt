@@ -1,5 +1,5 @@
 # The target `bundle` links the build's own objects again, into build/bundle/{bin,lib}, so that
-# they need nothing of the host but glibc and libgcc. scripts/bundle packs them.
+# they need nothing of the host but glibc and libgcc. scripts/bundle and the wheel pack them.
 
 set(bundle ${PROJECT_BINARY_DIR}/bundle)
 add_custom_target(bundle)
@@ -8,7 +8,6 @@ add_custom_target(bundle)
 # archive only what is used.
 file(GLOB archives ${LLVM_LIBRARY_DIR}/libLLVM*.a ${MLIR_INSTALL_PREFIX}/lib/libMLIR*.a)
 foreach(name sqlite3 z zstd)
-  find_library(CONVOPT_STATIC_${name} lib${name}.a)
   if(NOT CONVOPT_STATIC_${name})
     add_custom_command(TARGET bundle POST_BUILD VERBATIM
       COMMAND ${CMAKE_COMMAND} -E echo "error: a bundle needs lib${name}.a; install it"
@@ -16,6 +15,14 @@ foreach(name sqlite3 z zstd)
     return()
   endif()
   list(APPEND archives ${CONVOPT_STATIC_${name}})
+endforeach()
+
+# The notices of what is linked in.
+foreach(package llvm-22 libsqlite3 libzstd zlib1g)
+  set(notice /usr/share/doc/${package}-dev/copyright)
+  if(EXISTS ${notice})
+    configure_file(${notice} ${bundle}/licenses/${package} COPYONLY)
+  endif()
 endforeach()
 
 # add_bundled_library(name objects folder exports)
@@ -43,10 +50,11 @@ add_bundled_library(bundled-convopt ConvOptCAPI lib ${PROJECT_SOURCE_DIR}/lib/CA
 set_target_properties(bundled-convopt PROPERTIES OUTPUT_NAME convopt)
 get_property(libraries GLOBAL PROPERTY CONVOPT_LIBRARIES)
 foreach(library ${libraries} ConvOptRuntime)
-  target_link_libraries(bundled-convopt PRIVATE $<TARGET_FILE:${library}>)
+  list(PREPEND archives $<TARGET_FILE:${library}>)
   add_dependencies(bundled-convopt ${library})
 endforeach()
-target_link_libraries(bundled-convopt PRIVATE ${archives})
+# They are in no order, which matters to GNU ld.
+target_link_libraries(bundled-convopt PRIVATE -Wl,--start-group ${archives} -Wl,--end-group)
 
 get_property(tools GLOBAL PROPERTY CONVOPT_TOOLS)
 foreach(tool ${tools})

@@ -27,8 +27,8 @@ struct Cubin {
   std::map<std::string, Resources> kernels;
 };
 
-/// The path of ptxas: $CONVOPT_PTXAS, else the first on PATH, in $CUDA_HOME,
-/// in /usr/local/cuda, or in NVIDIA's wheel in the build's `venv`.
+/// The path of ptxas: $CONVOPT_PTXAS, else the first in NVIDIA's wheel beside
+/// ours, on PATH, in $CUDA_HOME, in /usr/local/cuda, or in the build's `venv`.
 Expected<std::string> findPtxas();
 
 /// Threads may call this at once.

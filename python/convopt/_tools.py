@@ -1,0 +1,22 @@
+"""The commands that pip puts on the PATH. Each becomes the package's program of its name."""
+
+import os
+import signal
+import sys
+from functools import partial
+from typing import NoReturn
+
+from ._library import installation
+
+
+def _become(tool: str) -> NoReturn:
+    # Python ignores these, and the program would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    os.execv(installation() / "bin" / tool, [tool, *sys.argv[1:]])
+
+
+conv_compile = partial(_become, "conv-compile")
+conv_opt = partial(_become, "conv-opt")
+conv_run = partial(_become, "conv-run")
+conv_tune = partial(_become, "conv-tune")
