@@ -1,7 +1,6 @@
 """The commands that pip puts on the PATH. Each becomes the package's program of its name."""
 
 import os
-import signal
 import sys
 from functools import partial
 from typing import NoReturn
@@ -10,9 +9,6 @@ from ._library import installation
 
 
 def _become(tool: str) -> NoReturn:
-    # Python ignores these, and the program would inherit that.
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(number, signal.SIG_DFL)
     os.execv(installation() / "bin" / tool, [tool, *sys.argv[1:]])
 
 
