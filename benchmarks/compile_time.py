@@ -69,7 +69,9 @@ KERNELS = [
 
 def compile_ours(kernel: Kernel, scratch: Path) -> bytes:
     text, target, empty = kernel.shape.mlir(), f"sm_{CAPABILITY}", scratch / "empty.sqlite"
-    return convopt.compile(text, target=target, config=kernel.pins, cache=empty).cubin()
+    return convopt.compile(
+        text, target=target, config=kernel.pins, cache=empty, kernel_cache=False
+    ).cubin()
 
 
 def triton_source(kernel: Kernel) -> triton.compiler.ASTSource:

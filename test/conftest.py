@@ -1,3 +1,4 @@
+import os
 import subprocess
 from collections.abc import Iterator
 from contextlib import closing
@@ -5,10 +6,13 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("backend_harness", "harness")
 
 from driver import Driver  # noqa: E402
 from harness import EMULATOR, ROOT, Tools  # noqa: E402
+
+# No test, nor any process that it starts, keeps kernels in the user's home.
+os.environ["CONVOPT_KERNEL_CACHE"] = "off"
 
 
 @pytest.fixture
@@ -32,3 +36,16 @@ def bundle(tmp_path_factory: pytest.TempPathFactory) -> Path:
     subprocess.run(["tar", "-xf", archive], cwd=folder, check=True)
     [top] = (path for path in folder.iterdir() if path.is_dir())
     return top
+
+
+@pytest.fixture
+def fresh_backend(tools: Tools, monkeypatch: pytest.MonkeyPatch) -> None:
+    """torch.compile and its convopt backend, with nothing compiled or reported yet."""
+    import torch
+
+    from convopt import backend
+
+    monkeypatch.setenv("CONVOPT_CACHE", str(tools.cache))
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    backend.clear_report()

@@ -80,14 +80,20 @@ ConvOptStatus convoptDeviceSynchronize(ConvOptDevice *device);
  *   "cache=FILE"      "require-tuned"
  *
  * or "name=conv.mlir", the file that errors name. With no target it takes
- * `device`'s; if that is null or the emulator, the first GPU's, else sm_80. */
+ * `device`'s; if that is null or the emulator, the first GPU's, else sm_80.
+ *
+ * "kernel-cache=FOLDER" keeps the program and its cubin there, and takes them
+ * from there while the text, the options, the compiler and the tuning cache's
+ * answers stay the same. "kernel-cache-limit=BYTES" replaces its bound, 1 GiB.
+ */
 ConvOptStatus convoptCompile(const char *text, size_t length,
                              const char *const *options, size_t optionCount,
                              const ConvOptDevice *device,
                              ConvOptProgram **program);
 void convoptProgramDestroy(ConvOptProgram *program);
 
-/* What compiling warned of, such as a broken cache, a line each; or "". */
+/* What compiling warned of, such as a broken cache, a line each; or "". Running
+ * ptxas, also to load a module, may add lines. */
 const char *convoptProgramWarnings(const ConvOptProgram *program);
 /* The JSON of conv-compile --explain=json: the kernels with their
  * configurations, and each function's sizes, tensors and launches. A function's
@@ -156,7 +162,22 @@ ConvOptStatus convoptModuleLaunchPrepared(
     size_t sizeCount, const void *const *tensors, size_t tensorCount,
     const void *packed, void *workspace, size_t workspaceBytes, void *stream);
 
-/* The kernels that the functions above have launched in this process. */
+/*===-- Counters ----------------------------------------------------------===*/
+
+typedef enum {
+  /* Kernels that were launched. */
+  CONVOPT_LAUNCHES = 0,
+  /* Programs that were compiled. */
+  CONVOPT_COMPILATIONS = 1,
+  /* Programs that came from a kernel cache instead. */
+  CONVOPT_DISK_HITS = 2,
+  /* Cubins that ptxas made for a program's own architecture. */
+  CONVOPT_ASSEMBLIES = 3
+} ConvOptCounter;
+
+/* Of the functions above, in this process. An unknown counter gives 0. */
+uint64_t convoptCount(ConvOptCounter counter);
+/* convoptCount(CONVOPT_LAUNCHES) */
 uint64_t convoptLaunchCount(void);
 
 #ifdef __cplusplus

@@ -1,5 +1,9 @@
 add_convopt_library(ConvOptCAPI IR
+  BuildIdentity.cpp
+  Counters.cpp
   Device.cpp
+  DiskStore.cpp
+  KernelCache.cpp
   Module.cpp
   Program.cpp
   Status.cpp
@@ -10,7 +14,8 @@ target_link_libraries(convopt PRIVATE ConvOptFrontend)
 target_include_directories(convopt INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_link_options(convopt PRIVATE
-  LINKER:--no-undefined LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/Exports.map)
+  LINKER:--build-id LINKER:--no-undefined
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/Exports.map)
 set_target_properties(convopt PROPERTIES
   LINKER_LANGUAGE CXX
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/Exports.map

@@ -3,10 +3,11 @@
 #ifndef CONVOPT_LIB_CAPI_HANDLES_H
 #define CONVOPT_LIB_CAPI_HANDLES_H
 
+#include "KernelCache.h"
 #include "convopt-c/ConvOpt.h"
 #include "convopt/Execution/Executable.h"
-#include "convopt/Target/Ptxas.h"
 
+#include <list>
 #include <mutex>
 
 struct ConvOptDevice {
@@ -16,14 +17,21 @@ struct ConvOptDevice {
 };
 
 struct ConvOptProgram {
-  ConvOptProgram(convopt::Program compiled, std::string warnings);
+  ConvOptProgram(convopt::Program compiled, std::string warnings,
+                 convopt::capi::KernelCache cache);
+
+  /// Runs ptxas, unless the kernel cache has its result. Hold `assembling`.
+  llvm::Expected<convopt::Cubin> assemble() const;
 
   const convopt::Program program;
   const convopt::Plan plan;
-  const std::string warnings, description;
+  const std::string description;
+  const convopt::capi::KernelCache cache;
 
-  /// Guards the first writing of the two below, which then never change.
+  /// Guards the members below. What callers have seen of them never changes.
   mutable std::mutex assembling;
+  /// Each holds the one before it, and one more line.
+  mutable std::list<std::string> warnings;
   std::optional<convopt::Cubin> cubin;
   std::string descriptionWithResources;
 };
@@ -41,6 +49,9 @@ ConvOptStatus report(ConvOptStatus status, Error error);
 /// Fails, naming the parameter, if one of `pointers` is null.
 ConvOptStatus requireNonNull(
     std::initializer_list<std::pair<const char *, const void *>> pointers);
+
+/// Adds to what convoptCount gives.
+void count(ConvOptCounter counter, uint64_t amount = 1);
 
 Error checkFunction(const Program &program, uint32_t function);
 /// Checks `function` and `sizes`, and gives the workspace that a prepared call

@@ -1,11 +1,20 @@
 #include "Handles.h"
 
-#include <atomic>
-
 using namespace convopt;
 using namespace convopt::capi;
 
-static std::atomic<uint64_t> launchCount;
+/// The cubin for a GPU of the program's own architecture, by way of the kernel
+/// cache. In every other case it is empty, and Executable decides.
+static Expected<Cubin> cubinFor(const Device &device,
+                                const ConvOptProgram &program) {
+  std::optional<Target> native = expectedToOptional(device.target());
+  if (device.emulator() || program.program.kernels.empty() || !native ||
+      native->architecture != program.program.target.architecture ||
+      !expectedToOptional(findPtxas()))
+    return Cubin();
+  std::lock_guard lock(program.assembling);
+  return program.cubin ? *program.cubin : program.assemble();
+}
 
 ConvOptStatus convoptModuleLoad(ConvOptDevice *device,
                                 const ConvOptProgram *program,
@@ -14,7 +23,11 @@ ConvOptStatus convoptModuleLoad(ConvOptDevice *device,
           {{"device", device}, {"program", program}, {"module", module}}))
     return status;
   *module = nullptr;
-  auto executable = Executable::load(*device->device, program->program);
+  Expected<Cubin> cubin = cubinFor(*device->device, *program);
+  if (!cubin)
+    return report(CONVOPT_DEVICE_ERROR, cubin.takeError());
+  auto executable =
+      Executable::load(*device->device, program->program, cubin->bytes);
   if (!executable)
     return report(CONVOPT_DEVICE_ERROR, executable.takeError());
   *module = new ConvOptModule{device->device, std::move(*executable)};
@@ -71,9 +84,9 @@ static ConvOptStatus reportCall(Error error) {
                 std::move(error));
 }
 
-static ConvOptStatus count(Expected<unsigned> launched) {
+static ConvOptStatus countLaunches(Expected<unsigned> launched) {
   if (launched)
-    launchCount += *launched;
+    count(CONVOPT_LAUNCHES, *launched);
   return reportCall(launched.takeError());
 }
 
@@ -97,10 +110,10 @@ ConvOptStatus convoptModuleLaunch(const ConvOptModule *module,
     call.workspace = static_cast<char *>(workspace) + packedBytes;
     if (auto status = reportCall(executable.check(call)))
       return status;
-    if (auto status = count(executable.prepare(call)))
+    if (auto status = countLaunches(executable.prepare(call)))
       return status;
   }
-  return count(executable.enqueue(call));
+  return countLaunches(executable.enqueue(call));
 }
 
 ConvOptStatus convoptModulePrepare(const ConvOptModule *module,
@@ -114,7 +127,7 @@ ConvOptStatus convoptModulePrepare(const ConvOptModule *module,
   if (auto status = checkLength(callee, "the packed buffer", packedBytes,
                                 callee.preparation.packedBytes))
     return status;
-  return count(module->executable->prepare(
+  return countLaunches(module->executable->prepare(
       {function, nullptr, tensors, packed, nullptr, stream}));
 }
 
@@ -128,7 +141,5 @@ ConvOptStatus convoptModuleLaunchPrepared(
   if (auto status = checkWorkspace(*module->executable, call, sizeCount,
                                    workspaceBytes, 0))
     return status;
-  return count(module->executable->enqueue(call));
+  return countLaunches(module->executable->enqueue(call));
 }
-
-uint64_t convoptLaunchCount() { return launchCount; }

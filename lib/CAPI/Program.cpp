@@ -1,7 +1,6 @@
 #include "Handles.h"
 #include "convopt/Frontend/Explain.h"
 #include "convopt/Frontend/Settings.h"
-#include "convopt/Support/Files.h"
 #include "convopt/Support/OutOfMemory.h"
 
 using namespace convopt;
@@ -11,9 +10,17 @@ static std::string describe(const Program &program, const Cubin *cubin) {
   return llvm::formatv("{0}", explainAsJson(program, cubin));
 }
 
-ConvOptProgram::ConvOptProgram(Program compiled, std::string warnings)
+ConvOptProgram::ConvOptProgram(Program compiled, std::string warnings,
+                               KernelCache cache)
     : program(std::move(compiled)), plan(program),
-      warnings(std::move(warnings)), description(describe(program, nullptr)) {}
+      description(describe(program, nullptr)), cache(std::move(cache)),
+      warnings{std::move(warnings)} {}
+
+Expected<Cubin> ConvOptProgram::assemble() const {
+  return cache.assemble(program, [this](const llvm::Twine &warning) {
+    warnings.push_back((warnings.back() + warning + "\n").str());
+  });
+}
 
 namespace {
 struct Compilation {
@@ -21,6 +28,7 @@ struct Compilation {
   Expected<Program> run(StringRef text);
 
   Settings settings;
+  KernelCache cache;
   std::string name = "<text>", warnings;
   bool mustBeTuned = false;
 };
@@ -36,14 +44,19 @@ Error Compilation::addOption(StringRef option) {
     return settings.addDims(value);
   if (key == "cache")
     return settings.setCache(value);
+  if (key == "kernel-cache")
+    return cache.setFolder(value);
+  if (key == "kernel-cache-limit")
+    return cache.setLimit(value);
   if (key == "name")
     name = value;
   else if (option == "require-tuned")
     mustBeTuned = true;
   else
-    return makeError("unknown option '{0}'; use target=, config=, dim=, "
-                     "cache=, name= or require-tuned",
-                     option);
+    return makeError(
+        "unknown option '{0}'; use target=, config=, dim=, "
+        "cache=, kernel-cache=, kernel-cache-limit=, name= or require-tuned",
+        option);
   return Error::success();
 }
 
@@ -51,13 +64,8 @@ Expected<Program> Compilation::run(StringRef text) {
   WarningHandler warn = [this](const llvm::Twine &warning) {
     warnings += (warning + "\n").str();
   };
-  auto normalized = normalizeText({text, name});
-  if (!normalized)
-    return normalized.takeError();
-  auto source = Source::parse(std::move(*normalized), warn);
-  if (!source)
-    return source.takeError();
-  Expected<Program> program = (*source)->compile(settings.compileOptions(warn));
+  Expected<Program> program =
+      cache.compile({text, name}, settings.compileOptions(warn), warn);
   if (program && mustBeTuned)
     if (Error error = requireTuned(*program))
       return error;
@@ -89,7 +97,8 @@ ConvOptStatus convoptCompile(const char *text, size_t length,
                   Expected<Program> compiled = compilation.run({text, length});
                   if (compiled)
                     *program = new ConvOptProgram(std::move(*compiled),
-                                                  compilation.warnings);
+                                                  compilation.warnings,
+                                                  compilation.cache);
                   return compiled.takeError();
                 }));
 }
@@ -97,7 +106,10 @@ ConvOptStatus convoptCompile(const char *text, size_t length,
 void convoptProgramDestroy(ConvOptProgram *program) { delete program; }
 
 const char *convoptProgramWarnings(const ConvOptProgram *program) {
-  return program ? program->warnings.c_str() : "";
+  if (!program)
+    return "";
+  std::lock_guard lock(program->assembling);
+  return program->warnings.back().c_str();
 }
 
 const char *convoptProgramDescription(const ConvOptProgram *program) {
@@ -119,11 +131,10 @@ ConvOptStatus convoptProgramCubin(ConvOptProgram *program, const void **bytes,
     return status;
   std::lock_guard lock(program->assembling);
   if (!program->cubin) {
-    const Program &compiled = program->program;
-    if (Error error = assemble(compiled.ptx, *compiled.target.architecture)
-                          .moveInto(program->cubin))
+    if (Error error = program->assemble().moveInto(program->cubin))
       return report(CONVOPT_COMPILE_ERROR, std::move(error));
-    program->descriptionWithResources = describe(compiled, &*program->cubin);
+    program->descriptionWithResources =
+        describe(program->program, &*program->cubin);
   }
   *bytes = program->cubin->bytes.data();
   *length = program->cubin->bytes.size();

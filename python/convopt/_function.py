@@ -2,15 +2,14 @@
 
 import os
 import sys
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from . import _numpy
+from . import _kernel_cache, _numpy
 from ._device import open_device
-from ._program import Packed, Program
+from ._program import Packed, Program, dim_options
 
 
 def _are_tensors(arguments: Sequence[Any]) -> bool:
@@ -38,6 +37,14 @@ def _call(program: Program, device: str, arguments: Sequence[Any], packed: Packe
     return results[0] if len(results) == 1 else tuple(results)
 
 
+def _prepare(program: Program, device: str, weights: Sequence[Any], old: Packed | None) -> Packed:
+    if _are_tensors(weights):
+        from . import _torch
+
+        return _torch.prepare(program, device, weights, old)
+    return _numpy.prepare(program, open_device(device), weights)
+
+
 class Prepared:
     """A function that holds its weights, packed. Call it on the other arguments."""
 
@@ -46,6 +53,15 @@ class Prepared:
 
     def __call__(self, *arguments: Any) -> Any:
         return _call(self._program, self._device, arguments, self._packed)
+
+    def update(self, *weights: Any) -> None:
+        """Packs other weights. On a GPU the buffer stays, so a captured CUDA graph sees them."""
+        self._packed = _prepare(self._program, self._device, weights, self._packed)
+
+    @property
+    def memory(self) -> Any:
+        """The CUDA tensor that holds the packed weights; None if they came from host memory."""
+        return self._packed.tensor
 
 
 class Function:
@@ -63,12 +79,7 @@ class Function:
 
         What it gives keeps its own copy, and does not see later changes to them.
         """
-        if _are_tensors(weights):
-            from . import _torch
-
-            packed = _torch.prepare(self._program, self._device, weights)
-        else:
-            packed = _numpy.prepare(self._program, open_device(self._device), weights)
+        packed = _prepare(self._program, self._device, weights, None)
         return Prepared(self._program, self._device, packed)
 
     @property
@@ -96,6 +107,7 @@ def compile(
     config: str | Mapping[str, int | str] = "",
     dims: Mapping[str, Sequence[int]] | None = None,
     cache: str | os.PathLike[str] | None = None,
+    kernel_cache: str | os.PathLike[str] | bool = True,
     require_tuned: bool = False,
     device: str = "auto",
 ) -> Function:
@@ -108,6 +120,8 @@ def compile(
         dims: The least and the greatest value of named `?` extents, and between them any sizes
             that get kernels of their own.
         cache: The tuning cache. By default the one that conv-tune fills.
+        kernel_cache: The folder that keeps compiled kernels for later processes, or False for
+            none. By default $CONVOPT_KERNEL_CACHE, else $XDG_CACHE_HOME/convopt/kernels.
         require_tuned: Fails unless every kernel's configuration was measured.
         device: "cuda", "cuda:N", "emulator", or "auto" for the GPU if there is one.
     """
@@ -117,11 +131,7 @@ def compile(
         config = ",".join(f"{key}={value}" for key, value in config.items())
     given = {"target": target, "config": config, "cache": cache and os.fspath(cache)}
     options = [f"{key}={value}" for key, value in given.items() if value]
-    options += [f"dim={name}={':'.join(map(str, sizes))}" for name, sizes in (dims or {}).items()]
+    options += dim_options(dims or {}) + _kernel_cache.options(kernel_cache)
     if require_tuned:
         options.append("require-tuned")
-
-    program = Program(text, options, open_device(device), function)
-    if warning := program.warnings():
-        warnings.warn(warning.rstrip(), stacklevel=2)
-    return Function(program, device)
+    return Function(Program(text, options, open_device(device), function), device)

@@ -50,7 +50,7 @@ _BUFFER = [c_void_p, c_size_t]
 _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "Version": (c_char_p, []),
     "LastError": (c_char_p, []),
-    "LaunchCount": (c_uint64, []),
+    "Count": (c_uint64, [c_int]),
     "DeviceOpen": (_Status, [c_char_p, c_int, POINTER(_Handle)]),
     "DeviceAllocate": (_Status, [_Handle, c_size_t, POINTER(c_void_p)]),
     "DeviceFree": (None, [_Handle, c_void_p]),
@@ -129,5 +129,10 @@ def version() -> str:
 
 
 def stats() -> dict[str, int]:
-    """This process's counters. "launches" is the number of kernels launched so far."""
-    return {"launches": library().convoptLaunchCount()}
+    """This process's counters.
+
+    They count kernels launched, programs compiled, programs taken from the kernel cache instead,
+    and runs of ptxas.
+    """
+    names = "launches", "compilations", "disk_hits", "assemblies"  # As in ConvOptCounter.
+    return {name: library().convoptCount(counter) for counter, name in enumerate(names)}

@@ -2,8 +2,10 @@
 
 import json
 import math
+import os
+import warnings
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from ctypes import Array, c_char_p, c_int64, c_size_t, c_uint32, c_void_p, string_at
 from dataclasses import dataclass
 from typing import Any
@@ -71,9 +73,13 @@ def _spell(shape: Sequence[int | str]) -> str:
     return f"({', '.join(map(str, shape))})"
 
 
+def dim_options(dims: Mapping[str, Sequence[int]]) -> list[str]:
+    return [f"dim={name}={':'.join(map(str, sizes))}" for name, sizes in dims.items()]
+
+
 class Program:
     def __init__(self, text: str, options: list[str], device: Device, function: str) -> None:
-        source, words = text.encode(), [option.encode() for option in options]
+        source, words = text.encode(), [os.fsencode(option) for option in options]
         self._handle, self._index = c_void_p(), c_uint32()
         library().convoptCompile(
             source,
@@ -95,9 +101,15 @@ class Program:
         }
         self._calls: dict[tuple[tuple[Shape, ...], bool], Call] = {}
         self._modules: dict[Device, c_void_p] = {}
+        self._warned = 0
+        self._warn()
 
-    def warnings(self) -> str:
-        return str(library().convoptProgramWarnings(self._handle).decode(errors="replace"))
+    def _warn(self) -> None:
+        """Of what the compiler has said since the last time."""
+        said = library().convoptProgramWarnings(self._handle).decode(errors="replace")
+        news, self._warned = said[self._warned :], len(said)
+        if news:
+            warnings.warn(news.rstrip(), stacklevel=4)
 
     def description(self) -> dict[str, Any]:
         return dict(json.loads(library().convoptProgramDescription(self._handle)))
@@ -108,6 +120,7 @@ class Program:
     def cubin(self) -> bytes:
         start, length = c_void_p(), c_size_t()
         library().convoptProgramCubin(self._handle, start, length)
+        self._warn()
         return string_at(start, length.value)
 
     def bind(self, shapes: tuple[Shape, ...], prepared: bool) -> Call:
@@ -186,13 +199,17 @@ class Program:
         if device.is_emulator:
             weakref.finalize(self, library().convoptModuleDestroy, module).atexit = False
         self._modules[device] = module
+        self._warn()
         return module
 
     def _pointers(self, arguments: Iterable[int], addresses: list[int]) -> Array[c_void_p]:
         """`addresses` are those of the `arguments`, and then of any results."""
         first_result = len(self._signature["arguments"])
-        pointers = (c_void_p * (first_result + len(self._signature["results"])))()
-        places = [*arguments, *range(first_result, len(pointers))]
+        count = first_result + len(self._signature["results"])
+        if len(addresses) == count:
+            return (c_void_p * count)(*addresses)
+        pointers = (c_void_p * count)()
+        places = [*arguments, *range(first_result, count)]
         for place, address in zip(places, addresses, strict=False):
             pointers[place] = address
         return pointers
