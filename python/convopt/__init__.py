@@ -1,7 +1,9 @@
 """Compiles convolution and attention for NVIDIA GPUs, and runs them on arrays."""
 
 from ._function import Function, Prepared, compile
+from ._functional import attention, conv, conv_transpose
 from ._library import CompileError, DeviceError, Error, installation, stats, version
+from ._plans import forget, sources
 
 __all__ = [
     "CompileError",
@@ -9,8 +11,13 @@ __all__ = [
     "Error",
     "Function",
     "Prepared",
+    "attention",
     "compile",
+    "conv",
+    "conv_transpose",
+    "forget",
     "installation",
+    "sources",
     "stats",
     "version",
 ]

@@ -1,6 +1,7 @@
 """A GPU or the emulator, and its memory."""
 
 import functools
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import c_void_p
@@ -15,6 +16,9 @@ class Device:
     """Get one from `open_device`. It stays open for the life of the process."""
 
     def __init__(self, kind: str, ordinal: int) -> None:
+        # PyTorch looks for the driver once, and would take an emulator that is open for it.
+        if torch := sys.modules.get("torch"):
+            torch.cuda.is_available()
         self.handle = c_void_p()
         library().convoptDeviceOpen(kind.encode(), ordinal, self.handle)
         self.name: str = library().convoptDeviceName(self.handle).decode()

@@ -6,7 +6,7 @@ import torch
 
 from . import _numpy
 from ._device import open_device
-from ._program import Layout, Packed, Program
+from ._program import Call, Layout, Packed, Program
 
 TYPES = {
     "f32": torch.float32,
@@ -52,16 +52,40 @@ def _check(
             )
 
 
+def as_array(tensor: torch.Tensor) -> _numpy.Array:
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
+
+
 def _arrays(tensors: Sequence[torch.Tensor]) -> list[_numpy.Array]:
-    return [(t.float() if t.dtype == torch.bfloat16 else t).numpy(force=True) for t in tensors]
+    return list(map(as_array, tensors))
 
 
-def prepare(program: Program, device: str, tensors: Sequence[torch.Tensor]) -> Packed:
+def launch(
+    program: Program, call: Call, tensors: Sequence[torch.Tensor], packed: Packed | None
+) -> None:
+    """On the current stream. `tensors` are the arguments, already checked, and then the results."""
+    home = tensors[0].device
+    scratch = 0
+    if call.workspace_bytes:
+        # PyTorch reuses freed memory only on the stream that it was allocated on, so the workspace
+        # may be dropped while the kernels are still to run.
+        workspace = torch.empty(call.workspace_bytes, dtype=torch.uint8, device=home)
+        scratch = workspace.data_ptr()
+    addresses = [tensor.data_ptr() for tensor in tensors]
+    stream = torch.cuda.current_stream(home).cuda_stream
+    program.launch(open_device(str(home)), call, addresses, packed, scratch, stream)
+
+
+def prepare(
+    program: Program, device: str, tensors: Sequence[torch.Tensor], old: Packed | None
+) -> Packed:
     _check(program, device, tensors, program.bind_weights([tensor.shape for tensor in tensors]))
     home = tensors[0].device
     if home.type == "cpu":
         return _numpy.prepare(program, open_device(device), _arrays(tensors))
-    memory = torch.empty(program.packed_bytes, dtype=torch.uint8, device=home)
+    memory = old.tensor if old and old.home == str(home) else None
+    if not isinstance(memory, torch.Tensor):
+        memory = torch.empty(program.packed_bytes, dtype=torch.uint8, device=home)
     weights = [tensor.data_ptr() for tensor in tensors]
     stream = torch.cuda.current_stream(home).cuda_stream
     program.prepare(open_device(str(home)), weights, memory.data_ptr(), stream)
@@ -87,10 +111,5 @@ def run(
         torch.empty_strided(layout.shape, layout.strides, dtype=TYPES[layout.type], device=home)
         for layout in call.results
     ]
-    # PyTorch reuses freed memory only on the stream that it was allocated on, so the workspace
-    # may be dropped while the kernels are still to run.
-    workspace = torch.empty(call.workspace_bytes, dtype=torch.uint8, device=home)
-    addresses = [tensor.data_ptr() for tensor in (*tensors, *results)]
-    stream = torch.cuda.current_stream(home).cuda_stream
-    program.launch(open_device(str(home)), call, addresses, packed, workspace.data_ptr(), stream)
+    launch(program, call, [*tensors, *results], packed)
     return results

@@ -1,9 +1,7 @@
 """The Python package on PyTorch tensors."""
 
-import ctypes
 import shutil
 import sys
-from contextlib import ExitStack
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,12 +9,10 @@ import pytest
 import torch
 
 import convopt
-from convopt import _device, _library, _torch
+from convopt import _torch
 from harness import ROOT
 from layers import answer, conv, operands
-
-GPU = torch.device("cuda", 1)
-STREAM = 0x5EED
+from pretend_gpu import GPU, STREAM, pretending
 
 
 @pytest.fixture(autouse=True)
@@ -59,48 +55,9 @@ def test_never_drops_a_gradient_in_silence():
         np.testing.assert_array_equal(function(x, w), answer(*operands()))
 
 
-class OnGpu(torch.Tensor):
-    device = GPU
-
-
-class PretendGpu:
-    """The emulator's memory is the host's, so tensors can lie in it as they would on a GPU."""
-
-    def __init__(self, allocations):
-        self.emulator, self.allocations = _device.open_device("emulator"), allocations
-        self.launches = []
-
-    def empty(self, count, dtype, device):
-        assert device == GPU
-        size = max(count, 1) * dtype.itemsize
-        address = self.allocations.enter_context(self.emulator.allocate(size))
-        memory = torch.frombuffer((ctypes.c_char * size).from_address(address), dtype=dtype)
-        return memory[:count].as_subclass(OnGpu)
-
-    def empty_strided(self, shape, strides, dtype, device):
-        return self.empty(shape[0] * strides[0], dtype, device).as_strided(shape, strides)
-
-    def holding(self, tensor):
-        return self.empty(tensor.numel(), tensor.dtype, GPU).view(tensor.shape).copy_(tensor)
-
-
 @pytest.fixture
 def gpu(monkeypatch):
-    library = _library.library()
-    launch = library.convoptModuleLaunch
-    with ExitStack() as allocations:
-        pretend = PretendGpu(allocations)
-
-        def record(*parameters):
-            pretend.launches.append(SimpleNamespace(tensors=parameters[4][:], stream=parameters[8]))
-            launch(*parameters[:8], None)
-
-        streams = {GPU: SimpleNamespace(cuda_stream=STREAM)}
-        monkeypatch.setattr(library, "convoptModuleLaunch", record)
-        monkeypatch.setattr(_torch, "open_device", {"cuda:1": pretend.emulator}.__getitem__)
-        monkeypatch.setattr(torch.cuda, "current_stream", streams.__getitem__)
-        monkeypatch.setattr(torch, "empty", pretend.empty)
-        monkeypatch.setattr(torch, "empty_strided", pretend.empty_strided)
+    with pretending(monkeypatch) as pretend:
         yield pretend
 
 

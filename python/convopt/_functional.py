@@ -1,0 +1,237 @@
+"""`conv`, `conv_transpose` and `attention`, with the arguments of torch.nn.functional.
+
+These only spell out what the caller left short. torch.compile traces through them, so they keep
+to plain Python, and leave the arrays' checks to the operations.
+"""
+
+import numbers
+from collections.abc import Sequence
+from typing import Any, Literal, TypeVar
+
+from ._arrays import adopt
+from ._attention import LAYOUTS, Attention, check_causal
+from ._convolution import Convolution, Geometry, image_orders, lies_channels_last, spatial_axes
+from ._problem import check_precision
+from ._program import Shape
+
+Array = TypeVar("Array")
+PerAxis = int | Sequence[int]
+Precision = Literal["f32", "tf32"] | None
+
+# A window this wide hides nothing.
+_UNLIMITED = 2**31 - 1
+_INTEGERS = (int, numbers.Integral)
+
+
+def _per_axis(name: str, value: Any, count: int) -> Shape:
+    if isinstance(value, _INTEGERS):
+        return (int(value),) * count
+    if not isinstance(value, (tuple, list)) or not all(isinstance(n, _INTEGERS) for n in value):
+        raise TypeError(f"{name} is {value!r}, but must be an int or a tuple of ints")
+    if len(value) not in (1, count):
+        raise ValueError(f"{name} is {value!r}, but the filter has {count} spatial axes")
+    return tuple(int(n) for n in value) * (count // len(value))
+
+
+def _padding(value: Any, count: int) -> Shape:
+    padding = _per_axis("padding", value, count)
+    if min(padding) < 0:
+        raise ValueError(f"padding is {value!r}, but must not be negative; slice x instead")
+    return padding
+
+
+def _spatial_count(x: Any, w: Any) -> int:
+    if not 3 <= w.ndim <= 5:
+        raise ValueError(
+            f"w has shape {tuple(w.shape)}, but must have two axes of channels and 1 to 3 of taps"
+        )
+    if x.ndim not in (w.ndim, w.ndim - 1):
+        raise ValueError(
+            f"x has shape {tuple(x.shape)}, but w of shape {tuple(w.shape)} needs it to have "
+            f"{w.ndim} axes, or {w.ndim - 1} with no batch"
+        )
+    return int(w.ndim) - 2
+
+
+def _groups(value: Any) -> int:
+    if not isinstance(value, _INTEGERS):
+        raise TypeError(f"groups is {value!r}, but must be an int")
+    return int(value)
+
+
+def _layouts(
+    kind: Any, x: Any, w: Any, layout: str | None, filter_layout: str | None, channels: str
+) -> tuple[str, str, str]:
+    """The axes of x and of w, and the result's order in memory, which is PyTorch's choice."""
+    spatial = spatial_axes(w.ndim - 2)
+    first, last = image_orders(spatial)
+    if layout not in (None, first, last):
+        raise ValueError(f"layout is {layout!r}, but must be {first!r} or {last!r}")
+    usual = channels + spatial
+    if filter_layout is not None and sorted(str(filter_layout)) != sorted(usual):
+        raise ValueError(f"filter_layout is {filter_layout!r}, but must be an order of {usual!r}")
+    is_last = (
+        layout == last
+        or lies_channels_last(kind.strides(x), len(spatial))
+        or (filter_layout in (None, usual) and lies_channels_last(kind.strides(w), len(spatial)))
+    )
+    return (layout or first)[-x.ndim :], filter_layout or usual, last if is_last else first
+
+
+def conv(
+    x: Array,
+    w: Array,
+    bias: Array | None = None,
+    stride: PerAxis = 1,
+    padding: PerAxis | Literal["same", "valid"] = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    *,
+    layout: str | None = None,
+    filter_layout: str | None = None,
+    precision: Precision = None,
+) -> Array:
+    """As `conv1d`, `conv2d` or `conv3d` of torch.nn.functional, by the rank of `w`.
+
+    Args:
+        layout: The axes of `x` and of the result, such as "nhwc". By default channels first.
+        filter_layout: Those of `w`, in any order, such as "hwio". By default "oi...".
+        precision: "tf32" lets float32 operands be rounded for the tensor cores. By default CUDA
+            tensors follow PyTorch's setting for cuDNN, and other arrays get "f32".
+    """
+    check_precision(precision)
+    kind, (image, filter_, biases), give = adopt({"x": x, "w": w}, {"bias": bias})
+    count = _spatial_count(image, filter_)
+    strides, dilations = _per_axis("stride", stride, count), _per_axis("dilation", dilation, count)
+    axes, filter_axes, order = _layouts(kind, image, filter_, layout, filter_layout, "oi")
+    if not isinstance(padding, str):
+        pads = _padding(padding, count) * 2
+    elif padding == "valid":
+        pads = (0, 0) * count
+    elif padding == "same" and max(strides) == 1:
+        taps = [filter_.shape[filter_axes.index(axis)] for axis in spatial_axes(count)]
+        totals = [step * (n - 1) for step, n in zip(dilations, taps, strict=True)]
+        pads = (*[total // 2 for total in totals], *[total - total // 2 for total in totals])
+    else:
+        raise ValueError(
+            f"padding is {padding!r}, but must be numbers, 'valid', or with a stride of 1 'same'"
+        )
+    geometry = Geometry(strides, pads, dilations, _groups(groups), axes, filter_axes, precision)
+    result: Array = give(kind.apply(Convolution(False, geometry, order), image, filter_, biases))
+    return result
+
+
+def conv_transpose(
+    x: Array,
+    w: Array,
+    bias: Array | None = None,
+    stride: PerAxis = 1,
+    padding: PerAxis = 0,
+    output_padding: PerAxis = 0,
+    groups: int = 1,
+    dilation: PerAxis = 1,
+    *,
+    layout: str | None = None,
+    filter_layout: str | None = None,
+    precision: Precision = None,
+) -> Array:
+    """As `conv_transpose1d`, `2d` or `3d` of torch.nn.functional, by the rank of `w`.
+
+    The keywords are those of `conv`, but `filter_layout` is "io..." by default.
+    """
+    check_precision(precision)
+    kind, (image, filter_, biases), give = adopt({"x": x, "w": w}, {"bias": bias})
+    count = _spatial_count(image, filter_)
+    strides, dilations = _per_axis("stride", stride, count), _per_axis("dilation", dilation, count)
+    axes, filter_axes, order = _layouts(kind, image, filter_, layout, filter_layout, "io")
+    starts, extras = _padding(padding, count), _per_axis("output_padding", output_padding, count)
+    if not all(0 <= extras[i] < max(strides[i], dilations[i], 1) for i in range(count)):
+        raise ValueError(
+            f"output_padding is {output_padding!r}, but must be at least 0, and less than the "
+            f"stride {strides} or the dilation {dilations}"
+        )
+    pads = (*starts, *[start - extra for start, extra in zip(starts, extras, strict=True)])
+    geometry = Geometry(strides, pads, dilations, _groups(groups), axes, filter_axes, precision)
+    result: Array = give(kind.apply(Convolution(True, geometry, order), image, filter_, biases))
+    return result
+
+
+def _attention_axes(q: Any, k: Any, layout: str) -> str:
+    if layout not in LAYOUTS:
+        raise ValueError(f"layout is {layout!r}, but must be 'bhld' or 'blhd'")
+    if not 2 <= q.ndim <= 4 or k.ndim != q.ndim:
+        raise ValueError(
+            f"q has shape {tuple(q.shape)} and k {tuple(k.shape)}, but they must have the same 2 "
+            "to 4 axes; merge any that come before the heads"
+        )
+    if q.ndim == 2:
+        return "ld"
+    # Unless heads are grouped, they are as good as a batch, which may be left to run time.
+    if q.ndim == 3 and layout == "bhld" and q.shape[0] == k.shape[0]:
+        return "bld"
+    return layout[-q.ndim :]
+
+
+def _window(window: Any) -> Shape:
+    if not isinstance(window, (tuple, list)) or len(window) != 2:
+        raise TypeError(f"window is {window!r}, but must be a pair (left, right)")
+    sides = _per_axis("window", [_UNLIMITED if side is None else side for side in window], 2)
+    return min(sides[0], _UNLIMITED), min(sides[1], _UNLIMITED)
+
+
+def attention(
+    q: Array,
+    k: Array,
+    v: Array,
+    attn_mask: Array | None = None,
+    *,
+    is_causal: bool = False,
+    scale: float | None = None,
+    causal: Literal["top_left", "bottom_right"] | None = None,
+    window: tuple[int | None, int | None] | None = None,
+    softcap: float | None = None,
+    kv_lengths: Array | Sequence[int] | None = None,
+    layout: Literal["bhld", "blhd"] = "bhld",
+    precision: Precision = None,
+) -> Array:
+    """As torch.nn.functional's `scaled_dot_product_attention`, with no dropout and no gradient.
+
+    `k` and `v` may have fewer heads than `q`. A query whose keys are all hidden gives zeros.
+
+    Args:
+        attn_mask: Booleans keep a key where true. Floats are added to the scores.
+        is_causal: The same as `causal="top_left"`.
+        causal: Hides the keys after a query's diagonal. That starts at the first key, or with
+            "bottom_right" ends at the last, as decoding needs.
+        window: Keeps the keys at most (left, right) from the diagonal. None is no limit.
+        softcap: Makes a score `softcap * tanh(score / softcap)`, before the mask is added.
+        kv_lengths: How many keys each batch entry has. The rest are never read.
+        layout: The axes of `q`, `k`, `v` and the result.
+        precision: As for `conv`, but CUDA tensors follow PyTorch's setting for matmul.
+    """
+    check_precision(precision)
+    check_causal(causal)
+    is_alike = type(kv_lengths) is type(q)
+    optional = {"attn_mask": attn_mask, "kv_lengths": kv_lengths if is_alike else None}
+    kind, (query, key, value, mask, lengths), give = adopt({"q": q, "k": k, "v": v}, optional)
+    axes = _attention_axes(query, key, layout)
+    if is_causal and causal not in (None, "top_left"):
+        raise ValueError(f"is_causal means 'top_left', but causal is {causal!r}; drop one of them")
+    if mask is not None and (mask.ndim == 0 or mask.shape[-1] == 1):
+        mask = kind.expand(mask, (*mask.shape[:-1], key.shape[axes.index("l")]))
+    if kv_lengths is not None:
+        lengths = kind.lengths(lengths if is_alike else kv_lengths, query)
+    # As PyTorch's kernels do, so that undoing the transpose that made q needs no copy.
+    strides = kind.strides(query)
+    is_transposed = axes == "bhld" and 0 < strides[1] < strides[2]
+    operation = Attention(
+        None if scale is None else float(scale),
+        "top_left" if is_causal else causal,
+        None if window is None else _window(window),
+        None if softcap is None else float(softcap),
+        axes,
+        "blhd" if is_transposed else layout,
+        precision,
+    )
+    result: Array = give(kind.apply(operation, query, key, value, mask, lengths))
+    return result

@@ -1,0 +1,183 @@
+"""Importing this registers PyTorch's custom ops `torch.ops.convopt.*`, and their gradients.
+
+The first call of `convopt.conv` and its like on tensors does so. Import it yourself before loading
+an exported program that holds them. The ops take their options spelled out in full, the result's
+order in memory too, so that no compiler's choice of strides can change what they give.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
+
+from . import _arrays, _gradients, _plans, _torch
+from ._attention import Attention
+from ._convolution import Convolution, FilterGradient, Geometry
+from ._problem import FULL_ALIGNMENT, Operation, View
+from ._program import Shape
+
+_library: Any = torch.library.Library("convopt", "DEF")  # type: ignore[no-untyped-call]
+_ops = torch.ops.convopt
+_NAMES = {
+    dtype: str(dtype).removeprefix("torch.")
+    for dtype in vars(torch).values()
+    if isinstance(dtype, torch.dtype)
+}
+
+Tensors = Sequence[Tensor | None]
+
+
+def _alignment(tensor: Tensor) -> int:
+    address = tensor.data_ptr() | FULL_ALIGNMENT
+    return address & -address
+
+
+def _home(tensors: Tensors) -> torch.device:
+    homes = {tensor.device for tensor in tensors if tensor is not None}
+    if len(homes) > 1:
+        listed = " and ".join(sorted(map(str, homes)))
+        raise ValueError(f"the tensors are on {listed}; move them to one device")
+    return homes.pop()
+
+
+def _allocate(view: View, home: torch.device) -> Tensor:
+    dtype = getattr(torch, view.dtype)
+    return torch.empty_strided(view.shape, view.strides, dtype=dtype, device=home)
+
+
+def _trace(operation: Operation, tensors: Tensors) -> Tensor:
+    views = [t if t is None else View(_NAMES[t.dtype], tuple(t.shape), t.stride()) for t in tensors]
+    return _allocate(operation.result(*views), _home(tensors))
+
+
+def _run_on_host(operation: Operation, tensors: Tensors) -> Tensor:
+    result = _trace(operation, tensors)
+    arrays = [None if tensor is None else _torch.as_array(tensor) for tensor in tensors]
+    dtypes = [None if tensor is None else _NAMES[tensor.dtype] for tensor in tensors]
+    return result.copy_(torch.from_numpy(_arrays.compute(operation, arrays, dtypes)))
+
+
+def _run(operation: Operation, tensors: Tensors) -> Tensor:
+    home = _home(tensors)
+    if home.type == "cpu":
+        return _run_on_host(operation, tensors)
+    if home.type != "cuda":
+        raise ValueError(f"the tensors are on {home}; move them to a CUDA device, or to the CPU")
+    views = [
+        None if t is None else (_NAMES[t.dtype], tuple(t.shape), t.stride(), _alignment(t))
+        for t in tensors
+    ]
+    plan = _plans.plan(operation, tuple(views), str(home), True)
+    present = [tensor for tensor in tensors if tensor is not None]
+    if plan.copies:
+        # A clone is dense, with its axes in the same order.
+        dense = (t.clone() if i in plan.copies else t for i, t in enumerate(present))
+        return _run(operation, [None if tensor is None else next(dense) for tensor in tensors])
+    result = _allocate(plan.result, home)
+    if plan.program and plan.call:
+        _torch.launch(plan.program, plan.call, [*present, result], None)
+    return result
+
+
+def _define(name: str, parameters: str, read: Callable[..., tuple[Operation, Tensors]]) -> None:
+    """`read` takes the op's arguments apart."""
+    _library.define(f"{name}({parameters}) -> Tensor", tags=torch.Tag.pt2_compliant_tag)
+    _library.impl(name, lambda *given: _run(*read(*given)), "CompositeExplicitAutograd")
+    torch.library.register_fake(
+        f"convopt::{name}", lambda *given: _trace(*read(*given)), lib=_library
+    )
+
+
+def _precision(given: str | None, tensor: Tensor, setting: Any) -> str | None:
+    if given is None and tensor.dtype == torch.float32 and tensor.device.type == "cuda":
+        return "tf32" if setting.fp32_precision == "tf32" else None
+    return given
+
+
+def _geometry(x: Tensor, options: Sequence[Any]) -> Geometry:
+    stride, pads, dilation, groups, layout, filter_layout, precision = options
+    precision = _precision(precision, x, torch.backends.cudnn.conv)  # type: ignore[attr-defined]
+    lists = tuple(stride), tuple(pads), tuple(dilation)
+    return Geometry(*lists, groups, layout, filter_layout, precision)
+
+
+def _read_convolution(transposed: bool) -> Callable[..., tuple[Operation, Tensors]]:
+    def read(x: Tensor, w: Tensor, bias: Tensor | None, *rest: Any) -> tuple[Operation, Tensors]:
+        return Convolution(transposed, _geometry(x, rest[:-1]), rest[-1]), (x, w, bias)
+
+    return read
+
+
+def _read_filter_gradient(x: Tensor, dy: Tensor, *rest: Any) -> tuple[Operation, Tensors]:
+    *options, order, kernel, dtype = rest
+    return FilterGradient(_geometry(x, options), order, tuple(kernel), _NAMES[dtype]), (x, dy)
+
+
+def _read_attention(*given: Any) -> tuple[Operation, Tensors]:
+    *tensors, scale, causal, window, softcap, layout, order, precision = given
+    window = None if window is None else tuple(window)
+    precision = _precision(precision, tensors[0], torch.backends.cuda.matmul)
+    return Attention(scale, causal, window, softcap, layout, order, precision), tensors
+
+
+_GEOMETRY = (
+    "int[] stride, SymInt[] pads, int[] dilation, int groups, str layout, str filter_layout, "
+    "str? precision, str result_order"
+)
+_CONVOLUTION = f"Tensor x, Tensor w, Tensor? bias, {_GEOMETRY}"
+_define("conv", _CONVOLUTION, _read_convolution(transposed=False))
+_define("conv_transpose", _CONVOLUTION, _read_convolution(transposed=True))
+_define(
+    "conv_filter_grad",
+    f"Tensor x, Tensor dy, {_GEOMETRY}, int[] kernel, ScalarType dtype",
+    _read_filter_gradient,
+)
+_define(
+    "attention",
+    "Tensor q, Tensor k, Tensor v, Tensor? attn_mask, Tensor? kv_lengths, float? scale, "
+    "str? causal, int[]? window, float? softcap, str layout, str result_order, str? precision",
+    _read_attention,
+)
+_gradients.register(_library)
+
+
+def _autocast(tensors: Tensors) -> Tensors:
+    device = tensors[0].device.type  # type: ignore[union-attr]
+    if device not in ("cpu", "cuda") or not torch.is_autocast_enabled(device):
+        return tensors
+    dtype, floats = torch.get_autocast_dtype(device), (torch.float32, torch.float16, torch.bfloat16)
+    return [t.to(dtype) if t is not None and t.dtype in floats else t for t in tensors]
+
+
+class PyTorch:
+    """What `convopt.conv` and its like need done to tensors."""
+
+    @staticmethod
+    def strides(tensor: Tensor) -> Shape:
+        return tensor.stride()
+
+    @staticmethod
+    def expand(tensor: Tensor, shape: Shape) -> Tensor:
+        return tensor.expand(shape)
+
+    @staticmethod
+    def lengths(values: Any, beside: Tensor) -> Tensor:
+        """As int32, if they are integers."""
+        tensor = torch.as_tensor(values, device=beside.device)
+        if tensor.dtype != torch.int32 and not (tensor.is_floating_point() and tensor.numel()):
+            tensor = tensor.long().clamp(0, torch.iinfo(torch.int32).max).int()
+        return tensor if tensor.ndim else tensor[None]
+
+    @staticmethod
+    def apply(operation: Convolution | Attention, *given: Tensor | None) -> Any:
+        # PyTorch would take a custom op's tangent to be zero.
+        duals = [unpack_dual(t) for t in given if t is not None]  # type: ignore[no-untyped-call]
+        if any(dual.tangent is not None for dual in duals):
+            raise NotImplementedError("convopt has no forward-mode gradients; use backward()")
+        tensors = _autocast(given)
+        if isinstance(operation, Attention):
+            return _ops.attention.default(*tensors, *operation)
+        op = _ops.conv_transpose if operation.transposed else _ops.conv
+        return op.default(*tensors, *operation.geometry, operation.result_order)
