@@ -36,16 +36,3 @@ def bundle(tmp_path_factory: pytest.TempPathFactory) -> Path:
     subprocess.run(["tar", "-xf", archive], cwd=folder, check=True)
     [top] = (path for path in folder.iterdir() if path.is_dir())
     return top
-
-
-@pytest.fixture
-def fresh_backend(tools: Tools, monkeypatch: pytest.MonkeyPatch) -> None:
-    """torch.compile and its convopt backend, with nothing compiled or reported yet."""
-    import torch
-
-    from convopt import backend
-
-    monkeypatch.setenv("CONVOPT_CACHE", str(tools.cache))
-    torch.compiler.reset()
-    torch.manual_seed(0)
-    backend.clear_report()

@@ -1,0 +1,157 @@
+"""The backend: Inductor's own pipeline, with our subgraphs taken out just before it makes code."""
+
+import functools
+import re
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+import torch._functorch.config
+from torch._guards import detect_fake_mode
+from torch._inductor.compile_fx import compile_fx, compile_fx_inner
+from torch.fx import GraphModule, Node
+
+from .._library import CompileError
+from . import _report, _tracing
+from ._fallbacks import note_layer, note_the_rest
+from ._layers import Layer, layer_of
+from ._nodes import UnsupportedError, example, is_static, objection_to, shape_of
+from ._options import Options, parse_options
+from ._partition import Group, Partition
+from ._precision import Precision
+from ._rewrite import Rewriter
+from ._runtime import Compiled, compile_text
+from ._sizes import Sizes
+from ._translate import Translation, translate
+from ._weights import Recipe, WithWeights
+
+# Kernels are chosen for a size's upper bound. One further than this many times from the size at
+# hand is not the user's, but some guard's.
+_MOST_HEADROOM = 64
+
+
+def compile_graph(
+    graph: GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Any:
+    """What `torch.compile(model, backend="convopt")` calls for each graph that it captures."""
+    parsed = parse_options(mode, options or {})
+    _tracing.expose_layers(graph)
+    inner = functools.partial(_compile_aten, options=parsed, precision=Precision.guarded())
+    # AOTAutograd's cache would not tell our graphs from Inductor's own, and would skip this pass.
+    uncached = {"enable_autograd_cache": False, "enable_remote_autograd_cache": False}
+    patches = dict(parsed.inductor)
+    with torch._functorch.config.patch(uncached), _tracing.attention_kept_whole():
+        with torch._inductor.config.patch(patches):
+            decompositions = _tracing.decompositions()
+        return compile_fx(graph, example_inputs, inner, patches, decompositions)
+
+
+def _layers(module: GraphModule, precision: Precision) -> Iterator[Layer]:
+    for node in module.graph.nodes:
+        try:
+            if layer := layer_of(node, precision):
+                yield layer
+        except UnsupportedError as error:
+            note_layer(node, str(error))
+
+
+def _weights(inputs: Sequence[Node], static: Sequence[int]) -> Iterator[Node]:
+    """The parameters and buffers that the graph only reads."""
+    for node in map(inputs.__getitem__, static):
+        if not objection_to(example(node)) and is_static(shape_of(node)):
+            writers = (user for user in node.users if user.is_impure(impure_random=False))
+            if not any(writer.args[0] is node for writer in writers):
+                yield node
+
+
+def _bounds(translation: Translation, shapes: Any) -> dict[str, tuple[int, int]]:
+    bounds = {}
+    for extent, name in translation.names.items():
+        most = shapes.bound_sympy(extent).upper
+        if most <= _MOST_HEADROOM * shapes.size_hint(extent):
+            bounds[name] = 0, int(most)
+    return bounds
+
+
+def _compile_subgraph(
+    partition: Partition, groups: Sequence[Group], shapes: Any, options: Options
+) -> Iterator[tuple[Translation, Compiled]]:
+    """Halves what the compiler refuses, so that only the layers at fault fall back."""
+    translation = translate(partition, groups)
+    results = [(len(v.tensor.shape), v.tensor.dtype) for v in translation.results.values()]
+    device, bounds = example(groups[0].result).device, _bounds(translation, shapes)
+    try:
+        compiled = compile_text(translation.text, results, device, bounds, options)
+    except CompileError as error:
+        if options.pins or options.require_tuned:
+            # A demand that cannot be met is an error, and is never ignored.
+            raise
+        if len(groups) == 1:
+            reason = re.sub(r"^\S+ error: ", "", str(error).partition("\n")[0])
+            note_layer(groups[0].layer.node, f"the compiler refused it: {reason}")
+            return
+        for half in (groups[: len(groups) // 2], groups[len(groups) // 2 :]):
+            yield from _compile_subgraph(partition, half, shapes, options)
+    else:
+        yield translation, compiled
+
+
+@functools.cache
+def _say_that_this_is_the_emulator() -> None:
+    warnings.warn(
+        "convopt runs CPU tensors on its GPU emulator, which is for checking, not for speed",
+        stacklevel=1,
+    )
+
+
+def _compile_aten(
+    module: GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    options: Options,
+    precision: Precision,
+    static_input_idxs: Sequence[int],
+    **keywords: Any,
+) -> Any:
+    """Compiles one of the graphs that AOTAutograd makes: for inference, forward or backward."""
+    phase = next((p for p in ("inference", "backward") if keywords.get(f"is_{p}")), "forward")
+    inputs, sizes = module.graph.find_nodes(op="placeholder"), Sizes(module.graph)
+    sizes.stop_asking_tensors()
+    module.graph.eliminate_dead_code()
+    # In training, parameters change between any two calls.
+    weights = static_input_idxs if phase == "inference" and options.pack_weights else []
+    layers = list(_layers(module, precision))
+    partition = Partition(module.graph, layers, list(_weights(inputs, weights)))
+
+    mode: Any = detect_fake_mode(example_inputs)
+    subgraphs = [
+        subgraph
+        for groups in partition.subgraphs()
+        for subgraph in _compile_subgraph(partition, groups, mode.shape_env, options)
+    ]
+    rewriter, recipes = Rewriter(module, sizes, mode), []
+    for translation, compiled in subgraphs:
+        rewriter.add(translation, compiled)
+        if translation.weights:
+            places = [(inputs.index(weight.node), weight.order) for weight in translation.weights]
+            recipes.append(Recipe(compiled, places))
+        kinds = Counter(group.layer.kind for group in translation.groups)
+        _report.note_subgraph(_report.Subgraph(phase, kinds, translation.text, compiled.function))
+        if compiled.device.type == "cpu":
+            _say_that_this_is_the_emulator()
+    rewriter.finish()
+    note_the_rest(module)
+
+    static = [*static_input_idxs, *range(len(inputs), len(inputs) + len(recipes))]
+    code: Any = compile_fx_inner(
+        module, [*example_inputs, *rewriter.examples], static_input_idxs=static, **keywords
+    )
+    if recipes:
+        code.current_callable = WithWeights(code.current_callable, recipes)
+    return code

@@ -1,0 +1,60 @@
+"""Says of each op that Inductor is left with why it is not ours."""
+
+import operator
+import re
+
+import torch
+from torch.fx import GraphModule, Node
+
+from . import _report
+from ._elementwise import elementwise_of
+from ._nodes import example
+from ._runtime import SUBGRAPH
+from ._tracing import ATTENTION
+
+aten = torch.ops.aten
+
+# Those whose reasons are noted where they arise.
+_TRANSLATED = {
+    aten.convolution.default,
+    aten.convolution_backward.default,
+    aten.mm.default,
+    aten.addmm.default,
+    aten.bmm.default,
+    ATTENTION,
+}
+# Other forms of the same work. PyTorch's attention is missing: it is noted while it is traced.
+_UNTRANSLATED = re.compile(
+    r"flex_attention|aten\.(?!_scaled_dot).*(conv_tbc|convolution|mm$|attention|rnn|_trilinear)"
+)
+
+
+def _name(node: Node) -> str:
+    if node.target is operator.getitem:
+        return _name(node.all_input_nodes[0])
+    if node.target is ATTENTION:
+        return "aten.scaled_dot_product_attention"
+    return str(getattr(node.target, "overloadpacket", node.target))
+
+
+def note_layer(node: Node, reason: str) -> None:
+    _report.note_fallback(_name(node), reason, node.meta)
+
+
+def note_the_rest(module: GraphModule) -> None:
+    for node in module.graph.nodes:
+        op = node.target
+        # Nodes with no example are those that join our calls to the graph.
+        if not isinstance(op, torch._ops.OperatorBase) or example(node) is None:
+            continue
+        if op is SUBGRAPH or op in _TRANSLATED or getattr(op, "is_view", False):
+            continue
+        name, reason = _name(node), "convopt has no kernel for it"
+        if elementwise_of(node):
+            reason = "it is no part of a layer's epilogue"
+        _report.note_fallback(name, reason, node.meta, bool(_UNTRANSLATED.match(name)))
+    for inner in module.modules():
+        if inner is not module and isinstance(inner, GraphModule):
+            for node in inner.graph.nodes:
+                if node.target in _TRANSLATED:
+                    note_layer(node, "it is within a higher-order op, such as torch.cond")

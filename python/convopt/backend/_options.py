@@ -1,0 +1,48 @@
+"""`torch.compile`'s `mode` and `options`."""
+
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import torch._inductor
+import torch._inductor.config
+
+# Inductor's own layers would hide ours, or be benchmarked for nothing.
+_INDUCTOR_PINS = {"freezing": False, "shape_padding": False}
+
+
+@dataclass(frozen=True)
+class Options:
+    tune: bool | float = False
+    pack_weights: bool = True
+    config: str | Mapping[str, int | str] = ""
+    target: str | None = None
+    cache: str | os.PathLike[str] | None = None
+    require_tuned: bool = False
+    # Changes to `torch._inductor.config`.
+    inductor: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def pins(self) -> str:
+        if isinstance(self.config, str):
+            return self.config
+        return ",".join(f"{key}={value}" for key, value in self.config.items())
+
+
+def parse_options(mode: str | None, given: Mapping[str, Any]) -> Options:
+    names = [each.name for each in fields(Options) if each.name != "inductor"]
+    ours = {name: value for name, value in given.items() if name in names}
+    theirs = {name.replace("-", "_"): value for name, value in given.items() if name not in names}
+    if unknown := theirs.keys() - set(torch._inductor.list_options()):
+        raise ValueError(
+            f"the convopt backend has no option {min(unknown)!r}; use {', '.join(names)}, "
+            "or one of torch._inductor.list_options()"
+        )
+    if mode:
+        theirs = torch._inductor.list_mode_options(mode) | theirs
+    tune = ours.setdefault("tune", bool(mode and mode.startswith("max-autotune")))
+    if not isinstance(tune, int | float) or not 0 <= tune < math.inf:
+        raise ValueError(f"the option tune is {tune!r}, but must be True, False, or some seconds")
+    return Options(**ours, inductor=theirs | _INDUCTOR_PINS)

@@ -1,0 +1,65 @@
+"""Nodes that compute symbolic sizes from a graph's inputs."""
+
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node, Proxy, map_arg
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+from torch.fx.proxy import GraphAppendingTracer
+from torch.utils._sympy.interp import sympy_interp
+from torch.utils._sympy.reference import PythonReferenceAnalysis
+
+from ._nodes import Extent, example, extent_of, shape_of
+
+aten = torch.ops.aten
+
+
+class Sizes:
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._tracer = graph, GraphAppendingTracer(graph)
+        # The input that is each size, or that has it along an axis.
+        self._sources: dict[Extent, tuple[Node, int | None]] = {}
+        for node in graph.find_nodes(op="placeholder"):
+            if isinstance(example(node), torch.SymInt):
+                self._sources[extent_of(node)] = node, None
+            elif isinstance(example(node), torch.Tensor):
+                for axis, extent in enumerate(shape_of(node)):
+                    self._sources.setdefault(extent, (node, axis))
+
+    def knows(self, extent: Extent) -> bool:
+        return extent in self._sources or extent.free_symbols <= self._sources.keys()
+
+    def compute(self, extent: Extent) -> Node | int:
+        """Adds nodes at the graph's point of insertion."""
+        if extent.is_Integer:
+            return int(extent)
+        if extent in self._sources:
+            node, axis = self._sources[extent]
+            if axis is None:
+                return node
+            return self._graph.call_function(aten.sym_size.int, (node, axis))
+        proxies: dict[Any, Any] = {}
+        for symbol in sorted(extent.free_symbols, key=str):
+            source = self.compute(symbol)
+            assert isinstance(source, Node)
+            proxies[symbol] = Proxy(source, self._tracer)
+        computed: Node = sympy_interp(PythonReferenceAnalysis, proxies, extent).node
+        return computed
+
+    def stop_asking_tensors(self) -> None:
+        """A node that is asked its size would have to be stored, and so could not be fused."""
+        for target in (aten.sym_size.int, aten.sym_numel.default):
+            for node in self._graph.find_nodes(op="call_function", target=target):
+                size = example(node)
+                if not free_unbacked_symbols(size) and self.knows(extent_of(size)):
+                    with self._graph.inserting_before(node):
+                        computed = self.compute(extent_of(size))
+                    _replace(node, computed)
+
+
+def _replace(old: Node, new: Node | int) -> None:
+    if isinstance(new, Node):
+        new.meta["val"] = example(old)
+    for user in list(old.users):
+        user.args, user.kwargs = map_arg((user.args, user.kwargs), lambda n: new if n is old else n)
+    old.graph.erase_node(old)

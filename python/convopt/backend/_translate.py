@@ -1,0 +1,96 @@
+"""Turns a subgraph into the text of one function."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from torch.fx import Node
+
+from ._builder import Builder, Value
+from ._nodes import (
+    Extent,
+    Order,
+    channels_last,
+    example,
+    extent_of,
+    is_static,
+    lies_in,
+    order_of,
+    row_major,
+    shape_of,
+)
+from ._partition import Group, Partition
+
+
+@dataclass(frozen=True)
+class Argument:
+    node: Node
+    # The function takes the tensor with its axes in this order.
+    order: Order
+    # Its strides in that order, unless it is dense.
+    strides: list[int] | None = None
+
+
+@dataclass(frozen=True)
+class Translation:
+    """The function takes the weights, the inputs, and a tensor of shape (n, 0) for each size."""
+
+    groups: Sequence[Group]
+    text: str
+    weights: list[Argument]
+    inputs: list[Argument]
+    sizes: list[Extent]
+    results: dict[Node, Value]
+    # What the text calls the arguments' `?` extents.
+    names: dict[Extent, str]
+
+
+def _argument(partition: Partition, node: Node) -> Argument:
+    """The caller's tensor is read where it lies, unless it has gaps that vary at run time."""
+    order = partition.order(node)
+    if node.op == "placeholder" and not lies_in(node, order):
+        strides = [extent_of(example(node).stride(axis)) for axis in order]
+        if is_static(strides):
+            # A stride of 0 says nothing of the order, so the layers are told of none.
+            order = row_major(len(order)) if 0 in strides else order
+            return Argument(node, order, [int(example(node).stride(axis)) for axis in order])
+    return Argument(node, order)
+
+
+def _inner_order(partition: Partition, group: Group, node: Node) -> Order:
+    """Only the group's result is stored. The others follow it, which keeps transposes out."""
+    if shape_of(node) == shape_of(group.result):
+        return partition.order(group.result)
+    is_image = node is group.layer.node and group.layer.gives_image
+    return channels_last(example(node).dim()) if is_image else order_of(node)
+
+
+def translate(partition: Partition, groups: Sequence[Group]) -> Translation:
+    given, computed = partition.contents(groups)
+    arguments = [_argument(partition, node) for node in given]
+    weights = [argument for argument in arguments if argument.node in partition.weights]
+    inputs = [argument for argument in arguments if argument.node not in partition.weights]
+    if not inputs:
+        # A call needs some tensor to tell its device.
+        weights, inputs = [], weights
+
+    builder, values = Builder(), {}
+    for index, argument in enumerate(weights + inputs):
+        node, order = argument.node, argument.order
+        attributes = {"convopt.weight": index < len(weights), "convopt.strides": argument.strides}
+        shape = tuple(shape_of(node)[axis] for axis in order)
+        values[node] = Value(builder.argument(shape, example(node).dtype, attributes), order)
+
+    homes = {node: group for group in groups for node in group.nodes}
+    for node in computed:
+        operands, group = [values[operand] for operand in partition.operands(node)], homes.get(node)
+        order = _inner_order(partition, group, node) if group else order_of(node)
+        if node in partition.views:
+            values[node] = partition.views[node].write(builder, *operands)
+        elif group and node is group.layer.node:
+            values[node] = group.layer.write(builder, operands, order)
+        else:
+            values[node] = partition.elementwise[node].write(builder, operands, order)
+
+    results = {node: values[node] for node in partition.results(groups)}
+    text = builder.finish([value.tensor for value in results.values()])
+    return Translation(groups, text, weights, inputs, builder.sizes, results, builder.names)

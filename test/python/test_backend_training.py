@@ -1,0 +1,98 @@
+"""Gradients through torch.compile."""
+
+import copy
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from backend_harness import (
+    Model,
+    assert_same,
+    compiled,
+    fresh_backend,  # noqa: F401
+    layers,
+)
+from convopt import backend
+
+
+def gradients(function, model, x):
+    x = x.clone().requires_grad_()
+    y = function(x)
+    upstream = torch.linspace(-1, 1, y.numel()).view(y.shape)
+    return y, torch.autograd.grad(y, [x, *model.parameters()], upstream)
+
+
+def assert_same_gradients(ours, model, x):
+    got, wanted = gradients(ours, model, x), gradients(model, model, x)
+    assert_same(got[0], wanted[0])
+    torch.testing.assert_close(got[1], wanted[1], rtol=1e-4, atol=1e-4)
+
+
+def test_a_small_network_trains_as_in_pytorch():
+    model = nn.Sequential(
+        nn.Conv2d(3, 8, 3, padding=1, bias=False),
+        nn.BatchNorm2d(8),
+        nn.ReLU(),
+        nn.Conv2d(8, 8, 3, stride=2, groups=8),
+        nn.ReLU(),
+        nn.Flatten(),
+        nn.Linear(72, 5),
+    )
+    twin, ours = copy.deepcopy(model), compiled(model)
+    optimizers = [torch.optim.SGD(each.parameters(), lr=0.1) for each in (model, twin)]
+    for _ in range(3):
+        x, labels = torch.randn(4, 3, 8, 8), torch.randint(5, (4,))
+        for function, optimizer in zip((ours, twin), optimizers, strict=True):
+            optimizer.zero_grad()
+            F.cross_entropy(function(x), labels).backward()
+            optimizer.step()
+        assert_same([p.grad for p in model.parameters()], [p.grad for p in twin.parameters()])
+    torch.testing.assert_close(model.state_dict(), twin.state_dict())
+    assert layers("forward") == {"conv": 2, "matmul": 1}
+    assert layers("backward") == {"conv_transpose": 1, "conv_filter_grad": 2, "matmul": 2}
+    assert backend.fallbacks() == []
+
+
+LAYERS = {
+    "1-D": (lambda: nn.Conv1d(4, 6, 3, 3, 2, 2, groups=2, bias=False), (2, 4, 12)),
+    "3-D": (lambda: nn.Conv3d(2, 3, 2, (1, 2, 2), bias=False), (1, 2, 3, 4, 5)),
+    "transposed": (lambda: nn.ConvTranspose2d(4, 6, 3, 2, 1, 1, 2, bias=False), (2, 4, 3, 5)),
+    "padded by its dilation": (
+        lambda: nn.ConvTranspose1d(4, 2, 3, 1, 0, 1, bias=False, dilation=2),
+        (2, 4, 5),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_convolutions_gradients(name):
+    make, shape = LAYERS[name]
+    layer = make()
+    assert_same_gradients(compiled(layer), layer, torch.randn(shape))
+    assert layers() == {"conv": 1, "conv_transpose": 1, "conv_filter_grad": 1}
+
+
+def test_symbolic_sizes_compile_once():
+    conv, linear = nn.Conv2d(4, 8, 3, 2, 1, bias=False), nn.Linear(8, 3, bias=False)
+    model = Model(lambda m, x: m.linear(m.conv(x).permute(0, 2, 3, 1)), conv=conv, linear=linear)
+    ours = compiled(model, dynamic=True)
+    assert_same_gradients(ours, model, torch.randn(2, 4, 7, 10))
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert_same_gradients(ours, model, torch.randn(3, 4, 8, 5))
+    assert layers("backward") == {"conv_transpose": 1, "conv_filter_grad": 2, "matmul": 1}
+    assert backend.fallbacks() == []
+
+
+def test_attention_that_needs_a_gradient_is_pytorchs():
+    def forward(m, x):
+        y = m.linear(x)
+        return F.scaled_dot_product_attention(y, x, x)
+
+    model = Model(forward, linear=nn.Linear(8, 8, bias=False))
+    assert_same_gradients(compiled(model), model, torch.randn(1, 2, 5, 8))
+    [fallback] = backend.fallbacks()
+    assert fallback.op == "aten.scaled_dot_product_attention"
+    assert "torch.no_grad()" in fallback.reason
+    assert layers() == {"matmul": 3}
