@@ -185,6 +185,18 @@ def test_the_users_choice_of_ptxas_wins(crowded, tmp_path):
     assert "'/absent'" in user.refuse(*command, env={"CONVOPT_PTXAS": "/absent"})
 
 
+def test_torch_compile_finds_the_backend_with_no_import(crowded, tmp_path):
+    script = """
+import torch
+layer, x = torch.nn.Conv2d(4, 8, 3), torch.randn(1, 4, 6, 6)
+with torch.no_grad():
+    torch.testing.assert_close(torch.compile(layer, backend="convopt")(x), layer(x))
+import convopt
+print(convopt.stats()["launches"])
+"""
+    assert int(crowded.tools(tmp_path).succeed("python", "-c", script)) > 0
+
+
 @pytest.mark.parametrize("order", ["ours theirs ours", "theirs ours theirs"])
 def test_compiles_beside_the_llvm_of_pytorch_and_triton(crowded, tmp_path, order):
     script = f"""
