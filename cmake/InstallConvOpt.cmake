@@ -8,6 +8,8 @@ get_property(tools GLOBAL PROPERTY CONVOPT_TOOLS)
 set_target_properties(${tools} convopt PROPERTIES INSTALL_RPATH ${LLVM_LIBRARY_DIR})
 install(TARGETS ${tools} convopt EXPORT ConvOptTargets
   RUNTIME DESTINATION bin LIBRARY DESTINATION lib)
+set_target_properties(ConvOptPlugin PROPERTIES INSTALL_RPATH ${LLVM_LIBRARY_DIR})
+install(TARGETS ConvOptPlugin LIBRARY DESTINATION lib)
 install(TARGETS ConvOptEmulator LIBRARY DESTINATION lib/emulator NAMELINK_SKIP)
 
 # Apart, so that only those who ask for them need MLIR.

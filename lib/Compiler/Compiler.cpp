@@ -101,7 +101,6 @@ convopt::findProblems(ModuleOp module, const CompileOptions &options) {
   std::vector<Problem> problems;
   llvm::StringMap<size_t> places;
   for (func::FuncOp function : hostFunctionsOf(**copy)) {
-
     for (TunableOp op : function.getOps<TunableOp>()) {
       Problem problem = Problem::isolate(op);
       problem.workspaceLimit = options.workspaceLimit;

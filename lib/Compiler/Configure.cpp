@@ -7,6 +7,7 @@
 
 #include "Pipeline.h"
 
+#include "convopt/Conversion/Passes.h"
 #include "convopt/Dialect/ConvOpt/Passes.h"
 #include "convopt/Tuning/Space.h"
 
@@ -37,7 +38,8 @@ LogicalResult convopt::bindModule(ModuleOp module,
           op.getName());
   DimBounds unused = options.dims;
   for (func::FuncOp function : hostFunctionsOf(module)) {
-    if (failed(bindSizes(function, options.dims, &unused)))
+    if (failed(importFunction(function)) ||
+        failed(bindSizes(function, options.dims, &unused)))
       return failure();
     // Both change what ops read and write, and so their problems.
     insertCopies(function);
@@ -71,7 +73,7 @@ public:
     return "Choose each op's configuration";
   }
   void getDependentDialects(DialectRegistry &registry) const override {
-    registry.insert<ConvOptDialect>();
+    createImportPass()->getDependentDialects(registry);
   }
   void runOnOperation() override {
     if (failed(run(getOperation())))
@@ -140,10 +142,8 @@ LogicalResult Configure::run(ModuleOp module) {
                   builder.getStringAttr(options.target.name()));
 
   SmallVector<TunableOp> ops;
-  for (func::FuncOp function : hostFunctionsOf(module)) {
-
+  for (func::FuncOp function : hostFunctionsOf(module))
     llvm::append_range(ops, function.getOps<TunableOp>());
-  }
   for (Key key : allKeys())
     if (options.pins.has(key) && !ops.empty() &&
         llvm::none_of(ops, [&](TunableOp op) { return applies(key, op); }))

@@ -9,8 +9,8 @@
 
 namespace convopt {
 
-/// Binds the sizes of every function, with the user's bounds, and settles how
-/// each tensor is stored.
+/// Imports every function, binds its sizes with the user's bounds, and settles
+/// how each tensor is stored.
 LogicalResult bindModule(ModuleOp module, const CompileOptions &options);
 
 /// The pass that binds sizes, names the target and configures every tunable op.

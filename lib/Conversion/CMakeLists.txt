@@ -20,9 +20,28 @@ target_precompile_headers(ConvOptToNVVM PRIVATE
   <mlir/Dialect/LLVMIR/NVVMDialect.h>
   <mlir/Dialect/SCF/IR/SCF.h>)
 
+add_convopt_library(ConvOptRaising
+  ToConvOpt/Import.cpp
+  ToConvOpt/NamedOps.cpp
+  ToConvOpt/Outline.cpp
+  ToConvOpt/Producers.cpp
+  ToConvOpt/RaiseLinalg.cpp
+  ToConvOpt/RaiseTosa.cpp
+  ToConvOpt/Replace.cpp
+  ToConvOpt/Subgraphs.cpp
+  ToConvOpt/Views.cpp
+  LINK ConvOptDialect)
+add_dependencies(ConvOptRaising ConvOptIncGen)
+target_precompile_headers(ConvOptRaising PRIVATE
+  <mlir/Dialect/Func/IR/FuncOps.h>
+  <mlir/Dialect/Linalg/IR/Linalg.h>
+  <mlir/Dialect/Math/IR/Math.h>
+  <mlir/Dialect/Tensor/IR/Tensor.h>
+  <mlir/Pass/Pass.h>)
+
 add_convopt_library(ConvOptConversion IR
   ConvOptToTile/Attention.cpp
   ConvOptToTile/KernelBuilder.cpp
   ConvOptToTile/Stencil.cpp
   ConvOptToTile/Tile.cpp
-  LINK ConvOptDialect ConvOptToNVVM)
+  LINK ConvOptDialect ConvOptRaising ConvOptToNVVM)

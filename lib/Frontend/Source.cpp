@@ -2,6 +2,8 @@
 
 #include "Layouts.h"
 #include "Variants.h"
+#include "convopt/Conversion/Passes.h"
+#include "convopt/Dialect/ConvOpt/Passes.h"
 #include "convopt/Execution/Plan.h"
 #include "convopt/Support/Files.h"
 #include "mlir/Bytecode/BytecodeReader.h"
@@ -16,10 +18,9 @@ char LocatedError::ID;
 /// A longer line of source, such as a constant's, is not shown.
 constexpr size_t kMaxShownLine = 400;
 
-/// MLIR's parser recurses, and would run out of stack.
 constexpr int kMaxNesting = 500;
 
-static Error checkNesting(llvm::MemoryBufferRef text) {
+Error convopt::checkNesting(llvm::MemoryBufferRef text) {
   if (mlir::isBytecode(text))
     return Error::success();
   int depth = 0, line = 0;
@@ -44,6 +45,20 @@ static Error checkNesting(llvm::MemoryBufferRef text) {
     }
   }
   return Error::success();
+}
+
+/// Leaves what is to be compiled, in the terms that every reader of it knows.
+static LogicalResult importModule(OwningOpRef<ModuleOp> &module) {
+  for (ModuleOp nested : module->getOps<ModuleOp>())
+    if (nested->hasAttr(kOutlinedAttr)) {
+      nested->remove();
+      module = nested;
+      break;
+    }
+  for (func::FuncOp function : hostFunctionsOf(*module))
+    if (function.isPublic() && failed(importFunction(function)))
+      return failure();
+  return success();
 }
 
 Source::Source(WarningHandler warn)
@@ -109,7 +124,7 @@ Source::parse(std::unique_ptr<llvm::MemoryBuffer> text, WarningHandler warn) {
   source->files.AddNewSourceBuffer(std::move(text), llvm::SMLoc());
   source->module =
       mlir::parseSourceFile<mlir::ModuleOp>(source->files, &source->context);
-  if (!source->module)
+  if (!source->module || failed(importModule(source->module)))
     return source->takeError();
   return source;
 }
@@ -136,6 +151,8 @@ Source::findProblems(const CompileOptions &options) {
 mlir::Operation *Source::function(StringRef name) const {
   return mlir::SymbolTable::lookupSymbolIn(module.get(), name);
 }
+
+bool Source::isOutlined() const { return module.get()->hasAttr(kOutlinedAttr); }
 
 Expected<unsigned> convopt::findFunction(const Program &program,
                                          StringRef name) {

@@ -3,6 +3,7 @@
 
 #include "Parts.h"
 
+#include "convopt/Execution/Elements.h"
 #include "convopt/Execution/Plan.h"
 
 using namespace convopt;
@@ -203,13 +204,41 @@ static void writeFunction(raw_ostream &os, const Interface &interface,
                       interface.packedSize(function), number);
 }
 
+static void writeMemrefCall(raw_ostream &os, const Function &function,
+                            size_t number, size_t targetCount) {
+  SmallVector<std::string> parameters, operands, sizes(function.sizes.size());
+  for (const TensorSpec &spec :
+       llvm::concat<const TensorSpec>(function.arguments, function.results)) {
+    std::string name = "memref" + std::to_string(parameters.size());
+    parameters.push_back("const ConvOptRtMemref *" + name);
+    operands.push_back(llvm::formatv("{{{0}, {1}, {2}}", name,
+                                     spec.sizes.size(), bytesOf(spec.type)));
+    for (auto [axis, size] : llvm::enumerate(spec.sizes))
+      if (auto symbol = size.asSymbol(); symbol && sizes[*symbol].empty())
+        sizes[*symbol] = llvm::formatv("{0}->sizes[{1}]", name, axis);
+  }
+  sizes.emplace_back("0");
+  os << llvm::formatv(R"(void {0}({1}) {{
+  const int64_t sizes[] = {{{2}};
+  const ConvOptRtMemrefOperand operands[] = {{{3}};
+  ConvOptRtMemrefCall call = {{{4}, libraryTargets, {5}, {6}, {7}, sizes, operands};
+  convoptRtCallWithMemrefs(&call);
+}
+)",
+                      Interface::memrefCall(function),
+                      llvm::join(parameters, ", "), llvm::join(sizes, ", "),
+                      llvm::join(operands, ", "), quote(function.name),
+                      targetCount, number, function.arguments.size());
+}
+
 Code library::writeCode(const Interface &interface,
                         ArrayRef<LibraryTarget> targets, const Images &images) {
   std::string source;
   llvm::raw_string_ostream os(source);
   os << "#define CONVOPT_RT_API static __attribute__((unused))\n";
   for (const SourceFile &file : runtimeFiles())
-    if (file.path.ends_with(".c"))
+    if (file.path.ends_with(".c") &&
+        (interface.takesMemrefs || file.path != "Memrefs.c"))
       os << "#include " << quote(file.path) << '\n';
   os << llvm::formatv(R"c(#include "interface.h"
 
@@ -237,7 +266,10 @@ const char *{0}_last_error(void) {{ return convoptRtLastError(); }
 )",
                       interface.prefix, targets.size());
   for (auto [index, function] :
-       llvm::enumerate(targets.front().program.functions))
+       llvm::enumerate(targets.front().program.functions)) {
     writeFunction(os, interface, function, index);
+    if (interface.takesMemrefs)
+      writeMemrefCall(os, function, index, targets.size());
+  }
   return {source, std::move(data.contents)};
 }

@@ -104,3 +104,7 @@ std::string Interface::call(const Function &function) const {
       "int {0}({1}_context *context{2}{3}, void *workspace, void *stream)",
       nameOf(function), prefix, tensors, sizeParameters(function));
 }
+
+std::string Interface::memrefCall(const Function &function) {
+  return "_mlir_ciface_" + mangle(function.name);
+}

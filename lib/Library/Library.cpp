@@ -107,7 +107,8 @@ static Error writeAll(ArrayRef<std::string> paths,
 }
 
 Error convopt::writeLibrary(StringRef path,
-                            llvm::MutableArrayRef<LibraryTarget> targets) {
+                            llvm::MutableArrayRef<LibraryTarget> targets,
+                            bool takesMemrefs) {
   Expected<std::vector<std::string>> paths = libraryFiles(path);
   if (!paths)
     return paths.takeError();
@@ -115,6 +116,14 @@ Error convopt::writeLibrary(StringRef path,
       llvm::sys::path::filename(path), targets.front().program);
   if (!interface)
     return interface.takeError();
+
+  interface->takesMemrefs = takesMemrefs;
+  for (const Function &function : targets.front().program.functions)
+    if (takesMemrefs && function.hasWeights())
+      return makeError(
+          "the outlined function {0} has a convopt.weight, but its "
+          "host prepares nothing; drop the attribute",
+          quote(function.name));
 
   Images images = collectImages(targets);
   if (Error error = assembleAll(images))

@@ -24,8 +24,12 @@ public:
   std::string prepare(const Function &function) const;
   std::string call(const Function &function) const;
 
+  /// MLIR's name for the C function behind a call: "_mlir_ciface_main".
+  static std::string memrefCall(const Function &function);
+
   std::string name;   ///< Of the files: "my-model".
   std::string prefix; ///< Of the symbols: "my_model".
+  bool takesMemrefs = false;
 };
 
 /// A C string literal, which is also safe within a comment.

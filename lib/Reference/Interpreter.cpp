@@ -1,6 +1,7 @@
 #include "convopt/Reference/Interpreter.h"
 
 #include "Rules.h"
+#include "mlir/IR/AffineMap.h"
 #include "mlir/IR/BuiltinAttributes.h"
 #include "mlir/IR/BuiltinTypes.h"
 #include "llvm/ADT/StringSwitch.h"
@@ -117,6 +118,20 @@ std::optional<int64_t> Interpreter::computeIndex(mlir::Operation *op) const {
   StringRef name = op->getName().getStringRef();
   if (name == "arith.constant")
     return integer(op, "value", 0);
+  if (name == "arith.index_cast")
+    return indices.lookup(op->getOperand(0));
+  if (name == "affine.apply") {
+    auto operands = llvm::map_to_vector(op->getOperands(), [&](mlir::Value v) {
+      return mlir::getAffineConstantExpr(indices.lookup(v), op->getContext());
+    });
+    mlir::AffineMap map =
+        op->getAttrOfType<mlir::AffineMapAttr>("map").getValue();
+    return llvm::cast<mlir::AffineConstantExpr>(
+               map.getResult(0).replaceDimsAndSymbols(
+                   ArrayRef(operands).take_front(map.getNumDims()),
+                   ArrayRef(operands).drop_front(map.getNumDims())))
+        .getValue();
+  }
   if (op->getNumOperands() != 2)
     return std::nullopt;
   int64_t right = indices.lookup(op->getOperand(1));
@@ -131,6 +146,10 @@ std::optional<int64_t> Interpreter::computeIndex(mlir::Operation *op) const {
     return left * right;
   if ((name == "arith.divsi" || name == "arith.divui") && right > 0)
     return left / right;
+  if (name == "arith.floordivsi" && right > 0)
+    return llvm::divideFloorSigned(left, right);
+  if (name == "arith.ceildivsi" && right > 0)
+    return llvm::divideCeilSigned(left, right);
   return std::nullopt;
 }
 
@@ -165,7 +184,8 @@ TensorRef Interpreter::computeTensor(mlir::Operation *op) const {
 bool Interpreter::execute(mlir::Operation *op, Interpretation &interpretation) {
   if (op->getNumResults() == 0)
     return false;
-  if (op->getResult(0).getType().isIndex()) {
+  if (mlir::Type type = op->getResult(0).getType();
+      type.isIndex() || type.isInteger(64)) {
     std::optional<int64_t> index = computeIndex(op);
     indices[op->getResult(0)] = index.value_or(0);
     return index.has_value();

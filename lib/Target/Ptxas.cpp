@@ -87,6 +87,23 @@ static StringRef firstComplaint(StringRef log, StringRef otherwise) {
   return otherwise;
 }
 
+/// Not through a temporary file, for which LLVM would install its signal
+/// handlers in our host's process.
+static Error writePrivate(StringRef path, StringRef text) {
+  std::error_code failure;
+  llvm::raw_fd_ostream file(path, failure);
+  if (!failure) {
+    file << text;
+    file.close();
+    failure = file.error();
+    file.clear_error();
+  }
+  if (failure)
+    return makeError("cannot write '{0}' for ptxas: {1}; check TMPDIR", path,
+                     failure.message());
+  return Error::success();
+}
+
 Expected<Cubin> convopt::assemble(StringRef ptx,
                                   const Architecture &architecture) {
   Expected<std::string> ptxas = findPtxas();
@@ -102,7 +119,7 @@ Expected<Cubin> convopt::assemble(StringRef ptx,
   std::string input = (folder + "/kernels.ptx").str();
   std::string output = (folder + "/kernels.cubin").str();
   std::string logPath = (folder + "/log").str();
-  if (Error error = writeOutput(input, ptx))
+  if (Error error = writePrivate(input, ptx))
     return error;
 
   std::string failure;

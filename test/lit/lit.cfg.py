@@ -15,6 +15,7 @@ config.test_source_root = str(Path(__file__).parent)
 config.test_exec_root = str(build / "test/lit")
 config.substitutions.append(("%examples", str(Path(__file__).parents[2] / "examples")))
 config.substitutions.append(("%kernel", str(Path(__file__).parent / "Inputs/kernel.mlir")))
+config.substitutions.append(("%plugin", str(build / "lib/ConvOptPlugin.so")))
 
 tools = [str(build / "bin"), config.llvm_tools_dir, os.environ["PATH"]]
 config.environment["PATH"] = os.pathsep.join(tools)

@@ -232,7 +232,7 @@ import convopt, layers
 def handled():
     return int(open("/proc/self/status").read().split("SigCgt:")[1].split()[0], 16) % 2**31
 before = handled()
-convopt.compile(layers.conv())
+convopt.compile(layers.conv()).cubin()
 print(handled() == before)
 """
 

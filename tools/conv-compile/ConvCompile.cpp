@@ -189,7 +189,7 @@ Error CompileTool::emitLibrary(Source &source) {
   }
   if (Error error = addFallback(source, targets))
     return error;
-  if (Error error = writeLibrary(outputPath, targets))
+  if (Error error = writeLibrary(outputPath, targets, source.isOutlined()))
     return error;
   for (const LibraryTarget &target : targets)
     warnOfFlaws({"", target.resources});

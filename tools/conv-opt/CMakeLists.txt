@@ -1,1 +1,1 @@
-add_convopt_tool(conv-opt convoptOptMain IR ConvOpt.cpp LINK ConvOptCompiler ConvOptSupport)
+add_convopt_tool(conv-opt convoptOptMain IR ConvOpt.cpp LINK ConvOptFrontend)

@@ -1,6 +1,6 @@
 // conv-opt: runs convopt's passes, together or one by one, and prints the IR.
 
-#include "convopt/Compiler/Compiler.h"
+#include "convopt/Frontend/Source.h"
 #include "convopt/Support/Files.h"
 #include "convopt/Support/Version.h"
 
@@ -38,6 +38,10 @@ extern "C" int convoptOptMain(int argc, char **argv) {
           : readInput(inputPath);
   if (!input)
     return fail(input.takeError());
+  if (Error error = checkNesting(**input)) {
+    llvm::logAllUnhandledErrors(std::move(error), llvm::errs());
+    return 1;
+  }
   std::string text;
   llvm::raw_string_ostream stream(text);
   if (mlir::failed(

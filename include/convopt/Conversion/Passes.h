@@ -4,6 +4,7 @@
 #define CONVOPT_CONVERSION_PASSES_H
 
 #include "convopt/Support/MLIR.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Pass/Pass.h"
 
 namespace convopt {
@@ -11,6 +12,12 @@ namespace convopt {
 #define GEN_PASS_DECL
 #define GEN_PASS_REGISTRATION
 #include "convopt/Conversion/Passes.h.inc"
+
+/// Marks the module that `--convopt-outline` makes.
+constexpr llvm::StringLiteral kOutlinedAttr = "convopt.outlined";
+
+/// What `--convopt-import` does.
+LogicalResult importFunction(func::FuncOp function);
 
 } // namespace convopt
 

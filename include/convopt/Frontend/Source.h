@@ -24,13 +24,18 @@ private:
   std::string text;
 };
 
+/// Fails if `text` nests so deep that MLIR's parser, which recurses, could run
+/// out of stack.
+Error checkNesting(llvm::MemoryBufferRef text);
+
 /// Hears a warning's text.
 using WarningHandler = std::function<void(const llvm::Twine &)>;
 
 /// Owns an MLIR context, so each Source may live on a thread of its own.
 class Source {
 public:
-  /// Reads as `readInput` does, parses and verifies.
+  /// Reads as `readInput` does, parses and verifies, and raises linalg and
+  /// TOSA. Of a host that holds an outlined module, keeps only that.
   static Expected<std::unique_ptr<Source>> read(StringRef path,
                                                 WarningHandler warn = nullptr);
   static Expected<std::unique_ptr<Source>>
@@ -43,6 +48,8 @@ public:
 
   /// The `func.func` of that name.
   mlir::Operation *function(StringRef name) const;
+  /// Whether `--convopt-outline` made the module.
+  bool isOutlined() const;
 
 private:
   explicit Source(WarningHandler warn);

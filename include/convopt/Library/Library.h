@@ -31,8 +31,10 @@ int fallbackNeededFrom(ArrayRef<LibraryTarget> targets);
 Expected<std::vector<std::string>> libraryFiles(StringRef path);
 
 /// Writes those files, or none. It runs ptxas, and `$CC $CFLAGS`, or else `cc`.
-Error writeLibrary(StringRef path,
-                   llvm::MutableArrayRef<LibraryTarget> targets);
+/// With `takesMemrefs`, it also defines the calls that `--convopt-outline`
+/// leaves.
+Error writeLibrary(StringRef path, llvm::MutableArrayRef<LibraryTarget> targets,
+                   bool takesMemrefs = false);
 
 } // namespace convopt
 

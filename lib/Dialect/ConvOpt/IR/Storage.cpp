@@ -1,5 +1,6 @@
 #include "Verification.h"
 
+#include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -24,11 +25,39 @@ bool convopt::isViewOp(Operation *op) {
                          linalg::TransposeOp, linalg::BroadcastOp>(op);
 }
 
+static bool isDivision(Operation *op) {
+  return isa<arith::CeilDivSIOp, arith::DivSIOp, arith::DivUIOp,
+             arith::FloorDivSIOp>(op);
+}
+
+/// Whether it divides only by positive constants.
+static bool hasSize(AffineExpr index) {
+  auto binary = dyn_cast<AffineBinaryOpExpr>(index);
+  if (!binary)
+    return true;
+  auto divisor = dyn_cast<AffineConstantExpr>(binary.getRHS());
+  return hasSize(binary.getLHS()) &&
+         (index.getKind() == AffineExprKind::Add ||
+                  index.getKind() == AffineExprKind::Mul
+              ? hasSize(binary.getRHS())
+              : divisor && divisor.getValue() > 0);
+}
+
 bool convopt::isShapeOp(Operation *op) {
-  return isa_and_present<tensor::EmptyOp, tensor::DimOp>(op) ||
-         (isa_and_present<arith::ConstantOp, arith::AddIOp, arith::SubIOp,
-                          arith::MulIOp>(op) &&
-          op->getResult(0).getType().isIndex());
+  if (isa_and_present<tensor::EmptyOp, tensor::DimOp>(op))
+    return true;
+  // Front ends also compute extents in i64.
+  auto isExtent = [](Type type) {
+    return type.isIndex() || type.isInteger(64);
+  };
+  if (!op || op->getNumResults() != 1 || !isExtent(op->getResultTypes()[0]))
+    return false;
+  if (auto apply = dyn_cast<affine::AffineApplyOp>(op))
+    return hasSize(apply.getMap().getResult(0));
+  if (isDivision(op))
+    return getConstantIntValue(op->getOperand(1)) > 0;
+  return isa<arith::ConstantOp, arith::AddIOp, arith::SubIOp, arith::MulIOp,
+             arith::IndexCastOp>(op);
 }
 
 SmallVector<OpOperand *> convopt::readersOf(Value tensor) {
@@ -44,6 +73,32 @@ SmallVector<OpOperand *> convopt::readersOf(Value tensor) {
 // Extents
 //===----------------------------------------------------------------------===//
 
+static Size sizeOf(OpFoldResult index);
+
+static Size evaluate(AffineExpr index, affine::AffineApplyOp apply) {
+  if (auto constant = dyn_cast<AffineConstantExpr>(index))
+    return constant.getValue();
+  if (auto dim = dyn_cast<AffineDimExpr>(index))
+    return sizeOf(apply.getDimOperands()[dim.getPosition()]);
+  if (auto symbol = dyn_cast<AffineSymbolExpr>(index))
+    return sizeOf(apply.getSymbolOperands()[symbol.getPosition()]);
+  auto binary = cast<AffineBinaryOpExpr>(index);
+  Size a = evaluate(binary.getLHS(), apply),
+       b = evaluate(binary.getRHS(), apply);
+  switch (index.getKind()) {
+  case AffineExprKind::Add:
+    return a + b;
+  case AffineExprKind::Mul:
+    return a * b;
+  case AffineExprKind::CeilDiv:
+    return a.ceilDiv(*b.constant());
+  case AffineExprKind::FloorDiv:
+    return a.floorDiv(*b.constant());
+  default:
+    return a - a.floorDiv(*b.constant()) * b;
+  }
+}
+
 /// The value of an index that shape ops compute.
 static Size sizeOf(OpFoldResult index) {
   if (std::optional<int64_t> constant = getConstantIntValue(index))
@@ -51,7 +106,14 @@ static Size sizeOf(OpFoldResult index) {
   Operation *op = cast<Value>(index).getDefiningOp();
   if (auto dim = dyn_cast<tensor::DimOp>(op))
     return sizesOf(dim.getSource())[*dim.getConstantIndex()];
+  if (auto apply = dyn_cast<affine::AffineApplyOp>(op))
+    return evaluate(apply.getMap().getResult(0), apply);
+  if (isa<arith::IndexCastOp>(op))
+    return sizeOf(op->getOperand(0));
   Size a = sizeOf(op->getOperand(0)), b = sizeOf(op->getOperand(1));
+  if (isDivision(op))
+    return isa<arith::CeilDivSIOp>(op) ? a.ceilDiv(*b.constant())
+                                       : a.floorDiv(*b.constant());
   if (isa<arith::MulIOp>(op))
     return a * b;
   return isa<arith::AddIOp>(op) ? a + b : a - b;
@@ -179,8 +241,7 @@ static bool isSmall(Value index, int &budget) {
 }
 
 LogicalResult convopt::checkViewOp(Operation *op, Constraints &constraints) {
-  if (int budget = kMaxIndexTerms; isShapeOp(op) &&
-                                   op->getResult(0).getType().isIndex() &&
+  if (int budget = kMaxIndexTerms; isShapeOp(op) && !isa<tensor::EmptyOp>(op) &&
                                    !isSmall(op->getResult(0), budget))
     return errorAt(op, "this index has more than {0} terms; simplify it",
                    kMaxIndexTerms);
@@ -190,6 +251,10 @@ LogicalResult convopt::checkViewOp(Operation *op, Constraints &constraints) {
       return errorAt(
           op, "tensor.dim needs a constant axis, below the tensor's rank");
   }
+  // Below zero, these two do not round down.
+  if (isa<arith::DivSIOp, arith::DivUIOp>(op))
+    constraints.bounds.push_back(
+        {sizeOf(op->getOperand(0)), {0, INT64_MAX}, "a dividend"});
   if (!isViewOp(op))
     return success();
   SmallVector<Size> source = sizesOf(op->getOperand(0));

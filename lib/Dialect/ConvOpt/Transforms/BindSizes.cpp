@@ -11,6 +11,8 @@
 
 #include "convopt/Dialect/ConvOpt/Passes.h"
 
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+
 namespace convopt {
 #define GEN_PASS_DEF_BINDSIZESPASS
 #include "convopt/Dialect/ConvOpt/Passes.h.inc"
@@ -189,6 +191,15 @@ static LogicalResult requireOfOp(Operation *op) {
   }));
 }
 
+/// A slice that turns out to take everything would stand in fusion's way.
+static void dropWholeSlices(func::FuncOp function) {
+  for (auto slice : function.getOps<tensor::ExtractSliceOp>())
+    if (slice.getType() == slice.getSourceType() && slice.hasZeroOffset() &&
+        slice.hasUnitStride() && sizesOf(slice) == sizesOf(slice.getSource()))
+      slice.replaceAllUsesWith(slice.getSource());
+  tile::eraseDeadOps(function.front());
+}
+
 LogicalResult convopt::bindSizes(func::FuncOp function, const DimBounds &bounds,
                                  DimBounds *unused) {
   tile::eraseDeadOps(function.front());
@@ -209,6 +220,7 @@ LogicalResult convopt::bindSizes(func::FuncOp function, const DimBounds &bounds,
   for (Operation &op : function.front())
     if (failed(requireOfOp(&op)))
       return failure();
+  dropWholeSlices(function);
   for (BlockArgument argument : function.getArguments())
     if (failed(require(
             function,

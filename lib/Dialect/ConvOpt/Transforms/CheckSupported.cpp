@@ -32,15 +32,20 @@ static LogicalResult checkTypes(func::FuncOp function, StringRef role,
 static LogicalResult checkOp(Operation *op) {
   if (isConstantTensor(op))
     return checkConstantTensor(op);
+  if (isa<tensor::PadOp>(op))
+    return errorAt(op, "cannot compile 'tensor.pad'; it must put a constant "
+                       "number of zeros along the spatial axes of a linalg or "
+                       "TOSA convolution's input");
   bool ranked =
       llvm::none_of(op->getResultTypes(), llvm::IsaPred<UnrankedTensorType>);
   if (!ranked || !(isa<SizedOp, tile::LaunchOp, func::ReturnOp>(op) ||
                    isViewOp(op) || isShapeOp(op)))
-    return errorAt(op,
-                   "cannot compile '{0}'; a function may hold convopt's ops, "
-                   "elementwise ops on f32, f16 and bf16, and "
-                   "slices, reshapes, transposes and broadcasts of tensors",
-                   op->getName());
+    return errorAt(
+        op,
+        "cannot compile '{0}'; a function may hold convolutions, "
+        "matmuls, attention, elementwise ops on f32, f16 and bf16, and "
+        "slices, reshapes, transposes and broadcasts of tensors",
+        op->getName());
   for (OpOperand &operand : op->getOpOperands())
     if (operand.get().getDefiningOp<tensor::EmptyOp>() && !isShapeOp(op) &&
         !(isViewOp(op) && operand.getOperandNumber() > 0))

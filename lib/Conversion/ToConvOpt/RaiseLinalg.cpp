@@ -1,0 +1,444 @@
+// Turns each structured op that sums products into a convolution or a matmul.
+//
+// Ops are told apart by their indexing maps alone, so every named one, and a
+// linalg.generic, takes the same path. Each loop gets its role from the
+// operands that it indexes:
+//
+//                     image, a    filter, b   result
+//   group, batch          x           x         x
+//   image, M              x                     x
+//   output channel, N                 x         x
+//   input channel, K      x           x
+//   position p          u p + d r               x
+//   tap r               u p + d r     x
+//
+// The axes of one role are then made one, by views, and the result is viewed
+// back. An initial value becomes the bias if it can, and is otherwise added.
+
+#include "NamedOps.h"
+#include "Replace.h"
+
+#include "convopt/Conversion/Passes.h"
+#include "convopt/Dialect/ConvOpt/ConvOpt.h"
+
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/IR/AffineExprVisitor.h"
+
+namespace convopt {
+#define GEN_PASS_DEF_RAISELINALGPASS
+#include "convopt/Conversion/Passes.h.inc"
+} // namespace convopt
+
+using namespace convopt;
+using namespace convopt::raising;
+
+static Value beforeWidening(Value value) {
+  auto widen = value.getDefiningOp<arith::ExtFOp>();
+  return widen ? beforeWidening(widen.getIn()) : value;
+}
+
+/// Whether `body` yields `c + a * b` of its three arguments.
+static bool sumsProducts(Block &body) {
+  if (body.getNumArguments() != 3)
+    return false;
+  Value a = body.getArgument(0), b = body.getArgument(1),
+        c = body.getArgument(2);
+  Operation *sum = body.back().getOperand(0).getDefiningOp(),
+            *product = nullptr;
+  if (isa_and_present<math::FmaOp>(sum) && sum->getOperand(2) == c)
+    product = sum;
+  if (isa_and_present<arith::AddFOp>(sum) &&
+      llvm::is_contained(sum->getOperands(), c))
+    product = beforeWidening(sum->getOperand(sum->getOperand(0) == c))
+                  .getDefiningOp<arith::MulFOp>();
+  if (!product ||
+      !llvm::all_of(body, [](Operation &op) { return isPure(&op); }))
+    return false;
+  std::pair factors(beforeWidening(product->getOperand(0)),
+                    beforeWidening(product->getOperand(1)));
+  return factors == std::pair(a, b) || factors == std::pair(b, a);
+}
+
+namespace {
+/// An axis of the image that is indexed by `stride p + dilation r + offset`.
+/// A loop that is not there is -1.
+struct Slide {
+  int64_t axis, position = -1, tap = -1, stride = 1, dilation = 1, offset = 0;
+};
+
+/// A tensor, and the loop that by itself indexes each of its axes, or -1.
+struct Operand {
+  Value tensor;
+  Axes loops;
+
+  bool has(int64_t loop) const { return llvm::is_contained(loops, loop); }
+  /// Leaves out the loops that are -1.
+  Axes axesOf(ArrayRef<int64_t> chosen) const {
+    Axes axes;
+    for (int64_t loop : chosen)
+      if (loop >= 0)
+        axes.push_back(placeOf(loop, loops));
+    return axes;
+  }
+};
+
+class SumOfProducts {
+public:
+  SumOfProducts(Views &views, linalg::LinalgOp op) : views(views), op(op) {}
+  Expected<Value> raise();
+
+private:
+  Error readOperand(unsigned number, Operand &operand);
+  Error readSlide(AffineExpr index, int64_t axis);
+  Error checkLoops() const;
+  /// The loops of `order` that index just those of `a`, `b` and `c`.
+  Axes loopsIn(const Operand &order, bool inA, bool inB, bool inC) const;
+  int64_t extentOf(ArrayRef<int64_t> loops) const;
+  RankedTensorType resultType(ArrayRef<Axes> groups) const;
+
+  Expected<Value> raiseConvolution();
+  Expected<Value> raiseMatmul();
+  Value takeBias(ArrayRef<int64_t> axes);
+  Value finish(Value result, ArrayRef<Axes> groups);
+
+  Views &views;
+  linalg::LinalgOp op;
+  Operand a, b, c;
+  SmallVector<Slide> slides;
+  SmallVector<int64_t> extents; ///< Of each loop.
+  /// The initial value, while it is still to be added.
+  Value addend;
+};
+} // namespace
+
+//===----------------------------------------------------------------------===//
+// Loops
+//===----------------------------------------------------------------------===//
+
+Error SumOfProducts::readSlide(AffineExpr index, int64_t axis) {
+  Error refusal = makeError("the index {0} is not stride * position + "
+                            "dilation * tap; write it so",
+                            index);
+  SimpleAffineExprFlattener linear(op.getNumLoops(), /*numSymbols=*/0);
+  if (!index.isPureAffine() || failed(linear.walkPostOrder(index)) ||
+      linear.numLocals > 0)
+    return refusal;
+  ArrayRef<int64_t> weights = linear.operandExprStack.back();
+  Slide &slide = slides.emplace_back(Slide{axis});
+  slide.offset = weights.consume_back();
+  for (auto [loop, weight, kind] :
+       llvm::enumerate(weights, op.getIteratorTypesArray())) {
+    if (weight == 0)
+      continue;
+    bool isTap = kind == utils::IteratorType::reduction;
+    (isTap ? slide.dilation : slide.stride) = weight;
+    if (weight < 0 || weight > INT32_MAX ||
+        std::exchange(isTap ? slide.tap : slide.position, loop) >= 0)
+      return refusal;
+  }
+  llvm::consumeError(std::move(refusal));
+  return Error::success();
+}
+
+Error SumOfProducts::readOperand(unsigned number, Operand &operand) {
+  operand.tensor = op->getOperand(number);
+  for (auto [axis, index, extent] :
+       llvm::enumerate(op.getIndexingMapsArray()[number].getResults(),
+                       shapeOf(operand.tensor))) {
+    auto loop = dyn_cast<AffineDimExpr>(index);
+    operand.loops.push_back(loop ? int64_t(loop.getPosition()) : -1);
+    if (loop && ShapedType::isStatic(extent))
+      extents[loop.getPosition()] = extent;
+    if (loop || (index == 0 && extent == 1))
+      continue;
+    if (&operand != &a)
+      return makeError("only one of its inputs may have an index such as {0}",
+                       index);
+    if (Error error = readSlide(index, axis))
+      return error;
+  }
+  return Error::success();
+}
+
+Error SumOfProducts::checkLoops() const {
+  linalg::LinalgOp structured = op;
+  for (auto [index, kind] :
+       llvm::enumerate(structured.getIteratorTypesArray())) {
+    int64_t loop = index;
+    int64_t inA = llvm::count(a.loops, loop), inB = llvm::count(b.loops, loop),
+            inC = llvm::count(c.loops, loop),
+            slid = llvm::count_if(slides, [&](const Slide &slide) {
+              return slide.position == loop || slide.tap == loop;
+            });
+    bool fits = kind == utils::IteratorType::reduction
+                    ? inA + slid == 1 && inB == 1 && inC == 0
+                    : inC == 1 && (slid ? slid + inA + inB == 1
+                                        : std::max(inA, inB) == 1);
+    if (!fits)
+      return makeError("its loop d{0} is no axis of a convolution or a matmul",
+                       loop);
+  }
+  return Error::success();
+}
+
+Axes SumOfProducts::loopsIn(const Operand &order, bool inA, bool inB,
+                            bool inC) const {
+  return Axes(llvm::make_filter_range(order.loops, [&](int64_t loop) {
+    return loop >= 0 && a.has(loop) == inA && b.has(loop) == inB &&
+           c.has(loop) == inC;
+  }));
+}
+
+int64_t SumOfProducts::extentOf(ArrayRef<int64_t> loops) const {
+  auto product = SaturatedInteger::wrap(1);
+  for (int64_t loop : loops)
+    product = product * SaturatedInteger::wrap(loop < 0 ? 1 : extents[loop]);
+  return product.asInteger();
+}
+
+Expected<Value> SumOfProducts::raise() {
+  if (Error error = checkTensors(op->getOperands()))
+    return error;
+  if (op.getNumDpsInputs() != 2 || !sumsProducts(*op.getBlock()))
+    return makeError("it reduces something other than products of two inputs; "
+                     "leave it to a host compiler, with --convopt-outline");
+  extents.assign(op.getNumLoops(), ShapedType::kDynamic);
+  unsigned image = !op.getIndexingMapsArray()[1].isProjectedPermutation(
+      /*allowZeroInResults=*/true);
+  for (auto [number, operand] : {std::pair(image, &a), {!image, &b}, {2, &c}})
+    if (Error error = readOperand(number, *operand))
+      return error;
+  if (Error error = checkLoops())
+    return error;
+
+  // What one operand knows of an extent holds for all.
+  for (Operand *operand : {&a, &b}) {
+    SmallVector<int64_t> shape(shapeOf(operand->tensor));
+    for (auto [extent, loop] : llvm::zip_equal(shape, operand->loops))
+      extent = loop < 0 ? extent : extents[loop];
+    operand->tensor = views.casted(operand->tensor, shape);
+  }
+  addend = c.tensor;
+  return slides.empty() ? raiseMatmul() : raiseConvolution();
+}
+
+//===----------------------------------------------------------------------===//
+// The result
+//===----------------------------------------------------------------------===//
+
+RankedTensorType SumOfProducts::resultType(ArrayRef<Axes> groups) const {
+  return typeOf(c.tensor).clone(llvm::map_to_vector(groups, [&](Axes group) {
+    for (int64_t &axis : group)
+      axis = c.loops[axis];
+    return extentOf(group);
+  }));
+}
+
+Value SumOfProducts::takeBias(ArrayRef<int64_t> axes) {
+  RankedTensorType type = resultType(Axes(axes));
+  Value bias;
+  if (FloatAttr uniform = uniformValueOf(addend);
+      uniform && uniform.getType() == type.getElementType() &&
+      type.hasStaticShape())
+    bias =
+        arith::ConstantOp::create(views, DenseElementsAttr::get(type, uniform));
+  else if (!addend.getDefiningOp<tensor::EmptyOp>())
+    bias = vectorAlong(views, addend, axes);
+  // Zero is as good a start as any for a tensor that has no values.
+  if (bias || addend.getDefiningOp<tensor::EmptyOp>())
+    addend = {};
+  return bias;
+}
+
+Value SumOfProducts::finish(Value result, ArrayRef<Axes> groups) {
+  result = views.ungrouped(result, groups, c.tensor);
+  if (!addend)
+    return result;
+  return views.elementwise(typeOf(result), {result, addend},
+                           [](Views &inner, ValueRange x) -> Value {
+                             return arith::AddFOp::create(inner, x[0], x[1]);
+                           });
+}
+
+//===----------------------------------------------------------------------===//
+// Matmul
+//===----------------------------------------------------------------------===//
+
+Expected<Value> SumOfProducts::raiseMatmul() {
+  // N is static, and if there is a choice it is the result's last axis.
+  auto isStatic = [&](ArrayRef<int64_t> loops) {
+    return ShapedType::isStatic(extentOf(loops));
+  };
+  Axes m = loopsIn(c, true, false, true), n = loopsIn(c, false, true, true);
+  if (isStatic(m) &&
+      (!isStatic(n) || (!m.empty() && m.back() == c.loops.back()))) {
+    std::swap(a, b);
+    std::swap(m, n);
+  }
+  Axes batch = loopsIn(c, true, true, true), k = loopsIn(a, true, true, false);
+
+  // All of M but one loop are batches that share `b`, which needs no reshape.
+  Axes rows = m.empty() ? m : Axes{m.pop_back_val()};
+  SmallVector<Axes> ofA, ofB, ofC;
+  for (int64_t loop : llvm::concat<int64_t>(batch, m)) {
+    ofA.push_back(a.axesOf(loop));
+    ofC.push_back(c.axesOf(loop));
+    if (!batch.empty())
+      ofB.push_back(b.has(loop) ? b.axesOf(loop) : Axes());
+  }
+  auto addMatrix = [](SmallVector<Axes> &groups, Axes first, Axes second) {
+    bool swaps = !first.empty() && !second.empty() && first[0] > second[0];
+    groups.append({swaps ? second : first, swaps ? first : second});
+    return swaps;
+  };
+  Product product;
+  product.transposeA = addMatrix(ofA, a.axesOf(rows), a.axesOf(k));
+  product.transposeB = addMatrix(ofB, b.axesOf(k), b.axesOf(n));
+  ofC.append({c.axesOf(rows), c.axesOf(n)});
+  product.a = views.grouped(a.tensor, ofA);
+  product.b = views.grouped(b.tensor, ofB);
+  product.bias = takeBias(ofC.back());
+  product.type = resultType(ofC);
+  Expected<Value> result = build(views, product);
+  if (!result)
+    return result;
+  return finish(*result, ofC);
+}
+
+//===----------------------------------------------------------------------===//
+// Convolution
+//===----------------------------------------------------------------------===//
+
+/// Puts `groups`, which are in the order "nchw", into the image layout that is
+/// nearest to how they lie, and names it.
+static std::string layOutImage(SmallVector<Axes> &groups) {
+  unsigned rank = groups.size();
+  auto isBefore = [&](const Axes &axes) {
+    return axes.empty() || axes.back() < groups[1].back();
+  };
+  if (groups[1].empty() || !llvm::all_of(groups, [&](const Axes &axes) {
+        return &axes == &groups[1] || isBefore(axes);
+      }))
+    return AxisOrder::channelsFirst(rank).str();
+  std::rotate(groups.begin() + 1, groups.begin() + 2, groups.end());
+  return AxisOrder::channelsLast(rank).str();
+}
+
+/// Likewise for a filter, which may have any layout.
+static std::string layOutFilter(SmallVector<Axes> &groups, StringRef leading) {
+  std::string letters = AxisOrder::channelsFirst(groups.size()).str(leading);
+  // A group of no axes stays behind the one before it.
+  Axes places, order = firstAxes(groups.size());
+  for (const Axes &axes : groups)
+    places.push_back(!axes.empty()    ? axes.front()
+                     : places.empty() ? -1
+                                      : places.back());
+  llvm::stable_sort(
+      order, [&](int64_t x, int64_t y) { return places[x] < places[y]; });
+  std::string layout;
+  for (SmallVector<Axes> logical = std::exchange(groups, {});
+       int64_t index : order) {
+    groups.push_back(logical[index]);
+    layout += letters[index];
+  }
+  return layout;
+}
+
+Expected<Value> SumOfProducts::raiseConvolution() {
+  if (slides.size() > 3)
+    return makeError("it has {0} spatial axes, but the limit is 3",
+                     slides.size());
+  // Front ends drop a tap of extent one, and its axis then looks like a batch.
+  Axes batch = loopsIn(a, true, false, true);
+  while (batch.size() > 1 && slides.size() < 3) {
+    int64_t loop = batch.pop_back_val();
+    slides.push_back({placeOf(loop, a.loops), loop});
+  }
+  llvm::sort(slides,
+             [](const Slide &x, const Slide &y) { return x.axis < y.axis; });
+
+  Convolution conv;
+  Axes taps;
+  for (const Slide &slide : slides)
+    taps.append(b.axesOf(slide.tap));
+  if (llvm::all_of(slides, [](const Slide &s) { return s.stride == 1; }))
+    if (Value filter = unreversed(views, b.tensor, taps))
+      std::tie(b.tensor, conv.isReversed) = std::pair(filter, true);
+
+  Axes groups = loopsIn(a, true, true, true),
+       inputs = loopsIn(a, true, true, false),
+       outputs = loopsIn(c, false, true, true);
+  auto ofGroups = [&](const Axes &channels) {
+    return llvm::to_vector<2>(llvm::concat<const int64_t>(groups, channels));
+  };
+  SmallVector<Axes> ofA = {a.axesOf(batch), a.axesOf(ofGroups(inputs))},
+                    ofB = {b.axesOf(
+                               ofGroups(conv.isReversed ? inputs : outputs)),
+                           b.axesOf(conv.isReversed ? outputs : inputs)},
+                    ofC = {c.axesOf(batch), c.axesOf(ofGroups(outputs))};
+  conv.groups = std::max<int64_t>(extentOf(groups), 1);
+  conv.bias = takeBias(ofC.back());
+  Axes unknown;
+  for (const Slide &slide : slides) {
+    ofA.push_back({slide.axis});
+    ofB.push_back(b.axesOf(slide.tap));
+    ofC.push_back(c.axesOf(slide.position));
+    conv.strides.push_back(slide.stride);
+    conv.dilations.push_back(slide.dilation);
+
+    // The image may be larger than the windows need.
+    int64_t extent = shapeOf(a.tensor)[slide.axis],
+            positions = extentOf(slide.position), size = extentOf(slide.tap),
+            spare = 0;
+    if (std::min({extent, positions, size}) > 0)
+      spare = extent - slide.offset - (positions - 1) * slide.stride -
+              (size - 1) * slide.dilation - 1;
+    conv.margins.push_back({-slide.offset, spare >= slide.stride ? -spare : 0});
+    if (ShapedType::isDynamic(positions))
+      unknown.append(ofC.back());
+  }
+  conv.layout = layOutImage(ofA);
+  conv.filterLayout = layOutFilter(ofB, conv.isReversed ? "io" : "oi");
+  conv.resultLayout = layOutImage(ofC);
+  conv.image = views.grouped(a.tensor, ofA);
+  conv.filter = views.grouped(b.tensor, ofB);
+  conv.type = resultType(ofC);
+  Expected<Value> result = build(views, conv);
+  if (!result)
+    return result;
+  if (unknown.empty() || addend)
+    return finish(*result, ofC);
+
+  // The initial value says how many positions there are. Once sizes are bound,
+  // a slice that takes them all is dropped.
+  auto sizes = tensor::getMixedSizes(views, views.getLoc(), *result);
+  for (auto [size, axes] : llvm::zip_equal(sizes, ofC))
+    if (axes.size() == 1 && llvm::is_contained(unknown, axes[0]))
+      size = views.extentOf(c.tensor, axes[0]);
+  return finish(
+      tensor::ExtractSliceOp::create(views, conv.type, *result, sizes), ofC);
+}
+
+//===----------------------------------------------------------------------===//
+// The pass
+//===----------------------------------------------------------------------===//
+
+bool raising::isReduction(Operation *op) {
+  auto structured = dyn_cast<linalg::LinalgOp>(op);
+  return structured && structured.getNumReductionLoops() > 0;
+}
+
+void raising::raiseLinalg(Operation *root, Refusals &refusals) {
+  replaceEach(root, refusals, isReduction, [](Views &views, Operation *op) {
+    return SumOfProducts(views, cast<linalg::LinalgOp>(op)).raise();
+  });
+}
+
+namespace {
+struct RaiseLinalg : convopt::impl::RaiseLinalgPassBase<RaiseLinalg> {
+  void runOnOperation() override {
+    Refusals refusals;
+    raiseLinalg(getOperation(), refusals);
+  }
+};
+} // namespace

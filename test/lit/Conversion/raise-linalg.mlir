@@ -1,0 +1,40 @@
+// RUN: conv-opt %s --convopt-raise-linalg | FileCheck %s
+
+// CHECK-LABEL: @neighbours
+// CHECK-NEXT: %[[Y:.*]] = convopt.conv %arg0, %arg1 bias(%arg2
+// CHECK-SAME: filter_layout = "oiw", layout = "ncw", pads = [2, 1], result_layout = "nwc"
+// CHECK-NEXT: return %[[Y]]
+func.func @neighbours(%x: tensor<2x4x9xf16>, %w: tensor<8x4x3xf16>, %b: tensor<8xf32>)
+    -> tensor<2x10x8xf32> {
+  %zero = arith.constant 0.0 : f16
+  %padded = tensor.pad %x low[0, 0, 2] high[0, 0, 1] {
+  ^bb0(%n: index, %c: index, %i: index):
+    tensor.yield %zero : f16
+  } : tensor<2x4x9xf16> to tensor<2x4x12xf16>
+  %0 = tensor.empty() : tensor<2x12x4xf16>
+  %image = linalg.transpose ins(%padded : tensor<2x4x12xf16>) outs(%0 : tensor<2x12x4xf16>)
+      permutation = [0, 2, 1]
+  %1 = tensor.empty() : tensor<3x4x8xf16>
+  %filter = linalg.transpose ins(%w : tensor<8x4x3xf16>) outs(%1 : tensor<3x4x8xf16>)
+      permutation = [2, 1, 0]
+  %2 = tensor.empty() : tensor<2x10x8xf32>
+  %init = linalg.broadcast ins(%b : tensor<8xf32>) outs(%2 : tensor<2x10x8xf32>) dimensions = [0, 1]
+  %y = linalg.conv_1d_nwc_wcf ins(%image, %filter : tensor<2x12x4xf16>, tensor<3x4x8xf16>)
+      outs(%init : tensor<2x10x8xf32>) -> tensor<2x10x8xf32>
+  return %y : tensor<2x10x8xf32>
+}
+
+// A host's loops are searched too. The value that they carry is added.
+// CHECK-LABEL: @in_a_loop
+// CHECK-NEXT: scf.for {{.*}} iter_args(%[[SUM:.*]] = %arg0)
+// CHECK-NEXT: %[[Y:.*]] = convopt.matmul %arg0, %arg0 {transpose_b}
+// CHECK: linalg.generic {{.*}} ins(%[[Y]], %[[SUM]] :
+!t = tensor<8x8xf32>
+func.func @in_a_loop(%a: !t, %n: index) -> !t {
+  %last = scf.for %i = %n to %n step %n iter_args(%sum = %a) -> !t {
+    %b = linalg.transpose ins(%a : !t) outs(%a : !t) permutation = [1, 0]
+    %c = linalg.matmul ins(%a, %b : !t, !t) outs(%sum : !t) -> !t
+    scf.yield %c : !t
+  }
+  return %last : !t
+}
