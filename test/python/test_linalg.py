@@ -87,9 +87,9 @@ def layer(name, axes, *, steps=(), pad=0, spare=0, start="bias", types="f32 f32"
         kept = [a for a in result if a in filter_ and a != "b" and a not in unknown]
         bias = tensor([extents[axis] for axis in kept], sum_)
         added = [place for place, axis in enumerate(result) if axis not in kept]
-        arguments.append(f"%b: {bias}")
+        arguments.append(f"%bias: {bias}")
         lines.append(
-            f"%init = linalg.broadcast ins(%b : {bias}) outs(%empty : {y}) dimensions = {added}"
+            f"%init = linalg.broadcast ins(%bias : {bias}) outs(%empty : {y}) dimensions = {added}"
         )
     elif start == "tensor":
         arguments.append(f"%init: {y}")
