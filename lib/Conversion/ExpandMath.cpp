@@ -1,12 +1,14 @@
-// Exponentials are the hardware's own. The other functions are upstream's
-// approximations, so that kernels need no libdevice. Where those go wrong, at
-// the edges of their domains, a rule here comes first.
+// Exponentials are the hardware's own, and the activations are built on them,
+// since an epilogue can take longer than the tensor cores do. The other
+// functions are upstream's approximations, so that kernels need no libdevice.
+// Where those go wrong, at the edges of their domains, a rule here comes first.
 
 #include "ExpandMath.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Math/Transforms/Passes.h"
+#include "mlir/IR/Matchers.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
 #include <numbers>
@@ -36,6 +38,18 @@ struct Formula {
     return op<CmpFOp>(predicate, x, constant(bound));
   }
   Value abs(Value x) { return op<math::AbsFOp>(x); }
+  Value fma(Value a, Value b, Value c) { return op<math::FmaOp>(a, b, c); }
+  /// The highest power's coefficient comes first.
+  Value polynomial(Value x, ArrayRef<double> coefficients) {
+    Value sum = constant(coefficients.consume_front());
+    for (double coefficient : coefficients)
+      sum = fma(sum, x, constant(coefficient));
+    return sum;
+  }
+  /// Good to one unit in the last place, for `x` up to 2^126.
+  Value reciprocal(Value x) {
+    return op<NVVM::RcpApproxFtzF32Op>(x.getType(), x);
+  }
   /// The root's own function, for upstream to expand.
   Value upstream(ValueRange operands) {
     Operation *copy = rewriter.clone(*root);
@@ -120,7 +134,105 @@ static Value atan2(Formula f, ValueRange x) {
                  isOrigin, f.op<math::CopySignOp>(f.constant(1), x[1]), x[1])});
 }
 
+//===----------------------------------------------------------------------===//
+// Activations
+//===----------------------------------------------------------------------===//
+
+static std::optional<double> constantOf(Value value) {
+  APFloat known(0.0);
+  if (!matchPattern(value, m_ConstantFloat(&known)))
+    return std::nullopt;
+  return known.convertToDouble();
+}
+
+/// If `op` adds 1 to a value, that value.
+static Value addedToOne(Operation *op) {
+  if (isa_and_present<AddFOp>(op))
+    for (int side : {0, 1})
+      if (constantOf(op->getOperand(side)) == 1)
+        return op->getOperand(1 - side);
+  return {};
+}
+
+/// An odd function that rises to 1. `far` gives it for the magnitude of `x`, to
+/// a few times 2^-24. That is coarse for a small value, so `x * near(x^2)`
+/// takes over below 1/2; but not where 1 is added to it, as in GELU.
+static Value sigmoidal(Formula f, Value x, Value far, ArrayRef<double> near) {
+  far = f.op<math::CopySignOp>(far, x);
+  if (llvm::all_of(f.root->getUsers(), addedToOne))
+    return far;
+  Value small = f.op<MulFOp>(x, f.polynomial(f.op<MulFOp>(x, x), near));
+  return f.op<SelectOp>(f.is(OLT, f.abs(x), 0.5), small, far);
+}
+
+// The coefficients here are minimax fits.
+
+/// 1 - 2^(a P(a)), where P stays negative and so needs no clamp.
+static Value erf(Formula f, ValueRange x) {
+  Value a = f.abs(x[0]);
+  Value slope = f.polynomial(
+      a, {-4.53585562e-05, 4.45507321e-04, -1.48944068e-03, -7.74631102e-04,
+          2.8253682e-02, -0.148481622, -0.918416381, -1.62790859});
+  Value rest = f.op<math::Exp2Op>(f.op<MulFOp>(a, slope));
+  return sigmoidal(
+      f, x[0], f.op<SubFOp>(f.constant(1), rest),
+      {4.71797865e-03, -2.67571788e-02, 0.112828225, -0.376126081, 1.12837911});
+}
+
+/// 1 - 2 / (e^2a + 1)
+static Value tanh(Formula f, ValueRange x) {
+  Value power =
+      f.op<math::Exp2Op>(f.times(f.abs(x[0]), 2 * std::numbers::log2e));
+  Value rest = f.reciprocal(f.op<AddFOp>(power, f.constant(1)));
+  return sigmoidal(
+      f, x[0], f.fma(rest, f.constant(-2), f.constant(1)),
+      {1.72413923e-02, -5.30454516e-02, 0.13325879, -0.333331436, 1});
+}
+
+/// The exact division takes ten instructions, and a branch. Null where nothing
+/// cheaper is as good.
+static Value cheaperQuotient(Formula f, Value x, Value y) {
+  // A sigmoid's divisor is approximate already. A quarter of it is in range.
+  if (Value power = addedToOne(y.getDefiningOp());
+      power && power.getDefiningOp<math::ExpOp>())
+    return f.op<MulFOp>(
+        f.times(x, 0.25),
+        f.reciprocal(f.fma(power, f.constant(0.25), f.constant(0.25))));
+
+  std::optional<double> divisor = constantOf(y);
+  if (!divisor || !(*divisor > 0x1p-30 && *divisor < 0x1p30))
+    return {};
+  Value inverse = f.constant(1 / *divisor), rough = f.op<MulFOp>(x, inverse);
+  if (llvm::all_of(f.root->getUsers(),
+                   llvm::IsaPred<math::ErfOp, math::TanhOp>))
+    return rough;
+  // One step on the remainder rounds correctly, unless `rough` is infinite.
+  Value excess = f.fma(rough, y, f.op<NegFOp>(x));
+  Value exact = f.fma(f.op<NegFOp>(excess), inverse, rough);
+  return f.op<SelectOp>(f.op<CmpFOp>(UNO, exact, exact), rough, exact);
+}
+
+/// Comes first, while a quotient's neighbours can still be recognised.
+static void cheapenQuotients(Operation *kernel) {
+  PatternRewriter rewriter(kernel->getContext());
+  kernel->walk([&](DivFOp quotient) {
+    rewriter.setInsertionPoint(quotient);
+    if (Value cheaper =
+            quotient.getType().isF32()
+                ? cheaperQuotient({rewriter, quotient}, quotient.getLhs(),
+                                  quotient.getRhs())
+                : Value())
+      rewriter.replaceOp(quotient, cheaper);
+  });
+}
+
+//===----------------------------------------------------------------------===//
+// The rules
+//===----------------------------------------------------------------------===//
+
 static constexpr std::pair<StringRef, Rule::Body> kRules[] = {
+    {"math.erf", erf},
+    {"math.tanh", tanh},
     {"math.exp2", exp2},
     {"math.exp",
      [](Formula f, ValueRange x) {
@@ -159,6 +271,7 @@ static constexpr std::pair<StringRef, Rule::Body> kRules[] = {
 };
 
 void convopt::expandMath(Operation *kernel) {
+  cheapenQuotients(kernel);
   SmallVector<Operation *> ops;
   kernel->walk([&](Operation *op) {
     if (isa<math::MathDialect>(op->getDialect()) && !isa<math::FmaOp>(op))

@@ -377,9 +377,8 @@ void Estimate::stencil() {
           (sums + reads * (bytes < 4 ? 3 : 1) + 8) * warps / kSchedulers,
           reads * warps * bytes / 2};
   stalls = kSharedLatency;
-  registers += 2 * (std::min(run, inner) + inner) *
-                   (taps <= tile::kUnrolledTaps ? 2 : 1) +
-               16;
+  // All that a step reads is live at once, as two floats.
+  registers += 2 * reads + 8;
   registers = std::max(registers, kBaseRegisters + std::max(pixels.registers,
                                                             weights.registers));
   store({rows, cols}, product.regionOps);

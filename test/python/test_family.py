@@ -146,11 +146,13 @@ def large_depthwise(channels, width, taps):
 @pytest.mark.parametrize(
     "layer",
     [
+        Conv(32, 144, 144, (28, 28), (5, 5), "f16", "nhwc", "ohwi", pads=(2,) * 4, groups=144),
+        large_depthwise(480, 14, 5),
         large_depthwise(256, 14, 13),
         large_depthwise(128, 56, 31),
         Transposed(Conv(16, 128, 256, (128, 128), (4, 4), strides=(2, 2), pads=(1,) * 4)),
     ],
-    ids=["13x13", "31x31", "upsampling"],
+    ids=["5x5 nhwc", "5x5", "13x13", "31x31", "upsampling"],
 )
 def test_default_configuration_does_not_spill(tools, layer, target):
     kernels = tools.explain(layer.mlir(), f"--target={target}")["kernels"]

@@ -235,6 +235,10 @@ Value KernelBuilder::apply(Region &region, ValueRange tiles, Coord shape) {
   mapping.map(region.getArguments(), tiles);
   for (Operation &scalar : region.front().without_terminator()) {
     Operation *copy = clone(scalar, mapping);
+    // A chain need not round between a product and a sum.
+    if (isa<arith::AddFOp, arith::MulFOp, arith::SubFOp>(copy))
+      copy->setAttr("fastmath", getAttr<arith::FastMathFlagsAttr>(
+                                    arith::FastMathFlags::contract));
     for (auto [original, result] :
          llvm::zip_equal(scalar.getResults(), copy->getResults())) {
       if (scalar.hasTrait<OpTrait::ConstantLike>())

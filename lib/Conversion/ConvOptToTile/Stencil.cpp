@@ -17,24 +17,21 @@
 
 using namespace convopt;
 
-/// Takes the last taps out of the footprint's batches, and returns their
-/// offsets.
+/// Takes the taps along the sliding axis out of the footprint's batches, and
+/// returns their offsets. Other axes stay a loop: all that one step reads is
+/// live at once, and a whole window of lines would spill.
 static SmallVector<Size> takeInnerTaps(View &footprint) {
-  SmallVector<Size> offsets = {0};
-  for (auto &axes = footprint.dims[Batch]; !axes.empty(); axes.pop_back()) {
-    int64_t taps = *axes.back().extent.constant(),
-            taken =
-                std::min<int64_t>(taps, tile::kUnrolledTaps / offsets.size());
-    while (taps % taken != 0)
-      --taken;
-    size_t inner = offsets.size();
-    for (size_t i : llvm::seq((taken - 1) * inner))
-      offsets.push_back(offsets[i] + axes.back().stride);
-    if (taken < taps) {
-      axes.back() = footprint.splitAxis(Batch, axes.size() - 1, taken);
-      break;
-    }
-  }
+  auto &axes = footprint.dims[Batch];
+  int64_t taps = *axes.back().extent.constant(),
+          taken = std::min<int64_t>(taps, tile::kUnrolledTaps);
+  while (taps % taken != 0)
+    --taken;
+  auto offsets = llvm::map_to_vector(
+      llvm::seq(taken), [&](int64_t tap) { return axes.back().stride * tap; });
+  if (taken < taps)
+    axes.back() = footprint.splitAxis(Batch, axes.size() - 1, taken);
+  else
+    axes.pop_back();
   return offsets;
 }
 
