@@ -5,6 +5,7 @@
 #include "llvm/Support/Path.h"
 
 #include <dlfcn.h>
+#include <filesystem>
 #include <link.h>
 
 using namespace convopt;
@@ -153,9 +154,12 @@ std::string convopt::installationRoot() {
   dladdr1(reinterpret_cast<void *>(&installationRoot), &info,
           reinterpret_cast<void **>(&object), RTLD_DL_LINKMAP);
   bool isLibrary = object && *object->l_name;
+  const char *name = isLibrary ? object->l_name : "/proc/self/exe";
   llvm::SmallString<128> binary;
-  if (fs::real_path(isLibrary ? object->l_name : "/proc/self/exe", binary))
-    return ".";
+  // A file that was replaced since has no real path, but its folder remains.
+  if (std::error_code failure = fs::real_path(name, binary))
+    binary = isLibrary ? name
+                       : std::filesystem::read_symlink(name, failure).string();
   using llvm::sys::path::parent_path;
   return parent_path(parent_path(binary)).str();
 }
