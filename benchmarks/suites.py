@@ -8,7 +8,7 @@ from .shapes import Attention, Convolution, Extents, Matmul, Shape
 # The twelve layers of "Im2win: An Efficient Convolution Paradigm on GPU" (arXiv 2306.14316), at
 # batch 128 and without padding. Layer 4 has the 64 input channels of its authors' CPU benchmark.
 # Here and below: channels in, channels out, image side, kernel side, stride.
-_PAPER = [
+TWELVE_LAYERS = [
     (3, 96, 227, 11, 4),
     (3, 96, 231, 11, 4),
     (3, 64, 227, 7, 2),
@@ -65,7 +65,7 @@ def _paper(dtype: str, layout: str) -> list[Shape]:
     common = {"dtype": dtype, "channels_last": layout == "nhwc", "padding": (0, 0)}
     return [
         _conv(f"conv{i:02}_{dtype}_{layout}", 128, (c, k), (h, h), (r, r), stride=s, **common)
-        for i, (c, k, h, r, s) in enumerate(_PAPER, start=1)
+        for i, (c, k, h, r, s) in enumerate(TWELVE_LAYERS, start=1)
     ]
 
 

@@ -1,5 +1,6 @@
 #include "Pipeline.h"
 
+#include "convopt/Conversion/Passes.h"
 #include "convopt/Dialect/ConvOpt/Passes.h"
 #include "convopt/Target/Ptx.h"
 
@@ -13,9 +14,14 @@ using namespace convopt;
 /// A copy of `module` with only what its callers can reach.
 static FailureOr<OwningOpRef<ModuleOp>> publicPart(ModuleOp module) {
   OwningOpRef<ModuleOp> copy = module.clone();
+  // Importing inlines calls, which leaves only kernels to be called.
+  for (func::FuncOp function : hostFunctionsOf(*copy))
+    if (function.isPublic() && failed(importFunction(function)))
+      return failure();
   for (func::FuncOp function :
        llvm::make_early_inc_range(copy->getOps<func::FuncOp>()))
-    if (!function.isPublic() && function.symbolKnownUseEmpty(*copy))
+    if (!function.isPublic() &&
+        (!tile::isKernel(function) || function.symbolKnownUseEmpty(*copy)))
       function.erase();
   if (copy->getBody()->empty())
     return errorAt(module, "there is no public func.func to compile");

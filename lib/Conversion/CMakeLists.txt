@@ -22,6 +22,7 @@ target_precompile_headers(ConvOptToNVVM PRIVATE
 
 add_convopt_library(ConvOptRaising
   ToConvOpt/Import.cpp
+  ToConvOpt/InPlace.cpp
   ToConvOpt/NamedOps.cpp
   ToConvOpt/Outline.cpp
   ToConvOpt/Producers.cpp

@@ -204,6 +204,21 @@ static void writeFunction(raw_ostream &os, const Interface &interface,
                       interface.packedSize(function), number);
 }
 
+/// A C expression over the array `sizes`.
+static std::string spellInC(const Size &size) {
+  std::string text = "0";
+  for (const Size::Term &term : size.terms()) {
+    text += " + " + std::to_string(term.coefficient);
+    for (const Size::Factor &factor : term.factors)
+      text += factor.dividend
+                  ? llvm::formatv(" * convoptRtFloorDivide({0}, {1})",
+                                  spellInC(*factor.dividend), factor.divisor)
+                        .str()
+                  : llvm::formatv(" * sizes[{0}]", factor.symbol).str();
+  }
+  return text;
+}
+
 static void writeMemrefCall(raw_ostream &os, const Function &function,
                             size_t number, size_t targetCount) {
   SmallVector<std::string> parameters, operands, sizes(function.sizes.size());
@@ -211,8 +226,12 @@ static void writeMemrefCall(raw_ostream &os, const Function &function,
        llvm::concat<const TensorSpec>(function.arguments, function.results)) {
     std::string name = "memref" + std::to_string(parameters.size());
     parameters.push_back("const ConvOptRtMemref *" + name);
-    operands.push_back(llvm::formatv("{{{0}, {1}, {2}}", name,
-                                     spec.sizes.size(), bytesOf(spec.type)));
+    std::string extents;
+    for (const Size &size : spec.sizes)
+      extents += spellInC(size) + ", ";
+    operands.push_back(
+        llvm::formatv("{{{0}, {1}, {2}, (const int64_t[]){{{3}0}}", name,
+                      spec.sizes.size(), bytesOf(spec.type), extents));
     for (auto [axis, size] : llvm::enumerate(spec.sizes))
       if (auto symbol = size.asSymbol(); symbol && sizes[*symbol].empty())
         sizes[*symbol] = llvm::formatv("{0}->sizes[{1}]", name, axis);

@@ -82,12 +82,12 @@ static size_t bytesOnHost(const ConvOptRtMemrefCall *call, uint32_t index) {
   const ConvOptRtTensor *tensor =
       &plan->functions[call->function].tensors[index];
   const ConvOptRtMemrefOperand *operand = &call->operands[index];
-  ConvOptRtEvaluator evaluator = {plan->nodes, call->sizes, false};
   int64_t elements = 1;
-  for (uint32_t axis = 0; axis < operand->rank; ++axis)
-    elements *= operand->memref->sizes[axis];
-  if (elements != convoptRtEvaluate(&evaluator, tensor->elements))
-    stop(call->name, tensor->what, "its extents do not suit the others'");
+  for (uint32_t axis = 0; axis < operand->rank; ++axis) {
+    if (operand->memref->sizes[axis] != operand->extents[axis])
+      stop(call->name, tensor->what, "its extents do not suit the others'");
+    elements *= operand->extents[axis];
+  }
   bool isOnDevice =
       !kept.findAllocation(NULL, NULL, (uintptr_t)operand->memref->aligned);
   return isOnDevice ? 0 : (size_t)elements * operand->elementBytes;

@@ -3,6 +3,7 @@
 import pytest
 
 import sass
+from benchmarks.suites import TWELVE_LAYERS
 from programs import Attention, Conv, Matmul
 
 PINS = "--config=im2win=off,tile_m=128,tile_n=128"
@@ -65,23 +66,6 @@ def test_results_leave_in_whole_sectors(tools):
     stores = launch["global"]
     assert stores["store_bytes"] == 32 * stores["store_sectors"] == 2 * 8 * 8 * 64 * 2
     assert launch["instructions"]["st.global"] * 32 * 16 == stores["store_bytes"]
-
-
-# The layers of the im2win paper: channels, outputs, image, kernel and stride.
-TWELVE_LAYERS = [
-    (3, 96, 227, 11, 4),
-    (3, 96, 231, 11, 4),
-    (3, 64, 227, 7, 2),
-    (64, 64, 224, 7, 2),
-    (96, 256, 24, 5, 1),
-    (256, 512, 12, 3, 1),
-    (3, 64, 224, 3, 1),
-    (64, 128, 112, 3, 1),
-    (64, 64, 56, 3, 1),
-    (128, 128, 28, 3, 1),
-    (256, 256, 14, 3, 1),
-    (512, 512, 7, 3, 1),
-]
 
 
 @pytest.mark.parametrize("layer", TWELVE_LAYERS)

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from upstream import assert_agrees, kernels_of, tensor
+from upstream import MLIR_OPT, assert_agrees, inputs_for, kernels_of, tensor
 
 # An image's z, y, x slide over the result's d, h, w with the filter's t, r, s.
 SLIDES = {"z": "dt", "y": "hr", "x": "ws"}
@@ -215,6 +215,99 @@ def test_the_initial_value_says_how_many_run_time_positions_there_are(tools, les
     assert len(kernels_of(tools, mlir)) == kernels
 
 
+@pytest.mark.parametrize(("width", "positions"), [(6, 4), (9, 4)])
+@pytest.mark.parametrize("result", ["4", "?"])
+def test_a_run_time_image_may_be_larger_than_the_result_needs(tools, result, width, positions):
+    y = tensor([result])
+    mlir = f"""func.func @main(%x: tensor<?xf32>, %w: tensor<3xf32>, %init: {y}) -> {y} {{
+      %y = linalg.conv_1d ins(%x, %w : tensor<?xf32>, tensor<3xf32>) outs(%init : {y}) -> {y}
+      return %y : {y}
+    }}"""
+    image = inputs_for(mlir, width)[0]
+    assert_agrees(tools, mlir, inputs=[image, *inputs_for(mlir, positions)[1:]])
+
+
+@pytest.mark.parametrize(
+    ("step", "image"),
+    [("tensor.cast", "tensor<2x5x4xf16>"), ("arith.extf", "tensor<?x5x4xf32>")],
+)
+def test_zeros_fold_from_before_a_cast(tools, step, image):
+    w = tensor([3, 4, 4], image[-4:-1])
+    y = tensor([2, 3, 4])
+    mlir = f"""func.func @main(%x: tensor<?x3x4xf16>, %w: {w}, %init: {y}) -> {y} {{
+      %zero = arith.constant 0.0 : f16
+      %padded = tensor.pad %x low[0, 1, 0] high[0, 1, 0] {{
+      ^bb0(%n: index, %i: index, %c: index):
+        tensor.yield %zero : f16
+      }} : tensor<?x3x4xf16> to tensor<?x5x4xf16>
+      %image = {step} %padded : tensor<?x5x4xf16> to {image}
+      %y = linalg.conv_1d_nwc_wcf ins(%image, %w : {image}, {w}) outs(%init : {y}) -> {y}
+      return %y : {y}
+    }}"""
+    assert "tensor.pad" not in raised(tools, mlir)
+    assert_agrees(tools, mlir, unknown=2)
+
+
+@pytest.mark.parametrize("shape", [(3, 4, 5), ("?", 4, "?")])
+def test_zeros_that_no_convolution_takes(tools, shape):
+    x = tensor(shape)
+    y = tensor([n if n == "?" else n + more for n, more in zip(shape, (1, 0, 5), strict=True)])
+    mlir = f"""func.func @main(%x: {x}) -> {y} {{
+      %zero = arith.constant 0.0 : f32
+      %y = tensor.pad %x low[1, 0, 2] high[0, 0, 3] {{
+      ^bb0(%i: index, %j: index, %k: index):
+        tensor.yield %zero : f32
+      }} : {x} to {y}
+      return %y : {y}
+    }}"""
+    assert_agrees(tools, mlir, unknown=3)
+
+
+SPREAD = """func.func @main(%x: tensor<2x4x3xf32>, %w: tensor<3x3x5xf32>) -> tensor<2x8x5xf32> {
+  %zero = arith.constant 0.0 : f32
+  %0 = tensor.empty() : tensor<3x3x5xf32>
+  %reversed = linalg.generic {iterator_types = ["parallel", "parallel", "parallel"],
+      indexing_maps = [affine_map<(r, i, o) -> (2 - r, i, o)>, affine_map<(r, i, o) -> (r, i, o)>]}
+      ins(%w : tensor<3x3x5xf32>) outs(%0 : tensor<3x3x5xf32>) {
+  ^bb0(%in: f32, %out: f32):
+    linalg.yield %in : f32
+  } -> tensor<3x3x5xf32>
+  %1 = tensor.empty() : tensor<2x10x3xf32>
+  %zeros = linalg.fill ins(%zero : f32) outs(%1 : tensor<2x10x3xf32>) -> tensor<2x10x3xf32>
+  %spread = tensor.insert_slice %x into %zeros[0, 1, 0] [2, 4, 3] [1, 2, 1]
+      : tensor<2x4x3xf32> into tensor<2x10x3xf32>
+  %2 = tensor.empty() : tensor<2x8x5xf32>
+  %init = linalg.fill ins(%zero : f32) outs(%2 : tensor<2x8x5xf32>) -> tensor<2x8x5xf32>
+  %y = linalg.conv_1d_nwc_wcf ins(%spread, %reversed : tensor<2x10x3xf32>, tensor<3x3x5xf32>)
+      outs(%init : tensor<2x8x5xf32>) -> tensor<2x8x5xf32>
+  return %y : tensor<2x8x5xf32>
+}"""
+
+
+@pytest.mark.parametrize("passes", ["--cse", "--linalg-generalize-named-ops"])
+def test_a_spread_image_and_a_reversed_filter_are_a_transposed_convolution(tools, passes):
+    mlir = tools.succeed(MLIR_OPT, passes, stdin=SPREAD)
+    assert re.findall(r"= (\w+\.\w+)", raised(tools, mlir)) == ["convopt.conv_transpose"]
+    assert_agrees(tools, mlir)
+
+
+def test_calls_are_inlined(tools):
+    mlir = layer("matmul", PRODUCTS["matmul"], after="\n%out = call @twice(%y) : ({0}) -> {0}")
+    callees = """
+    func.func private @twice(%x: !t) -> !t {
+      %y = call @sum(%x, %x) : (!t, !t) -> !t
+      return %y : !t
+    }
+    func.func private @sum(%x: !t, %y: !t) -> !t {
+      %z = arith.addf %x, %y : !t
+      return %z : !t
+    }""".replace("!t", tensor([7, 3]))
+    assert_agrees(tools, mlir + callees)
+    assert kernels_of(tools, mlir + callees) == ["main_matmul"]
+    endless = callees.replace("@sum(%x, %x) : (tensor<7x3xf32>, ", "@twice(%x) : (")
+    assert "no recursion" in tools.refuse("conv-compile", tools.write(mlir + endless))
+
+
 def test_zeros_around_a_crop_do_not_give_way_to_what_it_cut_off(tools):
     def padded(name, source, before):
         return f"""{name} = tensor.pad {source} low[2] high[1] {{
@@ -257,6 +350,7 @@ MATMUL = "generic", PRODUCTS["matmul"]
         (layer(*NHWC, types="i8 i32"), "element type i8 is not supported"),
         (layer(*NHWC, steps=[(2**21, 1)], pad=1), "strides holds 2097152, but each must be"),
         (layer(*NHWC, unknown="c", pad=1), "channel count cannot be '?'"),
+        (layer("matmul", MATMUL[1], types="f32 f16"), "its result is narrower than its input"),
         (layer(*MATMUL, unknown="k"), "K cannot be '?'"),
         (layer(*MATMUL).replace("addf", "maximumf"), "something other than products"),
         (layer("generic", "ikc kj ij"), "loop d0 is no axis of a convolution or a matmul"),

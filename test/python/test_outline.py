@@ -89,11 +89,36 @@ def test_a_loop_and_a_slice_at_its_index(tools):
         f"%b = tensor.extract_slice %w[2, 0] [4, 8] [1, 1] : {T} to tensor<4x8xf32>",
         "%c = linalg.matmul ins(%a, %b : tensor<8x4xf32>, tensor<4x8xf32>)",
         f"outs(%sum : {T}) -> {T}",
-        f"%next = bufferization.materialize_in_destination %c in %sum : ({T}, {T}) -> {T}",
-        f"scf.yield %next : {T}",
+        f"scf.yield %c : {T}",
         "}",
     )
     assert assert_same_when_outlined(tools, mlir, calls=1).count("extract_slice") == 1
+
+
+def test_constants_that_reuse_their_values_take_no_exponential_time(tools):
+    lines = [f"%k0 = arith.constant dense<0.5> : {T}"]
+    for i in range(40):
+        lines += [
+            f"%n{i} = arith.negf %k{i} : {T}",
+            f"%k{i + 1} = arith.maximumf %k{i}, %n{i} : {T}",
+        ]
+    _, kernels = outline(tools, program(*lines, matmul("%out", "%x", "%k40")))
+    assert kernels.count("arith.negf") == 40
+
+
+def test_an_unused_subgraph_that_reads_a_loop(tools):
+    mlir = program(
+        "%one = arith.constant 1 : index",
+        matmul("%out", "%x", "%w"),
+        f"%looped = scf.for %i = %one to %one step %one iter_args(%a = %x) -> {T} {{",
+        matmul("%b", "%a", "%w"),
+        f"scf.yield %b : {T}",
+        "}",
+        matmul("%c", "%looped", "%w"),
+        f"%unused = arith.negf %c : {T}",
+    )
+    host = tools.succeed("conv-opt", "--convopt-outline=output=kernels.mlir", stdin=mlir)
+    assert host.count("call @") == 2
 
 
 ROWS = "tensor<?x8xf32>"
@@ -105,6 +130,8 @@ DYNAMIC = f"""func.func @main(%x: {ROWS}, %w: {T}, %init: {ROWS}) -> {ROWS} {{
 
 def test_run_time_sizes(tools):
     assert_same_when_outlined(tools, DYNAMIC, calls=1, unknown=5)
+    outline(tools, DYNAMIC.replace(f"%x: {ROWS}", f'%x: {ROWS} {{convopt.dims = ["n", ""]}}'))
+    tools.succeed("conv-compile", "kernels.mlir", "--dim=n=1:64")
 
 
 @pytest.mark.parametrize(
@@ -118,6 +145,19 @@ def test_a_call_that_fails_says_why_and_stops_the_host(tools, rows, env, cause):
     done = upstream.execute(tools, host, inputs, [tools.folder / "libkernels.so"], env)
     assert done.returncode == -signal.SIGABRT
     assert re.search(f"main_convopt_0: error: .*{cause}", done.stderr.decode())
+
+
+def test_each_extent_of_a_call_is_checked(tools):
+    a = "tensor<?x?x8xf32>"
+    mlir = f"""func.func @main(%x: {a}, %w: {T}, %init: {a}) -> {a} {{
+      %y = convopt.matmul %x, %w : ({a}, {T}) -> {a}
+      %z = arith.addf %y, %init : {a}
+      return %z : {a}
+    }}"""
+    host, _ = outline(tools, mlir)
+    inputs = [np.ones(shape, np.float32) for shape in [(4, 6, 8), (8, 8), (6, 4, 8)]]
+    done = upstream.execute(tools, host, inputs, [tools.folder / "libkernels.so"], DRIVER)
+    assert b"argument 2: its extents do not suit" in done.stderr
 
 
 def test_memrefs_on_the_gpu_are_used_in_place(tools):

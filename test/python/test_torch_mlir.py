@@ -117,13 +117,23 @@ def test_half_precision_stays_on_the_tensor_cores(tools, dialect):
     assert all(re.search(r"\(tensor<\w+xf16>, tensor<\w+xf16>\)", each) for each in sums)
 
 
-@pytest.mark.parametrize(("dialect", "unknown"), [(LINALG, ()), (LINALG, (0, 2)), (TOSA, ())])
-def test_a_network_with_pooling_is_outlined_and_linked(tools, dialect, unknown):
+@pytest.mark.parametrize(
+    ("dialect", "unknown", "passes", "calls"),
+    [
+        (LINALG, (), "--cse", 3),
+        (LINALG, (0, 2), "--cse", 3),
+        (TOSA, (), "--cse", 3),
+        # This puts the mean's division into the last layer's body, which so stays with the host.
+        (LINALG, (), "--linalg-fuse-elementwise-ops", 2),
+    ],
+)
+def test_a_network_with_pooling_is_outlined_and_linked(tools, dialect, unknown, passes, calls):
     layers = [nn.Conv2d(3, 8, 3, 2, 1), nn.ReLU(), nn.MaxPool2d(2), block(), block()]
     layers += [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 10)]
     mlir = export(layers, (2, 3, 16, 16), dialect, unknown)
+    mlir = tools.succeed(upstream.MLIR_OPT, passes, stdin=mlir)
     host = tools.succeed("conv-opt", "--convopt-outline=output=kernels.mlir", stdin=mlir)
-    assert len(re.findall(r"call @main_convopt", host)) == 3
+    assert len(re.findall(r"call @main_convopt", host)) == calls
     assert not re.search(r"(linalg|tosa)\.(conv|matmul)", host)
     tools.succeed("conv-compile", "kernels.mlir", "--emit=library", "-o", "kernels")
 

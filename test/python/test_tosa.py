@@ -187,8 +187,8 @@ def unsupported():
     pooled = graph.op("max_pool2d", [graph.argument(1, 4, 4, 8)], (1, 2, 2, 8), window)
     yield graph.returning(pooled), "'tosa.max_pool2d': there is no kernel for it"
     graph = Graph()
-    padded = graph.op("pad", [graph.argument(4), graph.shape(1, 1), graph.constant(0.0)], [6])
-    yield graph.returning(padded), "'tosa.pad': padding must put a constant number of zeros"
+    padded = graph.op("pad", [graph.argument(4), graph.shape(1, 1), graph.constant(1.0)], [6])
+    yield graph.returning(padded), "'tosa.pad': padding must add a constant number of zeros"
     graph = Graph("i8")
     zero = graph.constant(0)
     operands = [graph.argument(1, 4, 8), graph.argument(1, 8, 4), zero, zero]

@@ -20,6 +20,7 @@ typedef struct {
 typedef struct {
   const ConvOptRtMemref *memref;
   uint32_t rank, elementBytes;
+  const int64_t *extents; /* As the run-time sizes have them. */
 } ConvOptRtMemrefOperand;
 
 typedef struct {
@@ -29,6 +30,10 @@ typedef struct {
   const int64_t *sizes;
   const ConvOptRtMemrefOperand *operands; /* Arguments, then results. */
 } ConvOptRtMemrefCall;
+
+static inline int64_t convoptRtFloorDivide(int64_t value, int64_t divisor) {
+  return value / divisor - (value % divisor < 0);
+}
 
 /* Memrefs in the GPU's memory are used in place, and others are copied. */
 CONVOPT_RT_API void convoptRtCallWithMemrefs(const ConvOptRtMemrefCall *call);

@@ -1,17 +1,20 @@
 // Makes of a function from any front end one that the compiler takes.
 //
 // Beyond raising, which a host compiler may want by itself, this rewrites what
-// only a kernel of ours would: an op that cannot be raised is an error, and
-// assertions go, since a kernel cannot stop and extents are checked anyway.
+// only a kernel of ours would: calls are inlined, an op that cannot be raised
+// is an error, and assertions go, since a kernel cannot stop and extents are
+// checked anyway.
 
+#include "NamedOps.h"
 #include "Replace.h"
 
 #include "convopt/Conversion/Passes.h"
 #include "convopt/Dialect/ConvOpt/Passes.h"
 
 #include "mlir/Dialect/Arith/Utils/Utils.h"
-#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/IR/IRMapping.h"
 #include "mlir/IR/Matchers.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -42,11 +45,16 @@ static Value multiplyOut(Views &views, math::FPowIOp op) {
   return product ? product : one;
 }
 
-/// A broadcast becomes a view, and so is never stored. Any other elementwise op
-/// becomes the linalg.generic that it stands for.
+/// A fill or a broadcast is written as one, and so is never stored. Any other
+/// elementwise op becomes the linalg.generic that it stands for.
 static Value simplify(Views &views, linalg::LinalgOp op) {
   if (!op.hasPureTensorSemantics() || isViewOp(op) || isa<linalg::FillOp>(op))
     return {};
+  if (FloatAttr value = uniformValueOf(op->getResult(0)))
+    return linalg::FillOp::create(
+               views, ValueRange(arith::ConstantOp::create(views, value)),
+               op.getDpsInits())
+        .getResult(0);
   SmallVector<AffineMap> maps = op.getIndexingMapsArray();
   if (Value result = op->getResult(0); !maps.front().isPermutation())
     if (Value view = views.asView(result); view != result)
@@ -65,11 +73,6 @@ static Value simplify(Views &views, Operation *op) {
   return llvm::TypeSwitch<Operation *, Value>(op)
       .Case([&](math::FPowIOp power) { return multiplyOut(views, power); })
       .Case([&](linalg::LinalgOp known) { return simplify(views, known); })
-      .Case([&](tensor::PadOp pad) {
-        return pad.hasZeroLowPad() && pad.hasZeroHighPad()
-                   ? views.casted(pad.getSource(), shapeOf(pad))
-                   : Value();
-      })
       .Case([&](tensor::ReshapeOp reshape) {
         bool isStatic = reshape.getSource().getType().hasStaticShape() &&
                         reshape.getType().hasStaticShape();
@@ -89,18 +92,65 @@ static Value simplify(Views &views, Operation *op) {
       .Default(Value());
 }
 
+static LogicalResult reportFirst(func::FuncOp function,
+                                 const Refusals &refusals,
+                                 function_ref<bool(Operation *)> selects) {
+  for (Operation &op : function.front())
+    if (selects(&op) && refusals.contains(&op))
+      return errorAt(&op, "cannot compile '{0}': {1}", op.getName(),
+                     refusals.at(&op));
+  return success();
+}
+
+static LogicalResult inlineCalls(func::FuncOp function) {
+  constexpr int kMaxCalls = 100'000;
+  auto calls = llvm::to_vector(function.front().getOps<func::CallOp>());
+  for (int count = 0; !calls.empty(); ++count) {
+    func::CallOp call = calls.pop_back_val();
+    auto callee = SymbolTable::lookupNearestSymbolFrom<func::FuncOp>(
+        call, call.getCalleeAttr());
+    if (!callee || !callee.getBody().hasOneBlock() || callee == function ||
+        count == kMaxCalls)
+      return errorAt(call,
+                     "cannot compile this call; its callee must be one block, "
+                     "with no recursion, and the limit is {0} calls",
+                     kMaxCalls);
+    OpBuilder builder(call);
+    IRMapping mapping;
+    mapping.map(callee.getArguments(), call.getOperands());
+    for (Operation &op : callee.front().without_terminator())
+      if (auto inner = dyn_cast<func::CallOp>(builder.clone(op, mapping)))
+        calls.push_back(inner);
+    for (auto [result, returned] : llvm::zip_equal(
+             call.getResults(), callee.front().getTerminator()->getOperands()))
+      result.replaceAllUsesWith(mapping.lookup(returned));
+    call.erase();
+  }
+  return success();
+}
+
 LogicalResult convopt::importFunction(func::FuncOp function) {
 
   function.getContext()->loadDialect<ConvOptDialect, linalg::LinalgDialect>();
-  function.walk([](cf::AssertOp assertion) { assertion.erase(); });
+  if (failed(inlineCalls(function)))
+    return failure();
+  dropAssertions(function);
   tile::eraseDeadOps(function.front());
   Refusals refusals;
   raiseTosa(function, refusals);
   raiseLinalg(function, refusals);
-  for (Operation &op : function.front())
-    if ((isTosa(&op) || isReduction(&op)) && refusals.contains(&op))
-      return errorAt(&op, "cannot compile '{0}': {1}", op.getName(),
-                     refusals.at(&op));
+  if (failed(reportFirst(function, refusals, [](Operation *op) {
+        return isTosa(op) || isReduction(op);
+      })))
+    return failure();
+  auto isPadding = [](Operation *op) {
+    return isa<tensor::PadOp>(op) && !readersOf(op->getResult(0)).empty();
+  };
+  replaceEach(function, refusals, isPadding, [](Views &views, Operation *op) {
+    return build(views, cast<tensor::PadOp>(op));
+  });
+  if (failed(reportFirst(function, refusals, isPadding)))
+    return failure();
 
   function.walk([](Operation *op) {
     Views views(op);

@@ -22,12 +22,7 @@ static void unifyTypes(Views &views, Value &a, Value &b, Value &bias) {
     std::tie(a, b) = std::pair(x, y);
   if (elementOf(a) != elementOf(b))
     for (Value *factor : {&a, &b})
-      if (!elementOf(*factor).isF32())
-        *factor = views.elementwise(
-            typeOf(*factor).clone(views.getF32Type()), *factor,
-            [](Views &inner, ValueRange x) -> Value {
-              return arith::ExtFOp::create(inner, inner.getF32Type(), x[0]);
-            });
+      *factor = widened(views, *factor, views.getF32Type());
 
   if (FloatAttr uniform = bias ? uniformValueOf(bias) : FloatAttr();
       uniform && uniform.getValue().isZero())
@@ -81,14 +76,9 @@ static void foldOperands(Views &views, Convolution &conv) {
   Axes axes;
   for (char letter : spatialLetters(conv))
     axes.push_back(conv.layout.find(letter));
-  auto foldZeros = [&] {
-    conv.image =
-        withoutZeros(views, conv.image, axes, conv.margins, conv.isReversed);
-  };
-  // Zeros may have been added before the image was widened, or after.
-  foldZeros();
+  conv.image =
+      withoutZeros(views, conv.image, axes, conv.margins, conv.isTransposed);
   unifyTypes(views, conv.image, conv.filter, conv.bias);
-  foldZeros();
   foldTransposes(views, conv.image, conv.layout, isImageLayout);
   foldTransposes(views, conv.filter, conv.filterLayout,
                  [](StringRef) { return true; });
@@ -102,8 +92,8 @@ Expected<Value> raising::build(Views &views, Convolution conv) {
     int64_t taps = shapeOf(conv.filter)[conv.filterLayout.find(letter)];
     // A transposed convolution's pads crop the full result.
     int64_t full = (std::max<int64_t>(taps, 1) - 1) * dilation;
-    pads.push_back(conv.isReversed ? full - margins.before : margins.before);
-    ends.push_back(conv.isReversed ? full - margins.after : margins.after);
+    pads.push_back(conv.isTransposed ? full - margins.before : margins.before);
+    ends.push_back(conv.isTransposed ? full - margins.after : margins.after);
     stride *= margins.spread;
   }
   pads.append(ends);
@@ -126,7 +116,7 @@ Expected<Value> raising::build(Views &views, Convolution conv) {
   SmallVector<Value> operands = {conv.image, conv.filter};
   if (conv.bias)
     operands.push_back(conv.bias);
-  if (conv.isReversed)
+  if (conv.isTransposed)
     return verified(ConvTransposeOp::create(views, TypeRange(conv.type),
                                             operands, attributes));
   return verified(
@@ -154,6 +144,42 @@ Expected<Value> raising::build(Views &views, Product product) {
                                    product.bias, flag(product.transposeA),
                                    flag(product.transposeB),
                                    /*precision=*/nullptr, /*config=*/nullptr));
+}
+
+Expected<Value> raising::build(Views &views, tensor::PadOp pad) {
+  FloatAttr value = pad.getConstantPaddingValue()
+                        ? uniformValueOf(pad.getConstantPaddingValue())
+                        : FloatAttr();
+  auto before = getConstantIntValues(pad.getMixedLowPad()),
+       after = getConstantIntValues(pad.getMixedHighPad());
+  if (!value || !value.getValue().isZero() || !before || !after)
+    return makeError("padding must add a constant number of zeros");
+  Value padded = pad.getSource();
+  Axes all = firstAxes(typeOf(padded).getRank());
+  for (auto [axis, low, high] : llvm::zip_equal(all, *before, *after)) {
+    if (low == 0 && high == 0)
+      continue;
+    // With a window of one element, the transform only pads.
+    SmallVector<Axes> groups = {Axes(ArrayRef(all).take_front(axis)),
+                                {},
+                                {axis},
+                                Axes(ArrayRef(all).drop_front(axis + 1))};
+    SmallVector<OpFoldResult> extents = views.extentsOf(padded);
+    extents[axis] = views.extentOf(pad, axis);
+    Value image = views.grouped(padded, groups);
+    Axes shape(shapeOf(image));
+    shape[2] = shapeOf(pad)[axis];
+    Expected<Value> wider = verified(Im2winOp::create(
+        views, TypeRange(typeOf(image).clone(shape)), image,
+        NamedAttrList({{"kernel", views.getI64ArrayAttr({1, 1})},
+                       {"pads", views.getI64ArrayAttr({low, 0, high, 0})}})));
+    if (!wider)
+      return wider;
+    padded = views.ungrouped(
+        *wider, groups,
+        tensor::EmptyOp::create(views, extents, value.getType()));
+  }
+  return views.casted(padded, shapeOf(pad));
 }
 
 //===----------------------------------------------------------------------===//

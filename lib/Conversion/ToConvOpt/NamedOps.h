@@ -7,14 +7,15 @@
 
 namespace convopt::raising {
 
-/// A window slides over the image and its margins. If the filter is reversed,
-/// as it must be for the image to be spread, that is a transposed convolution.
+/// A window slides over the image and its margins. In a transposed convolution
+/// it meets the filter's taps last to first, and only there may the image be
+/// spread.
 struct Convolution {
   Value image, filter, bias;
   RankedTensorType type;
   std::string layout, filterLayout, resultLayout;
   int64_t groups = 1;
-  bool isReversed = false;
+  bool isTransposed = false;
   /// Of each spatial axis.
   SmallVector<int64_t> strides, dilations;
   SmallVector<Margins> margins;
@@ -29,6 +30,8 @@ struct Product {
 /// These fail, with the verifier's words, if the op would not be valid.
 Expected<Value> build(Views &views, Convolution conv);
 Expected<Value> build(Views &views, Product product);
+/// For zeros that no convolution took over: a kernel for each padded axis.
+Expected<Value> build(Views &views, tensor::PadOp pad);
 
 /// Folds the one op that reads `result`, where it undoes a reshape of ours, or
 /// crops or transposes a convolution's result.

@@ -9,6 +9,7 @@
 // be bufferized if it returns a tensor. A library that conv-compile makes of
 // the outlined module defines them.
 
+#include "InPlace.h"
 #include "Replace.h"
 #include "Subgraphs.h"
 
@@ -82,8 +83,8 @@ static SmallVector<Value> buildBuffers(Views &views, func::FuncOp sized,
 /// Whether the host does better to apply `op` itself than to be handed its
 /// result, which is no tensor or would be a copy.
 static bool staysWithHost(Operation *op) {
-  return isShapeOp(op) ||
-         isa<linalg::BroadcastOp, linalg::FillOp, tensor::ExtractSliceOp>(op);
+  return isShapeOp(op) || isa<linalg::BroadcastOp, linalg::FillOp,
+                              tensor::ExtractSliceOp, tensor::PadOp>(op);
 }
 
 /// The values of `subgraph` that the host needs.
@@ -115,6 +116,7 @@ public:
   FailureOr<OwningOpRef<ModuleOp>> run();
 
 private:
+  LogicalResult outlineWithin(Operation *root);
   LogicalResult outline(const Subgraph &subgraph);
   /// A name that the host does not have, and that C can spell.
   std::string nameFor(Operation *op);
@@ -139,6 +141,7 @@ std::string Outliner::nameFor(Operation *op) {
 }
 
 LogicalResult Outliner::outline(const Subgraph &subgraph) {
+  llvm::for_each(subgraph, dropAssertions);
   SmallVector<Value> results = resultsOf(subgraph);
   if (results.empty()) {
     eraseDead(subgraph);
@@ -172,19 +175,28 @@ LogicalResult Outliner::outline(const Subgraph &subgraph) {
   return success();
 }
 
-FailureOr<OwningOpRef<ModuleOp>> Outliner::run() {
-  SetVector<Block *> blocks;
-  host.walk<WalkOrder::PreOrder>([&](Operation *op) {
-    if (op != host && op->hasTrait<OpTrait::SymbolTable>())
-      return WalkResult::skip();
-    if (isa<SizedOp>(op))
-      blocks.insert(op->getBlock());
-    return WalkResult::advance();
-  });
-  for (Block *block : blocks)
+LogicalResult Outliner::outlineWithin(Operation *root) {
+  root->walk(markInPlace);
+  Refusals refusals;
+  raiseTosa(root, refusals);
+  raiseLinalg(root, refusals);
+  // Inner blocks come first, since outlining may erase the op that holds one.
+  WalkResult walked = root->walk([&](Block *block) {
     for (const Subgraph &subgraph : SubgraphFinder().find(*block))
       if (failed(outline(subgraph)))
-        return failure();
+        return WalkResult::interrupt();
+    return WalkResult::advance();
+  });
+  root->walk(restoreInPlace);
+  return failure(walked.wasInterrupted());
+}
+
+FailureOr<OwningOpRef<ModuleOp>> Outliner::run() {
+
+  for (FunctionOpInterface function :
+       llvm::to_vector(host.getOps<FunctionOpInterface>()))
+    if (failed(outlineWithin(function)))
+      return failure();
   return std::move(outlined);
 }
 
@@ -198,9 +210,7 @@ struct Outline : convopt::impl::OutlinePassBase<Outline> {
   }
 
   LogicalResult run(ModuleOp host) {
-    Refusals refusals;
-    raiseTosa(host, refusals);
-    raiseLinalg(host, refusals);
+
     FailureOr<OwningOpRef<ModuleOp>> outlined = Outliner(host, prefix).run();
     if (failed(outlined))
       return failure();

@@ -6,20 +6,76 @@
 using namespace convopt;
 using namespace convopt::raising;
 
+/// The input, or the outside value, that a structured op yields as it is.
+static Value passedOnBy(linalg::LinalgOp op) {
+  if (op->getNumResults() != 1)
+    return {};
+  Value yielded = op.getBlock()->back().getOperand(0);
+  auto argument = dyn_cast<BlockArgument>(yielded);
+  return argument && argument.getOwner() == op.getBlock()
+             ? op.getMatchingOpOperand(argument)->get()
+             : yielded;
+}
+
 FloatAttr raising::uniformValueOf(Value tensor) {
   Operation *op = tensor.getDefiningOp();
-  if (isRearrangement(op) ||
-      isa_and_present<linalg::FillOp, linalg::BroadcastOp, tensor::SplatOp,
-                      tensor::CastOp>(op))
-    return getElementTypeOrSelf(op->getOperand(0)).isFloat()
-               ? uniformValueOf(op->getOperand(0))
-               : FloatAttr();
+  if (isa_and_present<linalg::FillOp, tensor::CastOp, tensor::CollapseShapeOp,
+                      tensor::ExpandShapeOp, tensor::SplatOp>(op))
+    return uniformValueOf(op->getOperand(0));
+  if (auto structured = dyn_cast_if_present<linalg::LinalgOp>(op);
+      structured && structured.isAllParallelLoops() &&
+      structured.getIndexingMapsArray().back().isPermutation())
+    if (Value source = passedOnBy(structured))
+      return uniformValueOf(source);
   Attribute constant;
   if (!matchPattern(tensor, m_Constant(&constant)))
     return {};
   auto splat = dyn_cast<SplatElementsAttr>(constant);
   return dyn_cast<FloatAttr>(splat ? splat.getSplatValue<Attribute>()
                                    : constant);
+}
+
+//===----------------------------------------------------------------------===//
+// Widening
+//===----------------------------------------------------------------------===//
+
+static bool onlyWidens(Operation *op) {
+  auto structured = dyn_cast<linalg::LinalgOp>(op);
+  if (!structured)
+    return isa<arith::ExtFOp>(op);
+  Block *body = structured.getBlock();
+  return op->getNumOperands() == 2 && body->getOperations().size() == 2 &&
+         isa<arith::ExtFOp>(body->front()) &&
+         body->front().getOperand(0) == body->getArgument(0) &&
+         body->back().getOperand(0) == body->front().getResult(0) &&
+         llvm::all_of(structured.getIndexingMapsArray(),
+                      std::mem_fn(&AffineMap::isIdentity));
+}
+
+Value raising::narrowed(Views &views, Value tensor) {
+  Operation *op = views.asView(tensor).getDefiningOp();
+  if (!op || op->getNumOperands() == 0 ||
+      !isa<RankedTensorType>(op->getOperand(0).getType()))
+    return tensor;
+  Value source = op->getOperand(0);
+  if (onlyWidens(op) && typeOf(source).getElementTypeBitWidth() == 16)
+    return views.casted(source, shapeOf(tensor));
+  if (!isRearrangement(op) && !isa<tensor::CastOp>(op))
+    return tensor;
+  Value inner = narrowed(views, source);
+  if (inner == source)
+    return tensor;
+  return views.casted(isRearrangement(op) ? views.rebuilt(op, inner) : inner,
+                      shapeOf(tensor));
+}
+
+Value raising::widened(Views &views, Value tensor, Type element) {
+  if (getElementTypeOrSelf(tensor) == element)
+    return tensor;
+  return views.elementwise(typeOf(tensor).clone(element), tensor,
+                           [&](Views &inner, ValueRange x) -> Value {
+                             return arith::ExtFOp::create(inner, element, x[0]);
+                           });
 }
 
 //===----------------------------------------------------------------------===//
@@ -106,9 +162,21 @@ static LogicalResult absorb(const AllMargins &inner, ArrayRef<int64_t> axes,
 Value raising::withoutZeros(Views &views, Value image, ArrayRef<int64_t> axes,
                             MutableArrayRef<Margins> margins, bool maySpread) {
   Operation *op = views.asView(image).getDefiningOp();
-  if (!op || op->getNumOperands() == 0)
+  if (!op || op->getNumOperands() == 0 ||
+      !isa<RankedTensorType>(op->getOperand(0).getType()))
     return image;
   Value source = op->getOperand(0);
+  if (isa<tensor::CastOp>(op) || onlyWidens(op)) {
+    Value inner = withoutZeros(views, source, axes, margins, maySpread);
+    if (inner == source)
+      return image;
+    Axes shape(shapeOf(image));
+    for (int64_t axis : axes)
+      if (axis >= 0)
+        shape[axis] = shapeOf(inner)[axis];
+    return views.casted(widened(views, inner, getElementTypeOrSelf(image)),
+                        shape);
+  }
   if (isRearrangement(op)) {
     auto kept = llvm::map_to_vector(axes, [&](int64_t axis) {
       return axis < 0 ? axis : sourceAxisOf(op, axis);
@@ -127,38 +195,6 @@ Value raising::withoutZeros(Views &views, Value image, ArrayRef<int64_t> axes,
     return image;
   llvm::copy(wider, margins.begin());
   return inner;
-}
-
-//===----------------------------------------------------------------------===//
-// Widening
-//===----------------------------------------------------------------------===//
-
-static bool onlyWidens(Operation *op) {
-  auto structured = dyn_cast<linalg::LinalgOp>(op);
-  if (!structured)
-    return isa<arith::ExtFOp>(op);
-  Block *body = structured.getBlock();
-  return op->getNumOperands() == 2 && body->getOperations().size() == 2 &&
-         isa<arith::ExtFOp>(body->front()) &&
-         body->front().getOperand(0) == body->getArgument(0) &&
-         body->back().getOperand(0) == body->front().getResult(0) &&
-         llvm::all_of(structured.getIndexingMapsArray(),
-                      std::mem_fn(&AffineMap::isIdentity));
-}
-
-Value raising::narrowed(Views &views, Value tensor) {
-  Operation *op = views.asView(tensor).getDefiningOp();
-  if (!op || !(isRearrangement(op) || onlyWidens(op)))
-    return tensor;
-  Value source = op->getOperand(0);
-  if (isRearrangement(op)) {
-    Value inner = narrowed(views, source);
-    return inner == source ? tensor : views.rebuilt(op, inner);
-  }
-  auto type = dyn_cast<RankedTensorType>(source.getType());
-  return type && type.getElementTypeBitWidth() == 16
-             ? views.casted(source, shapeOf(tensor))
-             : tensor;
 }
 
 //===----------------------------------------------------------------------===//
@@ -218,36 +254,70 @@ Value raising::vectorAlong(Views &views, Value tensor, ArrayRef<int64_t> axes) {
 // Reversal
 //===----------------------------------------------------------------------===//
 
+namespace {
+/// A tensor that a linalg.generic only copies from.
+struct Gather {
+  Value source;
+  /// Null where an index is no loop, nor a constant less a loop.
+  SmallVector<AffineExpr> indices;
+};
+} // namespace
+
+static AffineExpr indexOf(Value value, linalg::GenericOp op) {
+  auto minus = value.getDefiningOp<arith::SubIOp>();
+  auto loop = (minus ? minus.getRhs() : value).getDefiningOp<linalg::IndexOp>();
+  if (!loop || loop->getParentOp() != op)
+    return {};
+  AffineExpr index = getAffineDimExpr(loop.getDim(), op.getContext());
+  if (!minus)
+    return index;
+  std::optional<int64_t> last = getConstantIntValue(minus.getLhs());
+  return last ? -index + *last : AffineExpr();
+}
+
+/// Front ends write one with an indexing map, or with tensor.extract.
+static Gather gatherOf(linalg::GenericOp op) {
+  Value source = passedOnBy(op);
+  if (!source || !op.getIndexingMapsArray().back().isIdentity())
+    return {};
+  if (auto extract = source.getDefiningOp<tensor::ExtractOp>();
+      extract && extract.getTensor().getParentBlock() != op.getBlock())
+    return {extract.getTensor(),
+            llvm::map_to_vector(extract.getIndices(), [&](Value index) {
+              return indexOf(index, op);
+            })};
+  if (op.getNumDpsInputs() != 1 || source != op.getInputs()[0] ||
+      !isa<RankedTensorType>(source.getType()))
+    return {};
+  return {source, llvm::to_vector(op.getIndexingMapsArray()[0].getResults())};
+}
+
 Value raising::unreversed(Views &views, Value filter, ArrayRef<int64_t> axes) {
   auto op = filter.getDefiningOp<linalg::GenericOp>();
-  if (!op || op.getNumResults() != 1 ||
-      !op.getIndexingMapsArray().back().isIdentity())
+  auto [source, indices] = op ? gatherOf(op) : Gather();
+  if (!source || !typeOf(filter).hasStaticShape())
     return {};
-  auto gather =
-      op.getBlock()->back().getOperand(0).getDefiningOp<tensor::ExtractOp>();
-  ArrayRef<int64_t> shape = shapeOf(filter);
-  if (!gather || gather.getTensor().getParentBlock() == op.getBlock() ||
-      gather.getIndices().size() != shape.size())
+  // Axes of one element have no order, and their indices are often folded.
+  auto isLong = [](int64_t extent) { return extent != 1; };
+  if (llvm::count_if(shapeOf(source), isLong) !=
+      llvm::count_if(shapeOf(filter), isLong))
     return {};
-
-  // Front ends fold the index of an axis of one element to zero.
-  SmallVector<Axes> groups(shape.size());
-  for (auto [source, extent, value] :
-       llvm::enumerate(shapeOf(gather.getTensor()), gather.getIndices())) {
+  SmallVector<Axes> groups;
+  bool reverses = false;
+  for (auto [axis, extent] : llvm::enumerate(shapeOf(filter))) {
+    Axes &group = groups.emplace_back();
     if (extent == 1)
       continue;
-    auto minus = value.getDefiningOp<arith::SubIOp>();
-    auto index = (minus ? minus.getRhs() : Value(value))
-                     .getDefiningOp<linalg::IndexOp>();
-    if (!index || index->getParentOp() != op ||
-        shape[index.getDim()] != extent || !groups[index.getDim()].empty() ||
-        bool(minus) != llvm::is_contained(axes, int64_t(index.getDim())) ||
-        (minus && getConstantIntValue(minus.getLhs()) != extent - 1))
+    AffineExpr index = views.getAffineDimExpr(axis);
+    if (llvm::is_contained(axes, int64_t(axis)))
+      std::tie(index, reverses) = std::pair(-index + (extent - 1), true);
+    size_t place = llvm::find(indices, index) - indices.begin();
+    if (place == indices.size() || shapeOf(source)[place] != extent)
       return {};
-    groups[index.getDim()] = {int64_t(source)};
+    group.push_back(place);
   }
-  for (auto [group, extent] : llvm::zip_equal(groups, shape))
-    if (group.empty() && extent != 1)
-      return {};
-  return views.grouped(gather.getTensor(), groups);
+  // With one tap, any gather but a plain transpose is taken for a reversal.
+  return reverses || views.asView(filter) == filter
+             ? views.grouped(source, groups)
+             : Value();
 }

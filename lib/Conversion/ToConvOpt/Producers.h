@@ -28,6 +28,9 @@ Value withoutZeros(Views &views, Value image, ArrayRef<int64_t> axes,
 /// `tensor` as it was before it was widened to f32, if it was.
 Value narrowed(Views &views, Value tensor);
 
+/// `tensor` with elements of a float type that is no narrower than its own.
+Value widened(Views &views, Value tensor, Type element);
+
 /// The constant that `tensor` holds throughout, or null.
 FloatAttr uniformValueOf(Value tensor);
 

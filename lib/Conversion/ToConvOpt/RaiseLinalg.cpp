@@ -199,6 +199,11 @@ int64_t SumOfProducts::extentOf(ArrayRef<int64_t> loops) const {
 Expected<Value> SumOfProducts::raise() {
   if (Error error = checkTensors(op->getOperands()))
     return error;
+  if (op.getNumDpsInputs() == 2 &&
+      typeOf(op->getOperand(0)).getElementTypeBitWidth() >
+          typeOf(op->getResult(0)).getElementTypeBitWidth())
+    return makeError(
+        "its result is narrower than its input; sum in f32, and then round");
   if (op.getNumDpsInputs() != 2 || !sumsProducts(*op.getBlock()))
     return makeError("it reduces something other than products of two inputs; "
                      "leave it to a host compiler, with --convopt-outline");
@@ -363,7 +368,7 @@ Expected<Value> SumOfProducts::raiseConvolution() {
     taps.append(b.axesOf(slide.tap));
   if (llvm::all_of(slides, [](const Slide &s) { return s.stride == 1; }))
     if (Value filter = unreversed(views, b.tensor, taps))
-      std::tie(b.tensor, conv.isReversed) = std::pair(filter, true);
+      std::tie(b.tensor, conv.isTransposed) = std::pair(filter, true);
 
   Axes groups = loopsIn(a, true, true, true),
        inputs = loopsIn(a, true, true, false),
@@ -373,8 +378,8 @@ Expected<Value> SumOfProducts::raiseConvolution() {
   };
   SmallVector<Axes> ofA = {a.axesOf(batch), a.axesOf(ofGroups(inputs))},
                     ofB = {b.axesOf(
-                               ofGroups(conv.isReversed ? inputs : outputs)),
-                           b.axesOf(conv.isReversed ? outputs : inputs)},
+                               ofGroups(conv.isTransposed ? inputs : outputs)),
+                           b.axesOf(conv.isTransposed ? outputs : inputs)},
                     ofC = {c.axesOf(batch), c.axesOf(ofGroups(outputs))};
   conv.groups = std::max<int64_t>(extentOf(groups), 1);
   conv.bias = takeBias(ofC.back());
@@ -394,19 +399,23 @@ Expected<Value> SumOfProducts::raiseConvolution() {
       spare = extent - slide.offset - (positions - 1) * slide.stride -
               (size - 1) * slide.dilation - 1;
     conv.margins.push_back({-slide.offset, spare >= slide.stride ? -spare : 0});
-    if (ShapedType::isDynamic(positions))
+    if (std::min(extent, positions) < 0)
       unknown.append(ofC.back());
   }
   conv.layout = layOutImage(ofA);
-  conv.filterLayout = layOutFilter(ofB, conv.isReversed ? "io" : "oi");
+  conv.filterLayout = layOutFilter(ofB, conv.isTransposed ? "io" : "oi");
   conv.resultLayout = layOutImage(ofC);
   conv.image = views.grouped(a.tensor, ofA);
   conv.filter = views.grouped(b.tensor, ofB);
-  conv.type = resultType(ofC);
+  Axes shape(resultType(ofC).getShape());
+  for (auto [extent, axes] : llvm::zip_equal(shape, ofC))
+    if (axes.size() == 1 && llvm::is_contained(unknown, axes[0]))
+      extent = ShapedType::kDynamic;
+  conv.type = typeOf(c.tensor).clone(shape);
   Expected<Value> result = build(views, conv);
   if (!result)
     return result;
-  if (unknown.empty() || addend)
+  if (unknown.empty())
     return finish(*result, ofC);
 
   // The initial value says how many positions there are. Once sizes are bound,
@@ -416,7 +425,8 @@ Expected<Value> SumOfProducts::raiseConvolution() {
     if (axes.size() == 1 && llvm::is_contained(unknown, axes[0]))
       size = views.extentOf(c.tensor, axes[0]);
   return finish(
-      tensor::ExtractSliceOp::create(views, conv.type, *result, sizes), ofC);
+      tensor::ExtractSliceOp::create(views, resultType(ofC), *result, sizes),
+      ofC);
 }
 
 //===----------------------------------------------------------------------===//

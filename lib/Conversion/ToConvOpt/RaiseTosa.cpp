@@ -181,28 +181,11 @@ static Rule ruleOf(Operation *op) {
 // Views and padding
 //===----------------------------------------------------------------------===//
 
-static bool isConvolution(Operation *op) {
-  return isa<tosa::Conv2DOp, tosa::Conv3DOp, tosa::DepthwiseConv2DOp,
-             tosa::TransposeConv2DOp>(op);
-}
-
-static bool isImageOfConvolution(Value value) {
-  return llvm::any_of(value.getUses(), [](OpOperand &use) {
-    Operation *user = use.getOwner();
-    return isConvolution(user) ? use.getOperandNumber() == 0
-                               : isa<tosa::CastOp, tosa::PadOp, tosa::ReshapeOp,
-                                     tosa::TransposeOp>(user) &&
-                                     isImageOfConvolution(user->getResult(0));
-  });
-}
-
 static Expected<Value> raiseView(Views &views, tosa::PadOp op, Value input) {
   std::optional<Axes> amounts = constantShape(op.getPadding());
   FloatAttr value = uniformValueOf(op.getPadConst());
-  if (!amounts || !value || !value.getValue().isZero() ||
-      !isImageOfConvolution(op))
-    return makeError("padding must put a constant number of zeros around a "
-                     "convolution's input");
+  if (!amounts || !value || !value.getValue().isZero())
+    return makeError("padding must add a constant number of zeros");
   SmallVector<OpFoldResult> ends[2];
   for (auto [index, amount] : llvm::enumerate(*amounts))
     ends[index % 2].push_back(views.getIndexAttr(amount));
@@ -301,6 +284,11 @@ static Expected<Value> raiseNeighbour(Views &views, Operation *op) {
 // Sums of products
 //===----------------------------------------------------------------------===//
 
+static bool isConvolution(Operation *op) {
+  return isa<tosa::Conv2DOp, tosa::Conv3DOp, tosa::DepthwiseConv2DOp,
+             tosa::TransposeConv2DOp>(op);
+}
+
 static Expected<Value> raiseConvolution(Views &views, Operation *op) {
   auto list = [&](StringRef name) {
     return op->getAttrOfType<DenseI64ArrayAttr>(name).asArrayRef();
@@ -326,16 +314,16 @@ static Expected<Value> raiseConvolution(Views &views, Operation *op) {
     conv.bias = views.broadcast(views.collapsed(conv.bias, {}),
                                 {views.getIndexAttr(channels)}, {0});
 
-  conv.isReversed = isa<tosa::TransposeConv2DOp>(op);
+  conv.isTransposed = isa<tosa::TransposeConv2DOp>(op);
   for (auto [axis, stride] : llvm::enumerate(list("stride"))) {
     ArrayRef<int64_t> pads =
-        list(conv.isReversed ? "out_pad" : "pad").slice(2 * axis, 2);
+        list(conv.isTransposed ? "out_pad" : "pad").slice(2 * axis, 2);
     int64_t reach = filter[1 + axis] - 1;
     conv.margins.push_back(
-        conv.isReversed ? Margins{reach + pads[0], reach + pads[1], stride}
-                        : Margins{pads[0], pads[1]});
-    conv.strides.push_back(conv.isReversed ? 1 : stride);
-    conv.dilations.push_back(conv.isReversed ? 1 : list("dilation")[axis]);
+        conv.isTransposed ? Margins{reach + pads[0], reach + pads[1], stride}
+                          : Margins{pads[0], pads[1]});
+    conv.strides.push_back(conv.isTransposed ? 1 : stride);
+    conv.dilations.push_back(conv.isTransposed ? 1 : list("dilation")[axis]);
   }
   return build(views, conv);
 }

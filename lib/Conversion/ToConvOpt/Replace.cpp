@@ -2,6 +2,8 @@
 
 #include "NamedOps.h"
 
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+
 #include <thread>
 
 using namespace convopt;
@@ -38,6 +40,10 @@ void raising::replaceEach(Operation *root, Refusals &refusals,
   });
   for (Operation *op : ops)
     replace(op, refusals, raise);
+}
+
+void raising::dropAssertions(Operation *root) {
+  root->walk([](cf::AssertOp assertion) { assertion.erase(); });
 }
 
 void raising::eraseDead(ArrayRef<Operation *> candidates) {

@@ -24,6 +24,9 @@ Error checkTensors(ValueRange tensors);
 /// Gives the first error that `check` reports, and prints none.
 Error captureError(MLIRContext *context, function_ref<LogicalResult()> check);
 
+/// Erases each cf.assert within `root`.
+void dropAssertions(Operation *root);
+
 /// Erases the `candidates` that have no use and no effect, and so on with their
 /// sources.
 void eraseDead(ArrayRef<Operation *> candidates);

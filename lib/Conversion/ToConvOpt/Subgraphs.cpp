@@ -4,6 +4,7 @@
 #include "convopt/Conversion/Passes.h"
 #include "convopt/Dialect/ConvOpt/Passes.h"
 
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/IR/IRMapping.h"
 #include "mlir/IR/Matchers.h"
 
@@ -24,6 +25,25 @@ static SetVector<Value> valuesReadBy(Operation *op) {
 static bool isHeld(Value value) {
   auto type = dyn_cast<RankedTensorType>(value.getType());
   return type && !type.getEncoding() && isElementType(type.getElementType());
+}
+
+static Attribute dimNamesOf(Value value) {
+  auto argument = dyn_cast<BlockArgument>(value);
+  auto function =
+      dyn_cast<FunctionOpInterface>(value.getParentBlock()->getParentOp());
+  return argument && function && argument.getOwner()->isEntryBlock()
+             ? function.getArgAttr(argument.getArgNumber(), kDimsAttr)
+             : Attribute();
+}
+
+/// Fusing elementwise ops leaves such a one behind for each assertion.
+static bool onlyAsserts(Operation *op) {
+  auto structured = dyn_cast<linalg::LinalgOp>(op);
+  return structured && op->use_empty() &&
+         llvm::none_of(op->getOperandTypes(), llvm::IsaPred<BaseMemRefType>) &&
+         llvm::all_of(*structured.getBlock(), [](Operation &inner) {
+           return isMemoryEffectFree(&inner) || isa<cf::AssertOp>(inner);
+         });
 }
 
 Expected<OwningOpRef<func::FuncOp>> raising::bound(func::FuncOp function) {
@@ -74,20 +94,27 @@ Extracted SubgraphFinder::extract(ArrayRef<Value> results,
     }
   extracted.function->setType(builder.getFunctionType(
       body->getArgumentTypes(), ValueRange(results).getTypes()));
+  for (auto [index, input] : llvm::enumerate(extracted.inputs))
+    if (Attribute names = dimNamesOf(input))
+      extracted.function->setArgAttr(index, kDimsAttr, names);
   return extracted;
 }
 
 bool SubgraphFinder::compiles(Operation *op) {
   return op->getNumResults() == 1 && isHeld(op->getResult(0)) &&
+         !isa<func::CallOp>(op) &&
          !llvm::errorToBool(
              bound(*extract(Value(op->getResult(0)), op).function).takeError());
 }
 
 bool SubgraphFinder::isConstant(Value value) {
   Operation *op = value.getDefiningOp();
-  return op && isRepeated(op) &&
-         llvm::all_of(valuesReadBy(op),
-                      [&](Value source) { return isConstant(source); });
+  if (!op || constant.contains(op))
+    return constant.lookup(op);
+  bool answer = isRepeated(op) &&
+                llvm::all_of(valuesReadBy(op),
+                             [&](Value source) { return isConstant(source); });
+  return constant[op] = answer;
 }
 
 bool SubgraphFinder::isRepeated(Operation *op) {
@@ -123,7 +150,8 @@ std::vector<Subgraph> SubgraphFinder::find(Block &block) {
           found != growing.end())
         read.insert(found->second);
     bool joins = isa<SizedOp>(op) ||
-                 (!read.empty() && (isRepeated(&op) || compiles(&op)));
+                 (!read.empty() &&
+                  (onlyAsserts(&op) || isRepeated(&op) || compiles(&op)));
 
     Subgraph merged;
     for (size_t index : read) {

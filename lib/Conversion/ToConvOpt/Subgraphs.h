@@ -34,7 +34,7 @@ private:
   bool isRepeated(Operation *op);
   bool isConstant(Value value);
 
-  DenseMap<Operation *, bool> repeated;
+  DenseMap<Operation *, bool> repeated, constant;
 };
 
 /// A copy of `function`, with its sizes bound, or the compiler's error.

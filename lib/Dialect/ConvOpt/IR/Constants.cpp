@@ -1,6 +1,6 @@
 #include "convopt/Dialect/ConvOpt/Constants.h"
 
-#include "convopt/Dialect/ConvOpt/Storage.h"
+#include "convopt/Dialect/ConvOpt/Passes.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/TypeUtilities.h"
 
@@ -51,8 +51,7 @@ LogicalResult convopt::checkConstantTensor(Operation *op) {
   auto constant = cast<arith::ConstantOp>(op);
   auto type = cast<RankedTensorType>(constant.getType());
   Type element = type.getElementType();
-  if (!isa<Float32Type, Float16Type, BFloat16Type>(element) &&
-      !element.isSignlessInteger(1) && !element.isSignlessInteger(32))
+  if (!isElementType(element))
     return errorAt(
         op,
         "a constant of {0} cannot be compiled; use f32, f16, bf16, i32 or i1",

@@ -215,12 +215,20 @@ static bool isStatic(const View &view) {
                       [&](Dim dim) { return view.extent(dim).constant() > 0; });
 }
 
+/// The first two inputs are multiplied, and the region takes the sum and the
+/// rest.
+template <typename Op>
+static LogicalResult verifyProduct(Op op) {
+  if (op.getInputs().size() < 2)
+    return op.emitOpError("needs two inputs to multiply");
+  return failure(
+      failed(verifyFloats(op, op.getInputs().take_front(2), {})) ||
+      failed(verifyViewsAndRegion(op, {Float32Type::get(op.getContext())},
+                                  op.getInputs().drop_front(2))));
+}
+
 LogicalResult ContractOp::verifyRegions() {
-  if (getInputs().size() < 2)
-    return emitOpError("needs two inputs to multiply");
-  if (failed(verifyFloats(*this, getInputs().take_front(2), {})) ||
-      failed(verifyViewsAndRegion(*this, {Float32Type::get(getContext())},
-                                  getInputs().drop_front(2))))
+  if (failed(verifyProduct(*this)))
     return failure();
   if (bool(getFootprint()) != bool(getChunk()) ||
       (getFootprint() &&
@@ -236,11 +244,7 @@ LogicalResult ContractOp::verifyRegions() {
 }
 
 LogicalResult StencilOp::verifyRegions() {
-  if (getInputs().size() < 2)
-    return emitOpError("needs two inputs to multiply");
-  if (failed(verifyFloats(*this, getInputs().take_front(2), {})) ||
-      failed(verifyViewsAndRegion(*this, {Float32Type::get(getContext())},
-                                  getInputs().drop_front(2))))
+  if (failed(verifyProduct(*this)))
     return failure();
   if (!isStatic(getFootprint()) || !getView(0).extent(Rows).constant() ||
       getFootprint().extent(Batch) != getView(1).extent(Rows) ||

@@ -32,10 +32,6 @@ static LogicalResult checkTypes(func::FuncOp function, StringRef role,
 static LogicalResult checkOp(Operation *op) {
   if (isConstantTensor(op))
     return checkConstantTensor(op);
-  if (isa<tensor::PadOp>(op))
-    return errorAt(op, "cannot compile 'tensor.pad'; it must put a constant "
-                       "number of zeros along the spatial axes of a linalg or "
-                       "TOSA convolution's input");
   bool ranked =
       llvm::none_of(op->getResultTypes(), llvm::IsaPred<UnrankedTensorType>);
   if (!ranked || !(isa<SizedOp, tile::LaunchOp, func::ReturnOp>(op) ||
