@@ -157,3 +157,9 @@ def large_depthwise(channels, width, taps):
 def test_default_configuration_does_not_spill(tools, layer, target):
     kernels = tools.explain(layer.mlir(), f"--target={target}")["kernels"]
     assert {kernel["spill_bytes"] for kernel in kernels} == {0}
+
+
+def test_a_sum_of_many_parts_does_not_spill(tools):
+    layer = FilterGrad(Conv(8, 1, 32, (4096,), (31,), "f32", "ncw", "oiw"))
+    kernels = tools.explain(layer.mlir(), "--target=sm_75", "--config=split_k=128")["kernels"]
+    assert {kernel["spill_bytes"] for kernel in kernels} == {0}

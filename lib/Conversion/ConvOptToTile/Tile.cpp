@@ -109,13 +109,15 @@ static Coord mapTile(MapOp op) {
   Dim along = result.closestDim();
   bool transposes =
       !op.getInputs().empty() && op.getView(0).closestDim() != along;
-  int elements = op.getInputs().size() > 2 ? 512 : 2048;
+  // A thread holds its share of every input at once.
+  size_t inputs = op.getInputs().size();
+  int elements = inputs > 32 ? 128 : (inputs > 2 ? 512 : 2048);
   auto fit = [&](Dim dim, int64_t most) -> int {
     int64_t extent = result.extent(dim).constant().value_or(most);
     return std::clamp<int64_t>(llvm::PowerOf2Ceil(extent), 4, most);
   };
   Coord shape;
-  shape[along] = fit(along, transposes ? 32 : 128);
+  shape[along] = fit(along, transposes ? 32 : std::min(128, elements / 4));
   shape[across(along)] = fit(across(along), elements / shape[along]);
   shape[along] = fit(along, std::min(512, elements / shape[across(along)]));
   return shape;
