@@ -123,6 +123,7 @@ ATTENTIONS = {
     ),
     "three axes": lambda: (qkv((2, 5, 16), (2, 7, 16)), {"attn_mask": torch.randn(2, 5, 1)}),
     "five axes": lambda: (qkv((2, 3, 2, 5, 16), (2, 3, 2, 7, 16)), {}),
+    "shared queries": lambda: (qkv(queries=(1, 1, 5, 16)), {}),
     "shared keys": lambda: (qkv(keys=(1, 1, 7, 16)), {}),
 }
 
@@ -149,6 +150,11 @@ def self_attention():
 def test_a_transformer_block_is_one_call_with_no_copy():
     check(self_attention(), torch.randn(2, 5, 16))
     assert_one_call(matmul=4, attention=1)
+
+
+def test_attention_that_is_written_out():
+    check(lambda q, k, v: (q @ k.transpose(-2, -1) / 4.0).softmax(-1) @ v, *qkv())
+    assert_one_call(attention=1)
 
 
 def test_pytorchs_own_encoder_layer():
@@ -223,6 +229,18 @@ class TestSymbolicSizes:
         model = Model(forward, linear=nn.Linear(4, 8), conv=nn.Conv2d(8, 3, 3))
         self.check_one_compile(model, (2, 4, 5, 6), (3, 4, 7, 4))
         assert [subgraph.layers for subgraph in backend.subgraphs()] == [{"matmul": 1, "conv": 1}]
+
+    def test_an_image_flattened_for_a_linear_layer(self):
+        model = nn.Sequential(nn.Conv2d(4, 8, 3, 2), nn.ReLU(), nn.Flatten(), nn.Linear(96, 5))
+        self.check_one_compile(model, (2, 4, 7, 9), (3, 4, 8, 10))
+        assert (layers(), backend.fallbacks()) == ({"conv": 1, "matmul": 1}, [])
+
+    def test_a_marked_maximum_bounds_the_size(self):
+        x = torch.randn(3, 8)
+        torch._dynamo.mark_dynamic(x, 0, min=2, max=32)
+        check(nn.Linear(8, 4), x)
+        [function] = backend.subgraphs()[0].function.explain()["functions"]
+        assert [size["max"] for size in function["sizes"]] == [32]
 
     def test_a_filter_that_is_an_argument(self):
         check(F.conv2d, torch.randn(2, 4, 7, 8), torch.randn(5, 4, 3, 3), dynamic=True)

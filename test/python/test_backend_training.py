@@ -85,6 +85,13 @@ def test_symbolic_sizes_compile_once():
     assert backend.fallbacks() == []
 
 
+def test_a_flattened_image_of_symbolic_size():
+    conv, linear = nn.Conv2d(4, 8, 3, 2, bias=False), nn.Linear(96, 5, bias=False)
+    model = nn.Sequential(conv, nn.Flatten(), linear)
+    assert_same_gradients(compiled(model, dynamic=True), model, torch.randn(2, 4, 7, 9))
+    assert backend.fallbacks() == []
+
+
 def test_attention_that_needs_a_gradient_is_pytorchs():
     def forward(m, x):
         y = m.linear(x)

@@ -3,6 +3,7 @@
 import copy
 import gc
 import weakref
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -18,7 +19,7 @@ from backend_harness import (
     launches,
 )
 from convopt import backend
-from convopt.backend import _runtime
+from convopt.backend import _runtime, _weights
 
 X = torch.randn(2, 8, 4, 4, generator=torch.Generator().manual_seed(0))
 # So that a call is one kernel. Folding the norm is then the packing: a scale, and a shift.
@@ -142,3 +143,26 @@ def test_a_misaligned_view_is_copied_with_its_strides():
     assert copied.stride() == view.stride()
     assert torch.equal(copied, view)
     assert _runtime.aligned(copied) is copied
+
+
+def test_a_gpu_waits_for_another_streams_packing_and_captures_its_own(monkeypatch):
+    gpu, first, second = torch.device("cuda", 1), Mock(), Mock()
+    current, capturing = {gpu: first}, Mock(return_value=False)
+    monkeypatch.setattr(torch.cuda, "current_stream", current.__getitem__)
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", capturing)
+    subgraph = Mock(device=gpu)
+    prepare = subgraph.function.prepare
+    prepare.side_effect = lambda _: Mock(memory=Mock(device=gpu, is_cuda=True))
+    weight = nn.Parameter(torch.ones(4))
+    run = _weights.WithWeights(lambda inputs: inputs[-1], [_weights.Recipe(subgraph, [(0, (0,))])])
+
+    buffer = run([weight])
+    current[gpu] = second
+    assert run([weight]) is buffer
+    second.wait_event.assert_called_once_with(first.record_event())
+    buffer.record_stream.assert_called_once_with(second)
+    assert prepare.call_count == 1
+
+    capturing.return_value = True
+    assert run([weight]) is not buffer
+    assert prepare.call_count == 2

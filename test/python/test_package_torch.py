@@ -78,6 +78,10 @@ def test_gpu_weights_are_prepared_where_they_lie(gpu, monkeypatch):
     prepared = function.prepare(x)
     x.zero_()
     np.testing.assert_array_equal(prepared(w).numpy().copy(), answer(*operands()))
+    memory = prepared.memory
+    prepared.update(x)
+    assert prepared.memory is memory
+    assert not prepared(w).numpy().any()
     with pytest.raises(ValueError, match="on cpu, but the weights were prepared from cuda:1"):
         prepared(tensors()[1])
     with pytest.raises(ValueError, match="on cuda:1, but the weights were prepared from cpu"):

@@ -174,10 +174,16 @@ class Builder:
         joined, split = _groups(source.shape, cuts), _groups(shape, cuts)
         if not (joined and split):
             joined = split = []
-        between = tuple(math.prod(source.shape[axis] for axis in group) for group in joined)
+        between, wanted = (
+            tuple(math.prod(extents[axis] for axis in group) for group in groups)
+            for extents, groups in ((source.shape, joined), (shape, split))
+        )
         if len(between) < len(source.shape):
             text = f"tensor.collapse_shape {source.name} {joined} : {source.type} into"
             source = self.op(text, between, source.dtype)
+        if source.type != tensor_type(wanted, source.dtype):
+            # A guard has fixed a product, but not its factors.
+            source = self.op(f"tensor.cast {source} to", wanted, source.dtype)
         if len(between) < len(shape):
             text = f"tensor.expand_shape {source.name} {split} output_shape "
             text += f"{self._list(shape, source)} : {source.type} into"

@@ -1,7 +1,7 @@
 """The backend: Inductor's own pipeline, with our subgraphs taken out just before it makes code."""
 
 import functools
-import re
+import sys
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,23 +13,17 @@ from torch._guards import detect_fake_mode
 from torch._inductor.compile_fx import compile_fx, compile_fx_inner
 from torch.fx import GraphModule, Node
 
-from .._library import CompileError
 from . import _report, _tracing
 from ._fallbacks import note_layer, note_the_rest
 from ._layers import Layer, layer_of
 from ._nodes import UnsupportedError, example, is_static, objection_to, shape_of
 from ._options import Options, parse_options
-from ._partition import Group, Partition
+from ._partition import Partition
 from ._precision import Precision
 from ._rewrite import Rewriter
-from ._runtime import Compiled, compile_text
 from ._sizes import Sizes
-from ._translate import Translation, translate
+from ._subgraphs import compile_subgraphs
 from ._weights import Recipe, WithWeights
-
-# Kernels are chosen for a size's upper bound. One further than this many times from the size at
-# hand is not the user's, but some guard's.
-_MOST_HEADROOM = 64
 
 
 def compile_graph(
@@ -52,6 +46,16 @@ def compile_graph(
         return compile_fx(graph, example_inputs, inner, patches, decompositions)
 
 
+def _reset() -> None:
+    _report.clear_report()
+    if trees := sys.modules.get("torch._inductor.cudagraph_trees"):
+        trees.reset_cudagraph_trees()
+
+
+# `torch.compiler.reset` looks for this.
+compile_graph.reset = _reset  # type: ignore[attr-defined]
+
+
 def _layers(module: GraphModule, precision: Precision) -> Iterator[Layer]:
     for node in module.graph.nodes:
         try:
@@ -68,38 +72,6 @@ def _weights(inputs: Sequence[Node], static: Sequence[int]) -> Iterator[Node]:
             writers = (user for user in node.users if user.is_impure(impure_random=False))
             if not any(writer.args[0] is node for writer in writers):
                 yield node
-
-
-def _bounds(translation: Translation, shapes: Any) -> dict[str, tuple[int, int]]:
-    bounds = {}
-    for extent, name in translation.names.items():
-        most = shapes.bound_sympy(extent).upper
-        if most <= _MOST_HEADROOM * shapes.size_hint(extent):
-            bounds[name] = 0, int(most)
-    return bounds
-
-
-def _compile_subgraph(
-    partition: Partition, groups: Sequence[Group], shapes: Any, options: Options
-) -> Iterator[tuple[Translation, Compiled]]:
-    """Halves what the compiler refuses, so that only the layers at fault fall back."""
-    translation = translate(partition, groups)
-    results = [(len(v.tensor.shape), v.tensor.dtype) for v in translation.results.values()]
-    device, bounds = example(groups[0].result).device, _bounds(translation, shapes)
-    try:
-        compiled = compile_text(translation.text, results, device, bounds, options)
-    except CompileError as error:
-        if options.pins or options.require_tuned:
-            # A demand that cannot be met is an error, and is never ignored.
-            raise
-        if len(groups) == 1:
-            reason = re.sub(r"^\S+ error: ", "", str(error).partition("\n")[0])
-            note_layer(groups[0].layer.node, f"the compiler refused it: {reason}")
-            return
-        for half in (groups[: len(groups) // 2], groups[len(groups) // 2 :]):
-            yield from _compile_subgraph(partition, half, shapes, options)
-    else:
-        yield translation, compiled
 
 
 @functools.cache
@@ -130,11 +102,7 @@ def _compile_aten(
     partition = Partition(module.graph, layers, list(_weights(inputs, weights)))
 
     mode: Any = detect_fake_mode(example_inputs)
-    subgraphs = [
-        subgraph
-        for groups in partition.subgraphs()
-        for subgraph in _compile_subgraph(partition, groups, mode.shape_env, options)
-    ]
+    subgraphs = list(compile_subgraphs(partition, mode.shape_env, options))
     rewriter, recipes = Rewriter(module, sizes, mode), []
     for translation, compiled in subgraphs:
         rewriter.add(translation, compiled)

@@ -284,20 +284,22 @@ class Attention(Layer):
         # With three axes, the first is the batch, unless the keys have fewer of it.
         self._has_heads = example(node).dim() > 3 or given["enable_gqa"]
 
-    def _with_four_axes(self, builder: Builder, value: Value, is_mask: bool) -> Value:
+    def _with_four_axes(self, builder: Builder, value: Value, index: int) -> Value:
         """Batch, heads, length and width. A mask may keep extents of 1, but for the last."""
         whole = shape_of(self.node)
         shape = (_ONE,) * (len(whole) - len(value.shape)) + value.shape
         cut = max(len(whole) - (3 if self._has_heads else 2), 0)
         batch, rest = whole[:cut], list(shape[cut:])
-        if is_mask:
+        if index == 0:
+            rest[:-1] = whole[cut:-1]
+        elif index == 3:
             rest[-1] = shape_of(self.operands[1])[-2]
             batch = shape[:cut] if math.prod(shape[:cut]) == 1 else batch
         value = builder.broadcast(value.reshape(shape), (*batch, *rest))
         return value.reshape((sympy.Mul(*batch), *[_ONE] * (3 - len(rest)), *rest))
 
     def write(self, builder: Builder, values: Sequence[Value], order: Order) -> Value:
-        q, k, v, *masks = (self._with_four_axes(builder, x, i == 3) for i, x in enumerate(values))
+        q, k, v, *masks = (self._with_four_axes(builder, x, i) for i, x in enumerate(values))
         heads_inside = len(order) == 4 and order.index(2) < order.index(1)
         order = (0, 2, 1, 3) if heads_inside else row_major(4)
         attributes = {

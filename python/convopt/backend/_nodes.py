@@ -6,7 +6,7 @@ from typing import Any
 import sympy
 import torch
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
 
 # A SymPy integer, or an expression in the graph's symbolic sizes.
 Extent = Any
@@ -27,8 +27,14 @@ def example(node: Node) -> Any:
 
 
 def extent_of(size: Any) -> Extent:
+    """A size that a guard has fixed is an integer, such as that of a flattened image."""
     size = example(size) if isinstance(size, Node) else size
-    return size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size)
+    if not isinstance(size, torch.SymInt):
+        return sympy.Integer(size)
+    expression, traced = size.node.expr, size.node.hint
+    if traced is not None and not expression.is_Atom and statically_known_true(size == traced):
+        return sympy.Integer(traced)
+    return expression
 
 
 def shape_of(node: Node) -> Shape:

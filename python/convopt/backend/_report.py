@@ -67,6 +67,6 @@ def subgraphs() -> list[Subgraph]:
 
 
 def clear_report() -> None:
-    """Empties what `fallbacks` and `subgraphs` list."""
+    """Empties what `fallbacks` and `subgraphs` list, as `torch.compiler.reset` also does."""
     _FALLBACKS.clear()
     _SUBGRAPHS.clear()

@@ -54,7 +54,10 @@ def _tune(
     flags = [f"{name}={value}" for name, value in given.items() if value] + dim_options(dims)
     environment = dict(os.environ)
     if device.type == "cuda":
-        environment["CUDA_VISIBLE_DEVICES"] = f"GPU-{torch.cuda.get_device_properties(device).uuid}"
+        # The tuner takes the first GPU that it sees.
+        visible = environment.get("CUDA_VISIBLE_DEVICES")
+        ours = visible.split(",")[device.index] if visible else str(device.index)
+        environment["CUDA_VISIBLE_DEVICES"] = ours
     done = subprocess.run(
         [installation() / "bin/conv-tune", "-", *(f"--{flag}" for flag in flags)],
         input=text,
@@ -75,10 +78,6 @@ def compile_text(
     dims: Mapping[str, Sequence[int]],
     options: Options,
 ) -> Compiled:
-    """Subgraphs with the same text, such as a transformer's blocks, are compiled once."""
-    key = hashlib.sha256(repr((text, device, dims, options)).encode()).hexdigest()[:24]
-    if key in _COMPILED:
-        return _COMPILED[key]
 
     def build(require_tuned: bool) -> Function:
         return compile(
@@ -98,7 +97,9 @@ def compile_text(
     function = build(options.require_tuned)
     [described] = function.explain()["functions"]
     packed_bytes = described["prepare"]["packed_bytes"]
-    return _COMPILED.setdefault(key, Compiled(key, function, device, results, packed_bytes))
+    key = hashlib.sha256(repr((text, device, dims, options)).encode()).hexdigest()[:24]
+    compiled = _COMPILED[key] = Compiled(key, function, device, results, packed_bytes)
+    return compiled
 
 
 def aligned(tensor: Tensor) -> Tensor:

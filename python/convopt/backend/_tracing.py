@@ -12,6 +12,7 @@ from torch._C import DispatchKey
 from torch._inductor.decomposition import select_decomp_table
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from . import _report
 from ._nodes import FLOATS, hint, objection_to
@@ -50,6 +51,8 @@ def _objection_to_attention(
     tensors = [tensor for tensor in (query, key, value, attn_mask) if tensor is not None]
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
         return "it needs a gradient, and our attention has none; for inference, use torch.no_grad()"
+    if any(map(is_traceable_wrapper_subclass, tensors)):
+        return "its tensors are of a subclass that has its own attention"
     if dropout_p:
         return f"it has dropout_p = {dropout_p}, and our attention has no dropout"
     if objection := next(filter(None, map(objection_to, tensors)), None):

@@ -1,0 +1,56 @@
+"""Pretrained models through torch.compile, on the emulator. They come from Hugging Face's hub."""
+
+import timm
+import torch
+import transformers
+from torch import nn
+
+from backend_harness import (
+    assert_same,
+    compiled,
+    fresh_backend,  # noqa: F401
+    launches,
+    layers,
+    left_to_inductor,
+    unfused,
+)
+from convopt import backend
+
+
+def count(model, kind):
+    return sum(isinstance(module, kind) for module in model.modules())
+
+
+@torch.no_grad()
+def run(model, image):
+    """Checks the result, and that our kernels ran, each once."""
+    ours = compiled(model)
+    got, wanted = ours(image), model(image)
+    assert_same(got, wanted, tolerance=1e-4)
+    assert (backend.fallbacks(), unfused()) == ([], [])
+    functions = (each.function.explain()["functions"][0] for each in backend.subgraphs())
+    assert launches(ours, image) == sum(len(function["launches"]) for function in functions)
+
+
+def test_resnet18():
+    model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
+    run(model, torch.randn(1, 3, 224, 224))
+    assert count(model, nn.Conv2d) == 20
+    assert [each.layers for each in backend.subgraphs()] == [
+        {"conv": 1},
+        {"conv": 19},
+        {"matmul": 1},
+    ]
+    assert len(left_to_inductor()) == 2, "the two poolings"
+
+
+def test_a_vision_transformer():
+    model = transformers.ViTForImageClassification.from_pretrained("google/vit-base-patch16-224")
+    # The top left corner of an image, since the whole takes the emulator a minute.
+    embeddings = model.vit.embeddings
+    embeddings.position_embeddings = nn.Parameter(embeddings.position_embeddings[:, :4])
+    embeddings.image_size = embeddings.patch_embeddings.image_size = (16, 48)
+    run(lambda image: model(image).logits, torch.randn(1, 3, 16, 48))
+    assert layers() == {"conv": 1, "attention": 12, "matmul": count(model, nn.Linear)}
+    # A layer norm comes before each block's attention, before its MLP, and before the head.
+    assert len(backend.subgraphs()) == 1 + 2 * 12 + 1
