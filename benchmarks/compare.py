@@ -16,6 +16,7 @@ from torch import Tensor
 import convopt
 
 from . import peers, variants
+from .models import Model
 from .outcome import OURS, CaseError, Record, first_line
 from .peers import Peer
 from .shapes import Convolution, Matmul, Shape
@@ -197,6 +198,12 @@ class Comparer:
         gc.collect()
         torch.cuda.empty_cache()
         return record | {"ceilings": ceilings, "graphs": self.use_graphs} if self.on_gpu else record
+
+    def compare_model(self, model: Model, cache: Path, tuning_seconds: float) -> Record:
+        # Importing Inductor takes seconds, and this process starts again after every fault.
+        from . import compare_models
+
+        return compare_models.compare(model, self.bench, cache, tuning_seconds, self.use_graphs)
 
     def _contest(
         self, shape: Shape, cache: Path, pins: variants.Config, groups: Sequence[str]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import convopt
 
-from . import library, summary
+from . import library, models, summary
 from .outcome import SetupError
 from .run import Options, Run
 from .shapes import Shape
@@ -34,6 +34,7 @@ def _parser() -> argparse.ArgumentParser:
         for name, stage in STAGES.items()
     )
     stages = f"  {library.NAME:14}{library.SUMMARY} (with --only, if named)\n{stages}"
+    stages += f"\n  {models.NAME:14}{models.SUMMARY} (if named)"
     parser = argparse.ArgumentParser(
         "scripts/qualify",
         description=__doc__,
@@ -59,11 +60,11 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _stages(named: list[str]) -> list[str]:
-    if unknown := set(named) - set(known := [*STAGES, library.NAME]):
+    if unknown := set(named) - set(known := [*STAGES, library.NAME, models.NAME]):
         raise SetupError(f"there is no stage '{min(unknown)}'; use {', '.join(known)}")
     if "sanitizer" in named and not shutil.which(SANITIZER):
         raise SetupError(f"the stage sanitizer needs the CUDA toolkit's {SANITIZER} on PATH")
-    if set(named) == {library.NAME}:
+    if named and not STAGES.keys() & named:
         return []
     wanted = named or [name for name, stage in STAGES.items() if not stage.optional]
     return [name for name in STAGES if name in wanted or name == COMPILE]
@@ -87,9 +88,18 @@ def _shapes(patterns: list[str]) -> list[Shape]:
     return list(chosen.values())
 
 
+def _models(patterns: list[str]) -> list[str]:
+    names = [name for name in models.MODELS if any(fnmatch.filter([name], p) for p in patterns)]
+    if not names:
+        raise SetupError(f"--only matches none of the models {', '.join(models.MODELS)}")
+    return names
+
+
 def _qualify(flags: argparse.Namespace) -> bool:
     on_gpu, use_graphs = flags.device == "cuda", not flags.no_graphs
-    stages, shapes = _stages(flags.stages), _shapes(flags.only or ["*"])
+    stages, patterns = _stages(flags.stages), flags.only or ["*"]
+    wanted_models = _models(patterns) if models.NAME in flags.stages else []
+    shapes = _shapes(patterns) if stages or not wanted_models else []
     if not on_gpu:
         shapes = [shape.shrunk(_TINY_FLOPS) for shape in shapes]
     options = Options(flags.archive, on_gpu, flags.redo, flags.minutes, flags.tune, flags.timeout)
@@ -99,6 +109,7 @@ def _qualify(flags: argparse.Namespace) -> bool:
         wants_library = library.NAME in flags.stages or not (flags.stages or flags.only)
         records = [run.take_library()] if wants_library else []
         run.take(stages, shapes)
+        records += run.take_models(wanted_models) if wanted_models else []
     print(f"\n{summary.overview(run.results)}\n\nSaved in {flags.archive}.")
     records += [run.record(stage, shape) for stage in stages for shape in shapes]
     return not {record.get("status") for record in records} & {"failed", "hung"}

@@ -6,7 +6,7 @@ import re
 import sys
 from pathlib import Path
 
-from . import archive, figures, summary
+from . import archive, figures, models, summary
 from .markdown import PAGE, replace_section
 from .outcome import Record, SetupError
 from .suites import SHAPES
@@ -17,7 +17,9 @@ def _section(results: Record, picture: Path) -> str:
     from . import chart
 
     device = results["host"]["device"]
-    chart.draw(figures.rows(results, SHAPES.values()), device, picture)
+    if not (rows := figures.rows(results, SHAPES.values())):
+        return f"### {device}\n\n{summary.overview(results)}"
+    chart.draw(rows, device, picture)
     image = f"![Each shape's ratio to its best peer]({picture.parent.name}/{picture.name})"
     details = f"<details><summary>Each shape</summary>\n\n{summary.details(results)}\n\n</details>"
     return "\n\n".join([f"### {device}", summary.overview(results), image, details])
@@ -25,7 +27,7 @@ def _section(results: Record, picture: Path) -> str:
 
 def publish(results: Record, page: Path) -> None:
     """Keeps `results` beside `page` as their GPU's, and rewrites the page from all GPUs'."""
-    if not figures.rows(results, SHAPES.values()):
+    if not figures.rows(results, SHAPES.values()) and not any(models.figures(results)):
         raise SetupError("these results hold no time that was measured on a GPU")
     folder = page.with_name("results")
     folder.mkdir(exist_ok=True)

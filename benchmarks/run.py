@@ -10,7 +10,7 @@ from pathlib import Path
 
 import convopt
 
-from . import archive, figures, library
+from . import archive, figures, library, models
 from .job import Job, OutOfTimeError
 from .outcome import CaseError, Record, SetupError
 from .shapes import Shape
@@ -63,9 +63,8 @@ class Run:
     def record(self, stage: str, shape: Shape) -> Record:
         return dict(self.results["stages"].get(stage, {}).get(shape.name, {}))
 
-    def _is_done(self, stage: str, shape: Shape) -> bool:
+    def _is_settled(self, record: Record) -> bool:
         """What did not pass gets another try from another build."""
-        record = self.record(stage, shape)
         settled = record.get("status") == "passed" or record.get("build") == self.build
         return settled and not self.options.redo
 
@@ -93,6 +92,29 @@ class Run:
         print(f"{library.NAME}: {record['status']}", flush=True)
         return record
 
+    def take_models(self, names: list[str]) -> list[Record]:
+        """A model that has begun is finished, since its compilations are most of its time."""
+        records = self.results["stages"].setdefault(models.NAME, {})
+        patience = self.options.patience or models.PATIENCE
+        tuning = self.options.tuning_seconds or models.TUNING_SECONDS
+        for name in names:
+            if self._is_settled(records.get(name, {})):
+                continue
+            if time.monotonic() > self.start + 60 * self.options.minutes:
+                print(f"{models.NAME} {name}: left for another run", flush=True)
+                continue
+            try:
+                arguments = models.MODELS[name], self.cache, tuning
+                record = {"status": "passed"} | self.comparer.call(
+                    patience, "compare_model", *arguments
+                )
+            except Exception as error:
+                record = CaseError.of(error).record()
+            records[name] = record | {"build": self.build, "ended": time.time()}
+            archive.save(self.options.archive, self.results, self.cache)
+            print(f"{models.NAME} {name}: {record['status']}", flush=True)
+        return [records.get(name, {}) for name in names]
+
     def _parallelism(self, stage: Stage) -> int:
         fitting: int = self.results["host"]["memory_bytes"] // _BYTES_A_CASE
         return max(1, min(len(os.sched_getaffinity(0)), fitting)) if stage.parallel else 1
@@ -111,7 +133,7 @@ class Run:
                 self.options.tuning_seconds or stage.tuning_seconds,
             )
             for shape in stage.choose(shapes, self.results)
-            if not self._is_done(name, shape)
+            if not self._is_settled(self.record(name, shape))
         ]
         with ThreadPoolExecutor(self._parallelism(stage)) as pool:
             ended = sum(pool.map(lambda job: self._take_case(name, job), jobs))

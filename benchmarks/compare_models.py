@@ -1,0 +1,74 @@
+"""Checks and times one network under each compiler, in one process and with the same weights."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from convopt import backend
+
+from . import networks
+from .models import Model
+from .outcome import OURS, CaseError, Record
+from .timing import WARM_UP_CALLS, Bench, Call, take_turns
+
+# The most that ‖theirs - eager's‖ / ‖eager's‖ may be, after dozens of layers in f16.
+_AGREEMENT = 2e-2
+
+
+def _build(model: Model, device: torch.device) -> tuple[nn.Module, Tensor]:
+    """On the emulator it is a toy with the same kinds of layer."""
+    torch.manual_seed(0)
+    is_toy = device.type == "cpu"
+    batch, side = (min(model.batch, 2), 32) if is_toy else (model.batch, 224)
+    if model.network == "resnet50":
+        network = networks.resnet([1], 8) if is_toy else networks.resnet()
+    else:
+        network = networks.VisionTransformer(side, *(1, 32, 2) * is_toy)
+    images = torch.randn(batch, 3, side, side)
+    form: dict[str, Any] = {"dtype": torch.float16, "memory_format": torch.channels_last}
+    return network.eval().to(device, **form), images.to(device, **form)
+
+
+@torch.no_grad()
+def compare(model: Model, bench: Bench, cache: Path, seconds: float, use_graphs: bool) -> Record:
+    torch.compiler.reset()
+    backend.clear_report()
+    network, images = _build(model, bench.device)
+    on_gpu = bench.device.type == "cuda"
+    common: dict[str, Any] = {"triton.cudagraphs": use_graphs and on_gpu}
+    compile = partial(torch.compile, network, fullgraph=True, dynamic=False)
+    compiled = {
+        OURS: compile(backend="convopt", options=common | {"tune": seconds, "cache": cache}),
+        "inductor": compile(options=common),
+        "inductor-frozen": compile(options=common | {"freezing": True}),
+    }
+    calls: dict[str, Call] = {name: partial(each, images) for name, each in compiled.items()}
+    calls["eager"] = bench.capture(partial(network, images))
+
+    wanted = network(images).float()
+    contenders: dict[str, Record] = {}
+    for name, call in calls.items():
+        # The first call compiles, and the next records a CUDA graph.
+        for _ in range(WARM_UP_CALLS):
+            call()
+        difference = float(torch.dist(call().float(), wanted) / torch.linalg.vector_norm(wanted))
+        if not difference <= _AGREEMENT:
+            raise CaseError(f"{name} differs from eager PyTorch by {difference:.1e} of its norm")
+        contenders[name] = {"difference": difference}
+    if fallbacks := backend.fallbacks():
+        raise CaseError(f"not every layer is ours: {fallbacks[0]}")
+
+    times = take_turns({name: partial(bench.time, call) for name, call in calls.items()})
+    for name, summary in times.items() if on_gpu else ():
+        contenders[name]["time"] = summary
+    subgraphs = backend.subgraphs()
+    layers = sum(subgraph.layers.total() for subgraph in subgraphs)
+    return {
+        "contenders": contenders,
+        "calls": len(subgraphs),
+        "layers": layers,
+        "graphs": use_graphs,
+    }
