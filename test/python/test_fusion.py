@@ -338,3 +338,28 @@ func.func @main(%x: tensor<?xf32>) -> tensor<?xf32> {
   return %out : tensor<?xf32>
 }"""
     np.testing.assert_array_equal(tools.run(mlir, [np.array([-1.0, 2.0])])[0], [0, 2])
+
+
+@pytest.mark.parametrize(("added", "indices"), [("?x?x16", "n, l, c"), ("?x16", "l, c")])
+def test_an_epilogue_crosses_a_reshape_into_run_time_extents(tools, added, indices):
+    mlir = f"""
+!t = tensor<?x?x16xf32>
+#all = affine_map<(n, l, c) -> (n, l, c)>
+func.func @main(%x: !t, %w: tensor<16x16xf32>, %r: tensor<{added}xf32>) -> !t {{
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %n = tensor.dim %x, %c0 : !t
+  %l = tensor.dim %x, %c1 : !t
+  %a = tensor.collapse_shape %x [[0, 1], [2]] : !t into tensor<?x16xf32>
+  %y = convopt.matmul %a, %w : (tensor<?x16xf32>, tensor<16x16xf32>) -> tensor<?x16xf32>
+  %z = tensor.expand_shape %y [[0, 1], [2]] output_shape [%n, %l, 16] : tensor<?x16xf32> into !t
+  %out = linalg.elementwise kind=#linalg.elementwise_kind<add>
+      indexing_maps = [#all, affine_map<(n, l, c) -> ({indices})>, #all]
+      ins(%z, %r : !t, tensor<{added}xf32>) outs(%z : !t) -> !t
+  return %out : !t
+}}"""
+    random = np.random.default_rng(0)
+    x, w = integers(random, (3, 50, 16)), integers(random, (16, 16))
+    r = integers(random, x.shape[-len(added.split("x")) :])
+    np.testing.assert_array_equal(tools.run(mlir, [x, w, r])[0], x @ w + r)
+    assert kernels(tools, mlir) == ["main_matmul"]

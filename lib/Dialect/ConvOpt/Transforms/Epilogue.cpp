@@ -77,7 +77,7 @@ class Epilogue::Digits {
 public:
   explicit Digits(ArrayRef<Size> sizes) : rank(sizes.size()) {
     for (auto [axis, size] : llvm::enumerate(sizes))
-      axes.push_back({{unsigned(axis), 1, size}});
+      axes.push_back({{unsigned(axis), {}, size}});
   }
 
   void permute(ArrayRef<int64_t> order) {
@@ -88,11 +88,20 @@ public:
   std::optional<Placed> place(const Storage &storage, const Reach &reach) const;
 
 private:
-  /// The part of the result's `axis` that counts in steps of `weight`.
+  /// A part of the result's `axis`.
   struct Digit {
     unsigned axis;
-    Size weight, extent;
+    /// Which part it was of each cut, from the innermost, and so its rank.
+    SmallVector<unsigned, 2> cuts;
+    Size extent;
+
+    Digit part(unsigned number, const Size &length) const {
+      Digit digit{axis, cuts, length};
+      digit.cuts.push_back(number);
+      return digit;
+    }
   };
+  void cutAsWritten(tensor::ExpandShapeOp expand);
   bool reshape(ArrayRef<Size> sizes);
 
   unsigned rank;
@@ -115,9 +124,8 @@ bool Epilogue::Digits::reshape(ArrayRef<Size> sizes) {
                          ? *size.constant() / *taken.constant()
                          : 0;
       if (room > 1 && digit.extent != room && digit.extent.isMultipleOf(room)) {
-        rest.push_back(
-            {digit.axis, digit.weight * room, digit.extent.floorDiv(room)});
-        digit.extent = room;
+        rest.push_back(digit.part(1, digit.extent.floorDiv(room)));
+        digit = digit.part(0, room);
       }
       taken *= digit.extent;
       digits.insert(digits.begin(), digit);
@@ -126,7 +134,24 @@ bool Epilogue::Digits::reshape(ArrayRef<Size> sizes) {
   return rest.empty();
 }
 
+/// A run-time extent does not show its factors, so the op must say them.
+void Epilogue::Digits::cutAsWritten(tensor::ExpandShapeOp expand) {
+  SmallVector<Size> sizes = sizesOf(expand);
+  for (auto [group, digits] :
+       llvm::zip_equal(expand.getReassociationIndices(), axes)) {
+    if (digits.size() != 1 || digits.front().extent.constant() ||
+        digits.front().extent !=
+            product(ArrayRef(sizes).slice(group.front(), group.size())))
+      continue;
+    Digit whole = digits.pop_back_val();
+    for (int64_t axis : group)
+      digits.push_back(whole.part(group.back() - axis, sizes[axis]));
+  }
+}
+
 bool Epilogue::Digits::follow(Operation *view) {
+  if (auto expand = dyn_cast<tensor::ExpandShapeOp>(view))
+    cutAsWritten(expand);
   if (auto transpose = dyn_cast<linalg::TransposeOp>(view)) {
     permute(transpose.getPermutation());
     return true;
@@ -147,7 +172,7 @@ Epilogue::Digits::place(const Storage &storage, const Reach &reach) const {
     }
   }
   llvm::stable_sort(strided, [](const auto &a, const auto &b) {
-    return a.first.weight.constant() < b.first.weight.constant();
+    return a.first.cuts < b.first.cuts;
   });
 
   Placed placed{storage.base, storage.offset};
