@@ -184,9 +184,11 @@ def attention(
     k: Array,
     v: Array,
     attn_mask: Array | None = None,
-    *,
+    dropout_p: float = 0.0,
     is_causal: bool = False,
+    *,
     scale: float | None = None,
+    enable_gqa: bool = True,
     causal: Literal["top_left", "bottom_right"] | None = None,
     window: tuple[int | None, int | None] | None = None,
     softcap: float | None = None,
@@ -196,7 +198,8 @@ def attention(
 ) -> Array:
     """As torch.nn.functional's `scaled_dot_product_attention`, with no dropout and no gradient.
 
-    `k` and `v` may have fewer heads than `q`. A query whose keys are all hidden gives zeros.
+    `k` and `v` may have fewer heads than `q`, whatever `enable_gqa` says. A query whose keys are
+    all hidden gives zeros.
 
     Args:
         attn_mask: Booleans keep a key where true. Floats are added to the scores.
@@ -211,6 +214,8 @@ def attention(
     """
     check_precision(precision)
     check_causal(causal)
+    if dropout_p:
+        raise ValueError(f"dropout_p is {dropout_p!r}, but must be 0; there is no dropout")
     is_alike = type(kv_lengths) is type(q)
     optional = {"attn_mask": attn_mask, "kv_lengths": kv_lengths if is_alike else None}
     kind, (query, key, value, mask, lengths), give = adopt({"q": q, "k": k, "v": v}, optional)

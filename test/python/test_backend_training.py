@@ -103,3 +103,12 @@ def test_attention_that_needs_a_gradient_is_pytorchs():
     assert fallback.op == "aten.scaled_dot_product_attention"
     assert "torch.no_grad()" in fallback.reason
     assert layers() == {"matmul": 3}
+
+
+def test_inductor_does_not_pad_the_buffers_that_we_read():
+    """It pads rows of over 1,024 elements on a GPU, and on the CPU with this option."""
+    model = nn.Sequential(nn.Linear(4, 1025), nn.LayerNorm(1025), nn.Linear(1025, 5))
+    ours = compiled(model, options={"disable_padding_cpu": False})
+    x, seed = torch.randn(2, 3, 4), torch.randn(2, 3, 5)
+    got, wanted = (torch.autograd.grad(f(x), list(model.parameters()), seed) for f in (ours, model))
+    assert_same(got, wanted, tolerance=1e-4)

@@ -166,3 +166,47 @@ def test_a_gpu_waits_for_another_streams_packing_and_captures_its_own(monkeypatc
     capturing.return_value = True
     assert run([weight]) is not buffer
     assert prepare.call_count == 2
+
+
+@pytest.mark.filterwarnings("error:convopt. a parameter changed")
+@torch.no_grad()
+def test_a_moving_average_that_is_swapped_in_after_a_step():
+    model, x = nn.Linear(8, 8), torch.randn(2, 8)
+    ours, optimizer = compiled(model), torch.optim.SGD(model.parameters())
+    live, average = model.weight.data, model.weight.data.clone()
+    for _ in range(2):
+        optimizer.step()
+        average.add_(1)
+        model.weight.data = average
+        assert_same(ours(x), model(x))
+        model.weight.data = live
+
+
+@pytest.mark.filterwarnings("error:convopt. a parameter changed")
+@torch.no_grad()
+def test_a_buffer_that_is_replaced_keeps_one_packed_copy():
+    model = Model(lambda m, x: m.linear(x) + m.state, linear=nn.Linear(8, 8))
+    model.register_buffer("state", torch.zeros(8))
+    ours, x, kept = compiled(model), torch.randn(2, 8), []
+    ours(x)
+    packs = set(_weights._PACKS)
+    for step in range(6):
+        # Every other one is freed first, so that the next may take its place.
+        kept += [model.state] * (step % 2)
+        model.state = None
+        model.state = torch.full([8], step + 1.0)
+        assert_same(ours(x), model(x))
+    assert set(_weights._PACKS) <= packs
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("marked", [False, True])
+def test_a_weight_whose_rows_keep_varying_falls_back(marked):
+    ours, x = compiled(lambda x, w: -F.linear(x, w), dynamic=not marked or None), torch.randn(3, 8)
+    for rows in range(10, 20):
+        w = torch.randn(rows, 8)
+        if marked:
+            torch._dynamo.mark_dynamic(w, 0)
+        assert_same(ours(x, w), -F.linear(x, w))
+    assert len(backend.subgraphs()) == (0 if marked else 4)
+    assert [fallback.op for fallback in backend.fallbacks()] == ["aten.mm"]

@@ -286,3 +286,12 @@ def test_numpy_arrays_need_no_pytorch(tools):
         assert "torch" not in sys.modules"""
     path = {"PYTHONPATH": str(ROOT / "python")}
     assert tools.succeed(sys.executable, "-c", script, env=path) == "8.0 8.0\n"
+
+
+def test_attention_takes_pytorchs_arguments():
+    q, k = torch.randn(1, 4, 3, 8), torch.randn(1, 2, 5, 8)
+    arguments = q, k, k, None, 0.0, True
+    wanted = torch.nn.functional.scaled_dot_product_attention(*arguments, enable_gqa=True)
+    torch.testing.assert_close(convopt.attention(*arguments, enable_gqa=True), wanted)
+    with pytest.raises(ValueError, match=r"dropout_p is 0\.1, but must be 0"):
+        convopt.attention(q, k, k, dropout_p=0.1)

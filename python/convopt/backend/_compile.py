@@ -13,7 +13,9 @@ from torch._guards import detect_fake_mode
 from torch._inductor.compile_fx import compile_fx, compile_fx_inner
 from torch.fx import GraphModule, Node
 
-from . import _report, _tracing
+from . import _report
+from ._attention import attention_kept_whole
+from ._decompositions import decompositions
 from ._fallbacks import note_layer, note_the_rest
 from ._layers import Layer, layer_of
 from ._nodes import UnsupportedError, example, is_static, objection_to, shape_of
@@ -23,6 +25,7 @@ from ._precision import Precision
 from ._rewrite import Rewriter
 from ._sizes import Sizes
 from ._subgraphs import compile_subgraphs
+from ._tracing import expose_layers
 from ._weights import Recipe, WithWeights
 
 
@@ -35,15 +38,15 @@ def compile_graph(
 ) -> Any:
     """What `torch.compile(model, backend="convopt")` calls for each graph that it captures."""
     parsed = parse_options(mode, options or {})
-    _tracing.expose_layers(graph)
+    expose_layers(graph)
     inner = functools.partial(_compile_aten, options=parsed, precision=Precision.guarded())
     # AOTAutograd's cache would not tell our graphs from Inductor's own, and would skip this pass.
     uncached = {"enable_autograd_cache": False, "enable_remote_autograd_cache": False}
     patches = dict(parsed.inductor)
-    with torch._functorch.config.patch(uncached), _tracing.attention_kept_whole():
+    with torch._functorch.config.patch(uncached), attention_kept_whole():
         with torch._inductor.config.patch(patches):
-            decompositions = _tracing.decompositions()
-        return compile_fx(graph, example_inputs, inner, patches, decompositions)
+            table = decompositions()
+        return compile_fx(graph, example_inputs, inner, patches, table)
 
 
 def _reset() -> None:

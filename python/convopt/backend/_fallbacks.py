@@ -7,10 +7,10 @@ import torch
 from torch.fx import GraphModule, Node
 
 from . import _report
+from ._attention import ATTENTION
 from ._elementwise import elementwise_of
 from ._nodes import example
 from ._runtime import SUBGRAPH
-from ._tracing import ATTENTION
 
 aten = torch.ops.aten
 
@@ -47,7 +47,8 @@ def note_the_rest(module: GraphModule) -> None:
         # Nodes with no example are those that join our calls to the graph.
         if not isinstance(op, torch._ops.OperatorBase) or example(node) is None:
             continue
-        if op is SUBGRAPH or op in _TRANSLATED or getattr(op, "is_view", False):
+        is_ours = op is SUBGRAPH or getattr(op, "namespace", "") == "convopt"
+        if is_ours or op in _TRANSLATED or getattr(op, "is_view", False):
             continue
         name, reason = _name(node), "convopt has no kernel for it"
         if elementwise_of(node):

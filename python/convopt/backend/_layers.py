@@ -10,6 +10,7 @@ import sympy
 import torch
 from torch.fx import Node
 
+from ._attention import ATTENTION
 from ._builder import Builder, Tensor, Value, as_it_lies, spell
 from ._elementwise import f32_bits
 from ._nodes import (
@@ -28,7 +29,6 @@ from ._nodes import (
     shape_of,
 )
 from ._precision import Precision
-from ._tracing import ATTENTION
 
 aten = torch.ops.aten
 

@@ -37,6 +37,12 @@ def extent_of(size: Any) -> Extent:
     return expression
 
 
+def fix(*sizes: int | torch.SymInt) -> None:
+    """Guards on sizes that a kernel must know, and that no model changes between calls."""
+    for size in sizes:
+        int(size)
+
+
 def shape_of(node: Node) -> Shape:
     return tuple(map(extent_of, example(node).shape))
 

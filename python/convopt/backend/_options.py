@@ -9,8 +9,14 @@ from typing import Any
 import torch._inductor
 import torch._inductor.config
 
-# Inductor's own layers would hide ours, or be benchmarked for nothing.
-_INDUCTOR_PINS = {"freezing": False, "shape_padding": False}
+_INDUCTOR_PINS = {
+    # Inductor's own layers would hide ours, or be benchmarked for nothing.
+    "freezing": False,
+    "shape_padding": False,
+    # Where our op then asks for a padded buffer's exact strides, Inductor makes the buffer dense
+    # but keeps the padded strides in the views of it, which so read the wrong elements.
+    "comprehensive_padding": False,
+}
 
 
 @dataclass(frozen=True)

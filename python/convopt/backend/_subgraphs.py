@@ -1,15 +1,22 @@
-"""Compiles a graph's subgraphs, and finds the layers at fault in one that is refused."""
+"""Tunes and compiles a graph's subgraphs, and finds the layers at fault in one that is refused."""
 
+import hashlib
+import os
 import re
-from collections.abc import Iterator
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from .._library import CompileError
+import torch
+
+from .._function import Function, compile
+from .._library import CompileError, Error, installation
+from .._program import dim_options
 from ._fallbacks import note_layer
 from ._nodes import example
 from ._options import Options
 from ._partition import Partition
-from ._runtime import Compiled, compile_text
+from ._runtime import Compiled, register
 from ._translate import Translation, translate
 
 # Kernels are chosen for a size's upper bound. One further than this many times from the size at
@@ -26,6 +33,66 @@ def _bounds(translation: Translation, shapes: Any) -> dict[str, tuple[int, int]]
     return bounds
 
 
+def _tune(
+    text: str, device: torch.device, dims: Mapping[str, Sequence[int]], options: Options
+) -> None:
+    """In a process of its own, where a candidate that faults cannot spoil PyTorch's context."""
+    given = {
+        "device": "cuda" if device.type == "cuda" else "emulator",
+        "target": options.target,
+        "config": options.pins,
+        "cache": options.cache and os.fspath(options.cache),
+        "time": None if options.tune is True else options.tune,
+    }
+    flags = [f"{name}={value}" for name, value in given.items() if value] + dim_options(dims)
+    environment = dict(os.environ)
+    if device.type == "cuda":
+        # The tuner takes the first GPU that it sees.
+        visible = environment.get("CUDA_VISIBLE_DEVICES")
+        ours = visible.split(",")[device.index] if visible else str(device.index)
+        environment["CUDA_VISIBLE_DEVICES"] = ours
+    done = subprocess.run(
+        [installation() / "bin/conv-tune", "-", *(f"--{flag}" for flag in flags)],
+        input=text,
+        env=environment,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        check=False,
+    )
+    if done.returncode:
+        raise Error(done.stderr.strip() or f"conv-tune ended with status {done.returncode}")
+
+
+def _compile_text(
+    text: str,
+    results: Sequence[tuple[int, torch.dtype]],
+    device: torch.device,
+    dims: Mapping[str, Sequence[int]],
+    options: Options,
+) -> Compiled:
+    def build(require_tuned: bool) -> Function:
+        return compile(
+            text,
+            target=options.target,
+            config=options.config,
+            dims=dims,
+            cache=options.cache,
+            require_tuned=require_tuned,
+            device=str(device) if device.type == "cuda" else "emulator",
+        )
+
+    if options.tune:
+        # What the compiler refuses is a fallback, and no failure of the tuner's.
+        build(require_tuned=False)
+        _tune(text, device, dims, options)
+    function = build(options.require_tuned)
+    [described] = function.explain()["functions"]
+    packed_bytes = described["prepare"]["packed_bytes"]
+    key = hashlib.sha256(repr((text, device, dims, options)).encode()).hexdigest()[:24]
+    return register(Compiled(key, function, device, results, packed_bytes))
+
+
 def compile_subgraphs(
     partition: Partition, shapes: Any, options: Options
 ) -> Iterator[tuple[Translation, Compiled]]:
@@ -40,7 +107,7 @@ def compile_subgraphs(
         key = f"{translation.text}{device}{bounds}"
         try:
             if key not in known:
-                known[key] = compile_text(translation.text, results, device, bounds, options)
+                known[key] = _compile_text(translation.text, results, device, bounds, options)
         except CompileError as error:
             if options.pins or options.require_tuned:
                 # A demand that cannot be met is an error, and is never ignored.

@@ -2,7 +2,7 @@
 
 The packed buffers are inputs of Inductor's graph, and are filled outside it and in place. So a CUDA
 graph of Inductor's holds no packing, and still sees new weights. Modules of one class share a
-graph, so there is a set of buffers for each, which lives until one of its weights is freed.
+graph, so there is a set of buffers for each, which lives until one of its parameters is freed.
 """
 
 import functools
@@ -38,20 +38,20 @@ class Recipe:
 class _Pack:
     """One subgraph's weights for one module."""
 
-    def __init__(self, recipe: Recipe, inputs: Sequence[Tensor], counters: list[Tensor]) -> None:
-        self._recipe, self._counters = recipe, counters
+    def __init__(self, recipe: Recipe, inputs: Sequence[Tensor], norms: list[_NormBase]) -> None:
+        self._recipe, self._norms = recipe, weakref.WeakSet(norms)
         self._places = [place for place, _ in recipe.weights]
         self._prepared = recipe.compiled.function.prepare(*recipe.arrange(inputs))
         memory = self._prepared.memory
         self.buffer = recipe.compiled.empty_packed() if memory is None else memory
         PREPARED[self.buffer.data_ptr()] = self._prepared
-        self.addresses = {inputs[place].data_ptr() for place in self._places}
         self._note_packed(inputs)
 
-    def _stamp_of(self, inputs: Sequence[Tensor]) -> list[tuple[int, int]] | None:
-        tensors = [inputs[place] for place in self._places] + self._counters
+    def _stamp_of(self, inputs: Sequence[Tensor]) -> list[tuple[int, ...]] | None:
+        tensors = [inputs[place] for place in self._places]
+        tensors += [n for norm in self._norms if (n := norm.num_batches_tracked) is not None]
         try:
-            return [(id(tensor), tensor._version) for tensor in tensors]
+            return [(id(tensor), tensor.data_ptr(), tensor._version) for tensor in tensors]
         except RuntimeError:
             # A tensor that was made under inference_mode counts no versions.
             return None
@@ -62,6 +62,8 @@ class _Pack:
 
     def _note_packed(self, inputs: Sequence[Tensor]) -> None:
         self.stamp = self._stamp_of(inputs)
+        # A later tensor may have a freed one's address and `id`.
+        self._storages = [weakref.ref(inputs[place].untyped_storage()) for place in self._places]
         if self.buffer.is_cuda:
             self._stream = torch.cuda.current_stream(self.buffer.device)
             self._packing = self._stream.record_event()
@@ -70,6 +72,8 @@ class _Pack:
 
     def _has_changed(self, inputs: Sequence[Tensor]) -> bool:
         if self.stamp is None or self.stamp != self._stamp_of(inputs):
+            return True
+        if any(storage() is None for storage in self._storages):
             return True
         # Reading the values would make a GPU wait. The emulator is there to find such mistakes.
         if self.buffer.is_cuda or self._checksum == self._checksum_of(inputs):
@@ -108,9 +112,10 @@ def _after_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
     with _LOCK:
         if _PACKS:
             stepped = (tensor for group in optimizer.param_groups for tensor in group["params"])
-            addresses = {t.data_ptr() for t in stepped if torch._C._has_storage(t)}
+            # By identity too, for a parameter whose `.data` is swapped for its moving average's.
+            marks = {n for t in stepped if torch._C._has_storage(t) for n in (id(t), t.data_ptr())}
             for pack in _PACKS:
-                if not addresses.isdisjoint(pack.addresses):
+                if any(not marks.isdisjoint(entry[:2]) for entry in pack.stamp or ()):
                     pack.stamp = None
 
 
@@ -121,19 +126,14 @@ def _watch_optimizers() -> None:
     register_optimizer_step_post_hook(hook)
 
 
-def _batch_counters() -> dict[int, Tensor]:
-    """By the `id` of each norm's running mean.
+def _all_norms() -> dict[int, _NormBase]:
+    """By the `id` of each one's running mean.
 
     Training a norm raises no version of its statistics, but it does of its count of batches. That
     is no input of an inference graph, and a tensor does not know its module, so this searches.
     """
-    norms = (vars(each) for each in gc.get_objects() if issubclass(type(each), _NormBase))
-    buffers = (norm.get("_buffers", {}) for norm in norms)
-    return {
-        id(own.get("running_mean")): counter
-        for own in buffers
-        if (counter := own.get("num_batches_tracked")) is not None
-    }
+    norms = (each for each in gc.get_objects() if issubclass(type(each), _NormBase))
+    return {id(vars(norm).get("_buffers", {}).get("running_mean")): norm for norm in norms}
 
 
 class WithWeights:
@@ -143,7 +143,7 @@ class WithWeights:
         self._graph, self._recipes = graph, recipes
         self._places = sorted({place for recipe in recipes for place, _ in recipe.weights})
         self._gpus = {r.compiled.device for r in recipes if r.compiled.device.type == "cuda"}
-        # By the addresses of a module's weights. The references report when one is freed.
+        # By the addresses of a module's parameters. The references report when one is freed.
         self._modules: dict[tuple[int, ...], tuple[list[_Pack], list[object]]] = {}
         _watch_optimizers()
 
@@ -158,23 +158,25 @@ class WithWeights:
         return self._graph(inputs)
 
     def _packs_for(self, inputs: Sequence[Tensor]) -> list[_Pack]:
-        key = tuple([inputs[place].data_ptr() for place in self._places])
+        # Buffers do not tell modules apart, since a module may replace one in every call.
+        weights = [inputs[place] for place in self._places]
+        parameters = [weight for weight in weights if isinstance(weight, torch.nn.Parameter)]
+        owners = parameters or weights
+        key = tuple([owner.data_ptr() for owner in owners])
         if known := self._modules.get(key):
             streams = {device: torch.cuda.current_stream(device) for device in self._gpus}
             for pack in known[0]:
                 pack.refresh(inputs, streams.get(pack.buffer.device))
             return known[0]
 
-        weights = [inputs[place] for place in self._places]
-        has_buffers = not all(isinstance(weight, torch.nn.Parameter) for weight in weights)
-        counters, packs = _batch_counters() if has_buffers else {}, []
+        norms, packs = _all_norms() if len(parameters) < len(weights) else {}, []
         for recipe in self._recipes:
-            own = counters.keys() & {id(inputs[place]) for place, _ in recipe.weights}
-            packs.append(_Pack(recipe, inputs, [counters[each] for each in own]))
+            own = norms.keys() & {id(inputs[place]) for place, _ in recipe.weights}
+            packs.append(_Pack(recipe, inputs, [norms[each] for each in own]))
         _PACKS.update(packs)
 
         def forget(_: object, modules: Any = self._modules) -> None:
             modules.pop(key, None)
 
-        self._modules[key] = packs, [weakref.ref(w.untyped_storage(), forget) for w in weights]
+        self._modules[key] = packs, [weakref.ref(w.untyped_storage(), forget) for w in owners]
         return packs

@@ -1,0 +1,93 @@
+"""Keeps attention one op while AOTAutograd traces, which would take it apart."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import DispatchKey
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
+
+from .._attention import MAX_HEAD_WIDTH
+from . import _report
+from ._nodes import fix, hint, objection_to
+
+aten = torch.ops.aten
+
+_SDPA = aten.scaled_dot_product_attention.default
+
+# Why a call was left to PyTorch, and what its node knows of its source.
+Refusal = tuple[str, dict[str, Any]]
+
+
+def _pytorch_attention(*arguments: Any, **keywords: Any) -> Any:
+    return _SDPA._op_dk(DispatchKey.CompositeImplicitAutograd, *arguments, **keywords)
+
+
+# PyTorch's attention under another name, which tracing does not take apart. So it has the strides
+# that eager PyTorch gives, and is still right if the compiler refuses it.
+_LIBRARY = torch.library.Library("convopt_backend", "FRAGMENT")  # type: ignore[no-untyped-call]
+_LIBRARY.define(str(_SDPA._schema).removeprefix("aten::"))  # type: ignore[no-untyped-call]
+ATTENTION = torch.ops.convopt_backend.scaled_dot_product_attention.default
+torch.library.register_kernel(ATTENTION, None, _pytorch_attention, lib=_LIBRARY)
+torch.library.register_fake(ATTENTION, _pytorch_attention, lib=_LIBRARY)
+
+
+def _objection_to_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0,
+    is_causal: bool = False,
+    **_: object,
+) -> str | None:
+    tensors = [tensor for tensor in (query, key, value, attn_mask) if tensor is not None]
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+        return "it needs a gradient, and our attention has none; for inference, use torch.no_grad()"
+    if any(map(is_traceable_wrapper_subclass, tensors)):
+        return "its tensors are of a subclass that has its own attention"
+    if dropout_p:
+        return f"it has dropout_p = {dropout_p}, and our attention has no dropout"
+    if objection := next(filter(None, map(objection_to, tensors)), None):
+        return objection
+    if (width := max(hint(key.shape[-1]), hint(value.shape[-1]))) > MAX_HEAD_WIDTH:
+        return f"its heads are {width} wide, but the limit is {MAX_HEAD_WIDTH}"
+    return None
+
+
+def _keep_attention(refusals: list[Refusal], *arguments: Any, **keywords: Any) -> Any:
+    if objection := _objection_to_attention(*arguments, **keywords):
+        # AOTAutograd also runs the model once without tracing it.
+        if get_proxy_mode():
+            refusals.append((objection, dict(torch.fx.traceback.current_meta)))
+        return _pytorch_attention(*arguments, **keywords)
+    for tensor in arguments[:3]:
+        fix(tensor.shape[-1])
+        if tensor.dim() > 3 or keywords.get("enable_gqa"):
+            fix(tensor.shape[-3])
+    return ATTENTION(*arguments, **keywords)
+
+
+@contextmanager
+def attention_kept_whole() -> Iterator[None]:
+    """Catches each call while tracing: after autocast, and from whichever function makes it.
+
+    Only the Python dispatcher sees this kernel, so eager code on other threads does not.
+    """
+    refusals: list[Refusal] = []
+    kernels = dict(_SDPA.py_kernels)
+    _SDPA.py_kernels[DispatchKey.CompositeImplicitAutograd] = partial(_keep_attention, refusals)
+    _SDPA._dispatch_cache.clear()
+    try:
+        yield
+    finally:
+        _SDPA.py_kernels.clear()
+        _SDPA.py_kernels.update(kernels)
+        _SDPA._dispatch_cache.clear()
+    # Only now, since Dynamo may drop a trace and start again.
+    for reason, meta in refusals:
+        _report.note_fallback(str(_SDPA.overloadpacket), reason, meta)

@@ -1,0 +1,58 @@
+"""The forms in which AOTAutograd is to leave layers, and the work around them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._inductor.decomposition import select_decomp_table
+
+from ._nodes import FLOATS, hint, objection_to
+
+aten = torch.ops.aten
+
+
+def _inference_batch_norm(x: Tensor, *arguments: Any) -> Any:
+    """One multiply and one add for each element. The rest depends on parameters alone."""
+    general = select_decomp_table()[aten._native_batch_norm_legit_no_training.default]
+    y, *statistics = general(x, *arguments)
+    if x.dtype in FLOATS:
+        weight, bias, mean, variance, _, eps = arguments
+        scale = torch.rsqrt(variance.float() + eps)
+        scale = scale if weight is None else scale * weight
+        shift = -mean * scale if bias is None else bias - mean * scale
+        channels = (-1, *[1] * (x.dim() - 2))
+        y = (x.float() * scale.view(channels) + shift.view(channels)).to(x.dtype)
+    return y, *statistics
+
+
+def _sum_of_product(bias: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Any:
+    """Leaves an addmm only where it is a linear layer. Other sums become epilogues."""
+    if objection_to(b) or objection_to(bias):
+        return NotImplemented
+    is_bias = (a.dim(), bias.dim()) == (2, 1) and hint(bias.shape[0]) == hint(b.shape[1])
+    if is_bias and beta == alpha == 1:
+        return NotImplemented
+    product = a @ b if alpha == 1 else a @ b * alpha
+    return product if beta == 0 else torch.add(product, bias, alpha=beta)
+
+
+def _convolution_backward(gradient: Tensor, *arguments: Any) -> Any:
+    """Takes the bias's gradient out: it is a plain sum."""
+    *arguments_but_mask, (by_input, by_filter, by_bias) = arguments
+    if not by_bias:
+        return NotImplemented
+    others = aten.convolution_backward(gradient, *arguments_but_mask, [by_input, by_filter, False])
+    return *others[:2], gradient.sum([0, *range(2, gradient.dim())])
+
+
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    table = dict(select_decomp_table())
+    # Inductor's own turn some products into reductions.
+    del table[aten.mm.default], table[aten.bmm.default]
+    return table | {
+        aten._native_batch_norm_legit_no_training.default: _inference_batch_norm,
+        aten.addmm.default: _sum_of_product,
+        aten.baddbmm.default: _sum_of_product,
+        aten.convolution_backward.default: _convolution_backward,
+    }
