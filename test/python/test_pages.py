@@ -36,6 +36,7 @@ index; test_wheel.py installs.
 import os
 import shutil
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -45,6 +46,17 @@ from harness import BUILD, ROOT, Tools
 # The tile ops' examples leave their attributes out.
 PAGES = sorted({ROOT / "README.md", *ROOT.glob("docs/*.md")} - {ROOT / "docs/tile-ops.md"})
 READER = Path(__file__).with_name("reader.py")
+
+
+def declare_entry_points(folder):
+    """As `pip install` would."""
+    groups = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["entry-points"]
+    metadata = folder / "convopt-0.dist-info"
+    metadata.mkdir()
+    (metadata / "METADATA").write_text("Name: convopt\nVersion: 0\n")
+    with (metadata / "entry_points.txt").open("w") as file:
+        for group, entries in groups.items():
+            print(f"[{group}]", *map(" = ".join, entries.items()), sep="\n", file=file)
 
 
 @pytest.fixture
@@ -57,6 +69,7 @@ def checkout(tmp_path):
     for path in BUILD.iterdir():
         if path.name not in {"demo", "convopt-bundle.tar.xz"}:
             (folder / "build" / path.name).symlink_to(path)
+    declare_entry_points(folder / "python")
     scripts = folder / "scripts"
     (scripts / "bundle").rename(scripts / "slow-bundle")
     stand_ins = {"build": "", "test": "", "bundle": f'"{scripts}/slow-bundle" --fast "$@"'}
