@@ -376,3 +376,5 @@ def test_every_tool_takes_linalg(tools):
     assert "nvvm." in tools.succeed("conv-opt", path, "--convopt-pipeline")
     tools.succeed("conv-tune", path, "--trials=2")
     assert "predicted" in tools.succeed("conv-compile", path, "--explain")
+    assert "run --convopt-import first" in tools.refuse("conv-opt", path, "--convopt-tile")
+    assert "tile.launch" in tools.succeed("conv-opt", path, "--convopt-import", "--convopt-tile")

@@ -181,6 +181,12 @@ def test_slices_and_tiles_are_views(tools):
     assert kernels_of(tools, mlir) == ["main_matmul"]
 
 
+def test_a_constant_that_no_tosa_op_reads(tools):
+    graph = Graph()
+    [got] = tools.run(graph.returning(graph.constant([1.0, 2.0], [2])), [])
+    assert got.tolist() == [1, 2]
+
+
 def unsupported():
     graph = Graph()
     window = "kernel = array<i64: 2, 2>, stride = array<i64: 2, 2>, pad = array<i64: 0, 0, 0, 0>"

@@ -89,7 +89,15 @@ static Value simplify(Views &views, Operation *op) {
         return getValueOrCreateConstantIndexOp(
             views, dim.getLoc(), views.extentOf(dim.getSource(), *axis));
       })
-      .Default(Value());
+      .Default([&](Operation *other) -> Value {
+        // Another dialect's constant, such as TOSA's.
+        ElementsAttr elements;
+        if (isa<arith::ConstantOp>(other) ||
+            !matchPattern(other, m_Constant(&elements)) ||
+            elements.getType() != other->getResult(0).getType())
+          return {};
+        return arith::ConstantOp::create(views, elements);
+      });
 }
 
 static LogicalResult reportFirst(func::FuncOp function,

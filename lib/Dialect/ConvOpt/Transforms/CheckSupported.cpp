@@ -5,6 +5,7 @@
 #include "convopt/Dialect/ConvOpt/Passes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 using namespace convopt;
@@ -32,6 +33,13 @@ static LogicalResult checkTypes(func::FuncOp function, StringRef role,
 static LogicalResult checkOp(Operation *op) {
   if (isConstantTensor(op))
     return checkConstantTensor(op);
+  // Only a pass that is run alone meets these.
+  if (isa<tensor::PadOp>(op) || op->getName().getDialectNamespace() == "tosa" ||
+      (isa<linalg::LinalgOp>(op) &&
+       !cast<linalg::LinalgOp>(op).isAllParallelLoops()))
+    return errorAt(op,
+                   "cannot compile '{0}' as it is; run --convopt-import first",
+                   op->getName());
   bool ranked =
       llvm::none_of(op->getResultTypes(), llvm::IsaPred<UnrankedTensorType>);
   if (!ranked || !(isa<SizedOp, tile::LaunchOp, func::ReturnOp>(op) ||
