@@ -2,11 +2,10 @@
 // conv-tune takes on a GPU. Kernels run on the emulator. Times are made up.
 //
 //   MOCK_GPU_LOG        a file that gains a line, "PROCESS CANDIDATE", with
-//   each
-//                       module loaded. Candidates count from 1
+//                       each module loaded. Candidates count from 1
 //   MOCK_GPU_SABOTAGE   "2:wrong,5:hang": spoils those candidates, and makes
-//   them
-//                       the fastest. `cuModuleLoadData` has the ways
+//                       them the fastest. `cuModuleLoadData` and
+//                       `cuLaunchKernel` have the ways
 //   MOCK_GPU_SMS        the number of multiprocessors
 
 #include <csignal>
@@ -102,8 +101,6 @@ int cuModuleLoadData(void **module, const char *image) {
   }
   if (sabotage == "fault")
     ptx.insert(ptx.rfind("ret;"), "trap;");
-  if (sabotage == "hang")
-    ptx.insert(ptx.rfind("ret;"), "$forever: bra $forever;");
   if (sabotage == "crash")
     std::raise(SIGSEGV);
   return FORWARD(module, ptx.c_str());
@@ -131,6 +128,9 @@ int cuLaunchKernel(void *function, unsigned gridX, unsigned gridY,
                    unsigned blockZ, unsigned sharedBytes, void *stream,
                    void **parameters, void **extra) {
   threads = blockX;
+  // The emulator would give up on an endless loop. A GPU never does.
+  while (sabotage == "hang")
+    pause();
   if (isTiming || sabotage == "idle")
     return 0;
   if (sabotage == "stray")
