@@ -107,8 +107,8 @@ convopt::findProblems(ModuleOp module, const CompileOptions &options) {
   std::vector<Problem> problems;
   llvm::StringMap<size_t> places;
   for (func::FuncOp function : hostFunctionsOf(**copy)) {
-    for (TunableOp op : function.getOps<TunableOp>()) {
-      Problem problem = Problem::isolate(op);
+    for (const Fusion &fusion : fusionsOf(function)) {
+      Problem problem = Problem::isolate(fusion);
       problem.workspaceLimit = options.workspaceLimit;
       auto [place, isNew] = places.try_emplace(problem.key, problems.size());
       if (isNew)

@@ -141,22 +141,25 @@ LogicalResult Configure::run(ModuleOp module) {
   module->setAttr(tile::kTargetAttr,
                   builder.getStringAttr(options.target.name()));
 
-  SmallVector<TunableOp> ops;
+  SmallVector<Fusion> fusions;
   for (func::FuncOp function : hostFunctionsOf(module))
-    llvm::append_range(ops, function.getOps<TunableOp>());
+    llvm::append_range(fusions, fusionsOf(function));
   for (Key key : allKeys())
-    if (options.pins.has(key) && !ops.empty() &&
-        llvm::none_of(ops, [&](TunableOp op) { return applies(key, op); }))
-      mlir::emitWarning(ops.front().getLoc())
+    if (options.pins.has(key) && !fusions.empty() &&
+        llvm::none_of(fusions, [&](const Fusion &fusion) {
+          return applies(key, fusion.op);
+        }))
+      mlir::emitWarning(fusions.front().op->getLoc())
           << "the pin on " << nameOf(key)
           << " has no effect: no op here has that key";
 
   llvm::StringMap<Choice> chosen;
-  for (TunableOp op : ops) {
+  for (const Fusion &fusion : fusions) {
+    TunableOp op = fusion.op;
     FailureOr<Config> pinned = pinsOf(op);
     if (failed(pinned))
       return failure();
-    Problem problem = Problem::isolate(op);
+    Problem problem = Problem::isolate(fusion);
     problem.workspaceLimit = options.workspaceLimit;
     auto [entry, isNew] = chosen.try_emplace(problem.key + pinned->str());
     if (isNew &&

@@ -3,6 +3,7 @@ add_convopt_library(ConvOptReference IR
   Constant.cpp
   Convolution.cpp
   Elementwise.cpp
+  Integer.cpp
   Interpreter.cpp
   Matmul.cpp
   Rules.cpp

@@ -30,8 +30,8 @@ struct Access {
   int64_t first = 0;
 };
 
-/// The body of a `linalg.generic`. Its values are numbered: the arguments, and
-/// then one for each step.
+/// The region of a `linalg.generic` or a `convopt.elementwise`. Its values are
+/// numbered: the arguments, and then one for each step.
 struct Body {
   struct Step {
     ScalarRule rule;
@@ -152,13 +152,13 @@ static std::optional<Access> accessOf(const TensorRef &tensor,
   return access;
 }
 
-SmallVector<TensorRef>
-reference::generic(mlir::Operation *op,
-                   llvm::function_ref<TensorRef(mlir::Value)> lookup) {
-  auto maps =
-      llvm::to_vector(op->getAttrOfType<mlir::ArrayAttr>("indexing_maps")
-                          .getAsValueRange<mlir::AffineMapAttr>());
-  Shape extents(maps.back().getNumDims());
+/// Runs `op`'s region at each point of some loops. `maps` place its operands
+/// there, and `resultMaps` its results. The operands give the `extents` that
+/// they show.
+static SmallVector<TensorRef>
+loopNest(mlir::Operation *op, ArrayRef<mlir::AffineMap> maps,
+         ArrayRef<mlir::AffineMap> resultMaps, Shape extents,
+         llvm::function_ref<TensorRef(mlir::Value)> lookup) {
   std::vector<Access> accesses;
   for (auto [operand, map] : llvm::zip_equal(op->getOperands(), maps)) {
     std::optional<Access> access = accessOf(lookup(operand), map, extents);
@@ -171,8 +171,7 @@ reference::generic(mlir::Operation *op,
     return {};
 
   SmallVector<TensorRef> results;
-  for (auto [map, yielded] : llvm::zip_equal(
-           ArrayRef(maps).take_back(op->getNumResults()), body->yielded)) {
+  for (auto [map, yielded] : llvm::zip_equal(resultMaps, body->yielded)) {
     // Otherwise some loop is a reduction.
     if (!map.isPermutation())
       return {};
@@ -194,4 +193,30 @@ reference::generic(mlir::Operation *op,
         std::make_shared<Tensor>(shape, body->steps.size(), rule));
   }
   return results;
+}
+
+static SmallVector<mlir::AffineMap> mapsOf(mlir::Operation *op,
+                                           StringRef name) {
+  return llvm::to_vector(op->getAttrOfType<mlir::ArrayAttr>(name)
+                             .getAsValueRange<mlir::AffineMapAttr>());
+}
+
+SmallVector<TensorRef>
+reference::generic(mlir::Operation *op,
+                   llvm::function_ref<TensorRef(mlir::Value)> lookup) {
+  SmallVector<mlir::AffineMap> maps = mapsOf(op, "indexing_maps");
+  return loopNest(op, maps, ArrayRef(maps).take_back(op->getNumResults()),
+                  Shape(maps.back().getNumDims()), lookup);
+}
+
+// result[i...] = region(inputs[maps(i...)]...)
+SmallVector<TensorRef>
+reference::chain(mlir::Operation *op,
+                 llvm::function_ref<TensorRef(mlir::Value)> lookup) {
+  Shape extents(
+      llvm::cast<mlir::ShapedType>(op->getResultTypes()[0]).getShape());
+  return loopNest(
+      op, mapsOf(op, "maps"),
+      mlir::AffineMap::getMultiDimIdentityMap(extents.size(), op->getContext()),
+      extents, lookup);
 }

@@ -192,9 +192,11 @@ bool Interpreter::execute(mlir::Operation *op, Interpretation &interpretation) {
   }
 
   StringRef name = op->getName().getStringRef();
+  auto lookup = [&](mlir::Value value) { return tensors.lookup(value); };
   SmallVector<TensorRef> results =
-      name == "linalg.generic"
-          ? generic(op, [&](mlir::Value v) { return tensors.lookup(v); })
+      name == "linalg.generic" ? generic(op, lookup)
+      : name == "convopt.elementwise"
+          ? chain(op, lookup)
           : SmallVector<TensorRef>{computeTensor(op)};
   if (results.size() != op->getNumResults() || !results.front())
     return false;

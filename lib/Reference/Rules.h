@@ -28,6 +28,8 @@ TensorRef broadcast(mlir::Operation *op, ArrayRef<TensorRef> operands);
 /// outside.
 SmallVector<TensorRef>
 generic(mlir::Operation *op, llvm::function_ref<TensorRef(mlir::Value)> lookup);
+SmallVector<TensorRef> chain(mlir::Operation *op,
+                             llvm::function_ref<TensorRef(mlir::Value)> lookup);
 
 /// The attribute `name`, or the default.
 Shape integers(mlir::Operation *op, StringRef name, Shape otherwise);

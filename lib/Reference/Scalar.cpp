@@ -92,12 +92,7 @@ static const llvm::StringMap<Definition> &definitions() {
       {"arith.minnumf", {None, binary<std::fmin>}},
       {"arith.extf", {None, same}},
       {"arith.truncf", {Rounding, same}},
-      {"arith.uitofp", {Rounding, same}},
-      {"arith.sitofp", {Rounding, same}},
       {"arith.select", {None, [](Operands x) { return x[x[0] ? 1 : 2]; }}},
-      {"arith.andi", {None, binary<minimum>}},
-      {"arith.ori", {None, binary<maximum>}},
-      {"arith.xori", {None, [](Operands x) { return double(x[0] != x[1]); }}},
       {"math.absf", {None, unary<std::fabs>}},
       {"math.ceil", {None, unary<std::ceil>}},
       {"math.floor", {None, unary<std::floor>}},
@@ -252,19 +247,27 @@ static ScalarRule comparison(int64_t predicate) {
   };
 }
 
+static ScalarRule normality(mlir::Operation *op) {
+  FloatFormat format = formatOf(op->getOperand(0));
+  return [least = format.tiniest() / format.epsilon(),
+          most = format.largest()](ArrayRef<Estimate> x) -> Estimate {
+    double size = std::abs(x[0].value);
+    bool isClose = std::abs(size - least) < x[0].error ||
+                   std::abs(size - most) < x[0].error;
+    return {double(least <= size && size <= most), double(isClose)};
+  };
+}
+
 ScalarRule reference::scalarRuleOf(mlir::Operation *op) {
   StringRef name = op->getName().getStringRef();
   if (name == "arith.cmpf")
     return comparison(integer(op, "predicate", 0));
+  if (name == "math.isnormal")
+    return normality(op);
+  if (ScalarRule rule = integerRuleOf(op))
+    return rule;
   auto definition = definitions().find(name);
   if (definition == definitions().end())
-    return nullptr;
-  // The integer ops are defined for truth values alone.
-  bool takesTruth = Domain(op->getOperand(0)).isTruth;
-  if (llvm::is_contained(
-          {"arith.andi", "arith.ori", "arith.xori", "arith.uitofp"}, name)
-          ? !takesTruth
-          : name == "arith.sitofp" && takesTruth)
     return nullptr;
   return Evaluator(op, definition->second);
 }

@@ -15,6 +15,9 @@ using ScalarRule = std::function<Estimate(ArrayRef<Estimate> operands)>;
 /// the result to its type, and one that does not.
 ScalarRule scalarRuleOf(mlir::Operation *op);
 
+/// The same for an op that takes or gives whole numbers.
+ScalarRule integerRuleOf(mlir::Operation *op);
+
 } // namespace convopt::reference
 
 #endif // CONVOPT_LIB_REFERENCE_SCALAR_H

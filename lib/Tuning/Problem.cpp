@@ -11,23 +11,28 @@ using namespace convopt;
 constexpr int64_t kTypicalElements = 1 << 23;
 
 namespace {
-/// Copies an op, and the view ops that fold into it, to a function of its own.
+/// Copies a fusion, and the view ops that fold into it, to a function of its
+/// own.
 class Isolation {
 public:
-  Isolation(Operation *op, func::FuncOp function)
+  Isolation(const Fusion &fusion, func::FuncOp function)
       : function(function),
         builder(OpBuilder::atBlockEnd(function.addEntryBlock())),
-        ranges(tile::symbolRanges(op)) {
-    Operation *copied = copy(op);
-    copied->setDiscardableAttrs(builder.getDictionaryAttr({}));
-    cast<TunableOp>(copied).setConfigAttr({});
-    cast<TunableOp>(copied).normalize();
-    func::ReturnOp::create(builder, op->getLoc(), copied->getResults());
+        ranges(tile::symbolRanges(fusion.op)) {
+    auto copied = cast<TunableOp>(copy(fusion.op));
+    copied.setConfigAttr({});
+    copied.normalize();
+    for (Operation *link : fusion.epilogue)
+      copy(link);
+    Value result =
+        (fusion.epilogue.empty() ? fusion.op : fusion.epilogue.back())
+            ->getResult(0);
+    func::ReturnOp::create(builder, result.getLoc(), mapping.lookup(result));
     function.setType(builder.getFunctionType(
-        function.front().getArgumentTypes(), op->getResultTypes()));
+        function.front().getArgumentTypes(), result.getType()));
     function.setAllArgAttrs(attributes);
     function.setResultAttrs(
-        0, describeStorage(op->getResult(0)).getDictionary(op->getContext()));
+        0, describeStorage(result).getDictionary(result.getContext()));
   }
 
   DimBounds bounds;
@@ -57,7 +62,9 @@ Operation *Isolation::copy(Operation *op) {
     else
       addArgument(operand);
   }
-  return builder.clone(*op, mapping);
+  Operation *copied = builder.clone(*op, mapping);
+  copied->setDiscardableAttrs(builder.getDictionaryAttr({}));
+  return copied;
 }
 
 NamedAttrList Isolation::describeStorage(Value base) {
@@ -142,12 +149,13 @@ static SmallVector<int64_t> typicalSizesOf(func::FuncOp function) {
   return sizesAt(chosen.value_or(64));
 }
 
-Problem Problem::isolate(Operation *op) {
-  Problem problem{ModuleOp::create(op->getLoc())};
+Problem Problem::isolate(const Fusion &fusion) {
+  Location loc = fusion.op->getLoc();
+  Problem problem{ModuleOp::create(loc)};
   auto builder = OpBuilder::atBlockEnd(problem.module->getBody());
-  auto function = func::FuncOp::create(builder, op->getLoc(), "main",
+  auto function = func::FuncOp::create(builder, loc, "main",
                                        builder.getFunctionType({}, {}));
-  DimBounds bounds = Isolation(op, function).bounds;
+  DimBounds bounds = Isolation(fusion, function).bounds;
   problem.key = keyOf(function, bounds);
   // This cannot fail: the op passed the same checks where it was, on narrower
   // ranges.

@@ -5,11 +5,12 @@
 using namespace convopt;
 
 constexpr size_t kMaxHints = 3;
-/// Another GPU's winner counts as far off as a factor of e in one number.
-constexpr double kOtherGpuDistance = 1;
+/// Another GPU's winner counts as far off as a factor of e in one number. So
+/// does that of an op with other views or another epilogue.
+constexpr double kOtherGpuDistance = 1, kOtherSettingDistance = 1;
 
 namespace {
-/// A problem's key, cut into its numbers and the rest.
+/// Some of a problem's key, cut into its numbers and the rest.
 struct Outline {
   explicit Outline(StringRef key);
 
@@ -17,6 +18,12 @@ struct Outline {
   std::vector<double> numbers;
 };
 } // namespace
+
+/// The tunable op within `key`, up to its result's type.
+static StringRef opIn(StringRef key) {
+  StringRef op = key.split("= convopt.").second;
+  return op.take_front(op.find('>', op.find("-> tensor") + 2));
+}
 
 Outline::Outline(StringRef key) {
   while (!key.empty()) {
@@ -36,18 +43,20 @@ Outline::Outline(StringRef key) {
 
 std::vector<Config> convopt::similarWinners(ArrayRef<CacheEntry> entries,
                                             const Subject &subject) {
-  Outline own(subject.problem);
+  Outline own(opIn(subject.problem)), setting(subject.problem);
   std::multimap<double, Config> byDistance;
   for (const CacheEntry &entry : entries) {
     // A predicted entry only repeats what the model says.
     if (!entry.measured ||
         entry.hardware.architecture != subject.hardware.architecture)
       continue;
-    Outline other(entry.problem);
+    Outline other(opIn(entry.problem));
     if (other.words != own.words || other.numbers.size() != own.numbers.size())
       continue;
     double distance =
         entry.hardware == subject.hardware ? 0 : kOtherGpuDistance;
+    if (Outline(entry.problem).words != setting.words)
+      distance += kOtherSettingDistance;
     for (auto [a, b] : llvm::zip_equal(own.numbers, other.numbers))
       distance += std::abs(std::log((a + 1) / (b + 1)));
     byDistance.emplace(distance, entry.config);

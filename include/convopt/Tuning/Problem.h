@@ -1,4 +1,5 @@
-// One op, apart from its program: the unit that is tuned and cached.
+// One op and its epilogue, apart from their program: the unit that is tuned and
+// cached.
 
 #ifndef CONVOPT_TUNING_PROBLEM_H
 #define CONVOPT_TUNING_PROBLEM_H
@@ -9,15 +10,17 @@
 
 namespace convopt {
 
+struct Fusion;
+
 struct Problem {
-  /// Copies `op`, whose function has its sizes bound.
-  static Problem isolate(mlir::Operation *op);
+  /// Copies `fusion`, whose function has its sizes bound.
+  static Problem isolate(const Fusion &fusion);
 
   /// The copy of the op, within `module`.
   mlir::Operation *op() const;
 
-  /// Holds one function, `main`, that takes the op's operands, stored as they
-  /// were, and returns its result. It compiles like any other module.
+  /// Holds one function, `main`, that takes their operands, stored as they
+  /// were, and returns the last result. It compiles like any other module.
   mlir::OwningOpRef<mlir::ModuleOp> module;
   /// One line that names all that the op's kernels depend on, but the target.
   std::string key;

@@ -8,9 +8,9 @@
 namespace convopt {
 
 /// The configurations of the few `entries` nearest to `subject`, nearest first.
-/// They are of its architecture, and their keys differ from its own only in
-/// numbers: extents, strides and pads. They may be of another version, and need
-/// not be legal for it.
+/// They are of its architecture, and their ops differ from its own only in
+/// numbers: extents, strides and pads. They may have another epilogue, or be of
+/// another version, and need not be legal for it.
 std::vector<Config> similarWinners(ArrayRef<CacheEntry> entries,
                                    const Subject &subject);
 

@@ -208,6 +208,17 @@ TEST(Elementwise, ComparesAndKeepsNaNs) {
               ElementsAre(1, 2, 2, 2));
 }
 
+TEST(Elementwise, WholeNumbersWrapAndMayBeUndefined) {
+  Operand a = {"3xi32", {-7, 2147483647, 1}}, b = {"3xi32", {2, 1, 0}};
+  EXPECT_THAT(valuesOf(evaluate("arith.addi", {a, b}, "", "3xi32")),
+              ElementsAre(-5, -2147483648, 1));
+  EXPECT_THAT(valuesOf(evaluate("arith.cmpi", {a, b}, "predicate = 6", "3xi1")),
+              ElementsAre(0, 0, 0));
+  TensorRef quotient = evaluate("arith.divsi", {a, b}, "", "3xi32");
+  EXPECT_TRUE((*quotient)[0].admits(-3) && (*quotient)[2].admits(99));
+  EXPECT_FALSE((*quotient)[0].admits(-4));
+}
+
 TEST(Elementwise, AGenericPermutesBroadcastsAndCaptures) {
   Interpretation function =
       must(interpretBody({{"2x3xf32"}, {"1x3xf32", {10, 20, 30}}}, R"(

@@ -98,17 +98,26 @@ TEST(Strategy, TriesAKindOfKernelThatTheModelDespises) {
 }
 
 TEST(SimilarWinners, AreOfTheSameOpAndTypeAndNearestFirst) {
-  Subject subject{"conv 8x56x56xf16", {"sm_80", "a100", 108}, true};
+  auto key = [](const std::string &op, const std::string &type,
+                const std::string &epilogue = "") {
+    return "%0 = convopt." + op + " -> tensor<" + type + "> " + epilogue;
+  };
+  Subject subject{key("conv", "8x56x56xf16"), {"sm_80", "a100", 108}, true};
   std::vector<CacheEntry> entries;
-  for (const char *problem :
-       {"conv 8x7x7xf16", "conv 8x56x56xf32", "matmul 8x56x56xf16",
-        "conv 8x64x64xf16", "conv 8x56x56xf16", "conv 8x56x56xf16",
-        "conv 8x56x56xf16"})
+  for (const std::string &problem :
+       {key("conv", "8x7x7xf16"), key("conv", "8x56x56xf32"),
+        key("matmul", "8x56x56xf16"), key("conv", "8x64x64xf16"),
+        subject.problem, subject.problem, subject.problem})
     entries.push_back({problem, subject.hardware,
                        Config().set(Key::Stages, entries.size()), true, 1});
   entries[4].version = kCodeGeneratorVersion - 1;
   entries[5].hardware.architecture = "sm_75";
   entries[6].measured = false;
+  EXPECT_THAT(similarWinners(entries, subject),
+              testing::ElementsAre(entries[4].config, entries[3].config,
+                                   entries[0].config));
+
+  entries[0].problem = key("conv", "8x56x56xf16", "%1 = convopt.elementwise");
   EXPECT_THAT(similarWinners(entries, subject),
               testing::ElementsAre(entries[4].config, entries[3].config,
                                    entries[0].config));

@@ -43,6 +43,17 @@ LogicalResult applyIm2win(func::FuncOp function);
 LogicalResult packOperands(func::FuncOp function);
 LogicalResult formContractions(func::FuncOp function);
 
+/// A tunable op, and what its kernels take over.
+struct Fusion {
+  TunableOp op;
+  /// The elementwise ops of its epilogue, and the view ops between them. Each
+  /// is the only reader of the one before.
+  SmallVector<Operation *> epilogue;
+};
+
+/// What `formContractions` will make of each of `function`'s tunable ops.
+SmallVector<Fusion> fusionsOf(func::FuncOp function);
+
 /// Why `config`'s way of arranging the operands does not suit `conv`.
 Error checkArrangement(ConvLike conv, const Config &config);
 

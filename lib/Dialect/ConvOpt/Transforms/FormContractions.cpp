@@ -98,6 +98,23 @@ static Epilogue epilogueOf(Operation *op) {
           channel};
 }
 
+SmallVector<Fusion> convopt::fusionsOf(func::FuncOp function) {
+  SmallVector<Fusion> fusions;
+  // What follows two ops goes to the first, as that is formed first.
+  DenseSet<Operation *> taken;
+  for (TunableOp op : function.getOps<TunableOp>()) {
+    SmallVector<Operation *> links;
+    for (Operation *fused : epilogueOf(op).fused()) {
+      if (!taken.insert(fused).second)
+        break;
+      for (Operation *link = links.empty() ? op : links.back(); link != fused;)
+        links.push_back(link = readersOf(link->getResult(0))[0]->getOwner());
+    }
+    fusions.push_back({op, std::move(links)});
+  }
+  return fusions;
+}
+
 /// Leaves `op` and the others that it takes over without uses, and in `formed`.
 static void form(Operation *op, DenseSet<Operation *> &formed) {
   Operation *last = op;
