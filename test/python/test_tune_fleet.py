@@ -10,7 +10,7 @@ from pathlib import Path
 
 import layers
 from harness import ROOT
-from tuning import entries, is_running, sql, store, use_mock_gpu, wait_for
+from tuning import PATIENCE, entries, is_running, process_of, sql, store, use_mock_gpu, wait_for
 
 TUNE = [sys.executable, "-m", "convopt.tune"]
 PACKAGE = {"PYTHONPATH": str(ROOT / "python")}
@@ -42,7 +42,7 @@ def test_two_workers_of_which_one_is_killed(tools):
     env |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     source = tools.write("".join(layers.conv(name=f"f{n}", outputs=n) for n in (32, 64, 96)))
     store(tools)
-    flags = ["--config=tile_m=32,tile_n=32", "--trials", "2", "--timeout=600"]
+    flags = ["--config=tile_m=32,tile_n=32", "--trials", "2", f"--timeout={9 * PATIENCE}"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": env}
     # A socket's path must be short.
     with (
@@ -53,18 +53,18 @@ def test_two_workers_of_which_one_is_killed(tools):
         fleet = subprocess.Popen([*TUNE, source, "--ray", address, *flags], **pipes)
         try:
             wait_for(lambda: len(sql(tools.cache, "SELECT * FROM entries")) == 2)
-            hung = (tools.folder / "loads").read_text().split()[0]
+            hung = process_of(tools, 1)
             ray_worker = parent_of(parent_of(hung))
             assert Path(f"/proc/{ray_worker}/cmdline").read_text().startswith("ray::")
             # The next worker's GPU is sound.
             (tools.folder / "loads.hashes").write_text("0\n")
             os.kill(ray_worker, signal.SIGKILL)
-            text, _ = fleet.communicate(timeout=120)
+            text, _ = fleet.communicate(timeout=PATIENCE)
+            wait_for(lambda: not is_running(hung))
         finally:
             fleet.kill()
     assert (fleet.returncode, text.count("best, measured")) == (0, 3)
     assert [len(entry["samples"]) for entry in entries(tools)] == [2, 2, 2]
-    assert not is_running(hung)
 
 
 def test_a_bad_file_is_refused_at_home(tools):

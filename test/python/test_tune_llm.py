@@ -162,7 +162,7 @@ def test_a_busy_server_is_asked_again(tune):
     ids=["429", "429 for long", "500", "401", "redirect", "huge", "hang"],
 )
 def test_the_search_takes_over_from_a_failing_server(server, tune, reply, requests, complaint):
-    done = tune(reply, flags=["--llm-timeout=2"])
+    done = tune(reply, flags=["--llm-timeout=2"] if reply is HANG else [])
     [warning] = (line for line in done.stderr.splitlines() if "warning: " in line)
     assert complaint in warning
     assert len(server.requests) == requests

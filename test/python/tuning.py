@@ -14,6 +14,8 @@ import layers
 from harness import BUILD, Tools
 
 Entry = dict[str, Any]
+# Seconds after which a wait is taken to be endless. It asserts no speed.
+PATIENCE = 1200
 
 
 def entries(tools: Tools, *flags: str) -> list[Entry]:
@@ -41,6 +43,18 @@ def use_mock_gpu(tools, sabotage=""):
     }
 
 
+def loads(tools):
+    """The process and the candidate of each module that the mock GPU has loaded."""
+    log = tools.folder / "loads"
+    lines = log.read_text().splitlines() if log.exists() else []
+    return [tuple(map(int, line.split())) for line in lines]
+
+
+def process_of(tools, candidate):
+    """Waits until that candidate is loaded, and gives the first process that loaded it."""
+    return wait_for(lambda: [process for process, n in loads(tools) if n == candidate])[0]
+
+
 def trials_in(text):
     """The number, the configuration and the proposer of each."""
     found = re.findall(r"trial (\d+), .*?: (\w+=[\w,=]+).*from (\w+)\)$", text, re.MULTILINE)
@@ -53,7 +67,7 @@ def sql(path, statement, *parameters):
 
 
 def wait_for(condition):
-    deadline = time.monotonic() + 120
+    deadline = time.monotonic() + PATIENCE
     while not (value := condition()):
         assert time.monotonic() < deadline
         time.sleep(0.02)

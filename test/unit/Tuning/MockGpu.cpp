@@ -5,7 +5,8 @@
 //                       each module loaded. Candidates count from 1
 //   MOCK_GPU_SABOTAGE   "2:wrong,5:hang": spoils those candidates, and makes
 //                       them the fastest. `cuModuleLoadData` and
-//                       `cuLaunchKernel` have the ways
+//                       `cuLaunchKernel` have the ways; any other word, such as
+//                       `lucky`, leaves a candidate sound
 //   MOCK_GPU_SMS        the number of multiprocessors
 
 #include <csignal>
@@ -13,9 +14,11 @@
 #include <cstdio>
 #include <cstdlib>
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <fstream>
 #include <map>
 #include <string>
+#include <sys/file.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -45,6 +48,10 @@ static uint64_t lastByte;
 static std::pair<size_t, bool> identify() {
   std::map<size_t, size_t> numbers;
   std::string path = variable("MOCK_GPU_LOG");
+  // Several processes may share the log, and must agree on the numbers.
+  int lock = open((path + ".hashes").c_str(),
+                  O_RDONLY | O_CLOEXEC | (path.empty() ? 0 : O_CREAT), 0666);
+  flock(lock, LOCK_EX);
   std::ifstream earlier(path + ".hashes");
   for (size_t other; earlier >> other;)
     numbers.try_emplace(other, numbers.size() + 1);
@@ -54,6 +61,7 @@ static std::pair<size_t, bool> identify() {
     std::ofstream(path, std::ios::app)
         << getpid() << ' ' << entry->second << '\n';
   }
+  close(lock);
   return {entry->second, isNew};
 }
 
