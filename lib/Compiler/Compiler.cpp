@@ -108,9 +108,14 @@ convopt::findProblems(ModuleOp module, const CompileOptions &options) {
   llvm::StringMap<size_t> places;
   for (func::FuncOp function : hostFunctionsOf(**copy)) {
     for (const Fusion &fusion : fusionsOf(function)) {
+      FailureOr<Config> pins = pinsOf(fusion, options.pins);
+      if (failed(pins))
+        return failure();
       Problem problem = Problem::isolate(fusion);
+      problem.pins = *pins;
       problem.workspaceLimit = options.workspaceLimit;
-      auto [place, isNew] = places.try_emplace(problem.key, problems.size());
+      auto [place, isNew] =
+          places.try_emplace(problem.key + pins->str(), problems.size());
       if (isNew)
         problems.push_back(std::move(problem));
       else

@@ -1,8 +1,8 @@
 // Gives every tunable op a complete configuration. This is the only place that
 // chooses one.
 //
-// The user's pins and the op's own `config` always hold. Within them, a stored
-// configuration comes first, and otherwise the cost model's best. Nothing is
+// The user's pins and the op's own `config` always hold. Within them, the best
+// stored configuration comes first, and otherwise the cost model's. Nothing is
 // compiled or timed here.
 
 #include "Pipeline.h"
@@ -82,8 +82,7 @@ public:
 
 private:
   LogicalResult run(ModuleOp module);
-  FailureOr<Config> pinsOf(TunableOp op) const;
-  Expected<Choice> choose(const Problem &problem, const Config &pinned) const;
+  Expected<Choice> choose(const Problem &problem) const;
 
   Option<std::string> targetName{*this, "target",
                                  llvm::cl::desc("An architecture or a GPU")};
@@ -93,40 +92,25 @@ private:
 };
 } // namespace
 
-FailureOr<Config> Configure::pinsOf(TunableOp op) const {
-  Config pinned = op.getConfig().value_or(Config());
-  for (Key key : allKeys()) {
-    if (!applies(key, op) && pinned.has(key))
-      return errorAt(op, "{0} has no {1}; take it out of the config",
-                     op->getName(), nameOf(key));
-    if (!applies(key, op) || !options.pins.has(key))
-      continue;
-    if (pinned.has(key) && pinned[key] != options.pins[key])
-      return errorAt(
-          op, "the op's config and the pins disagree on {0}; drop one of them",
-          nameOf(key));
-    pinned.set(key, options.pins[key]);
-  }
-  return pinned;
-}
-
-Expected<Choice> Configure::choose(const Problem &problem,
-                                   const Config &pinned) const {
-  if (std::optional<Tuned> stored =
-          options.lookup ? options.lookup(problem.key) : std::nullopt)
-    if (stored->config.satisfies(pinned) &&
+Expected<Choice> Configure::choose(const Problem &problem) const {
+  for (RankedKey asked{problem.key}; options.lookup; ++asked.rank) {
+    std::optional<Tuned> stored = options.lookup(asked.str());
+    if (!stored)
+      break;
+    if (stored->config.satisfies(problem.pins) &&
         !llvm::errorToBool(
             checkConfig(problem, options.target, stored->config)))
       return Choice{stored->config,
                     stored->measured ? Origin::Measured : Origin::Predicted};
+  }
 
   Expected<std::vector<Candidate>> ranked =
-      rankConfigs(problem, options.target, pinned);
+      rankConfigs(problem, options.target, problem.pins);
   if (!ranked)
     return ranked.takeError();
   options.correction.rerank(*ranked);
   Config best = ranked->front().config;
-  return Choice{best, best == pinned ? Origin::Given : Origin::Model};
+  return Choice{best, best == problem.pins ? Origin::Given : Origin::Model};
 }
 
 LogicalResult Configure::run(ModuleOp module) {
@@ -156,14 +140,14 @@ LogicalResult Configure::run(ModuleOp module) {
   llvm::StringMap<Choice> chosen;
   for (const Fusion &fusion : fusions) {
     TunableOp op = fusion.op;
-    FailureOr<Config> pinned = pinsOf(op);
+    FailureOr<Config> pinned = pinsOf(fusion, options.pins);
     if (failed(pinned))
       return failure();
     Problem problem = Problem::isolate(fusion);
     problem.workspaceLimit = options.workspaceLimit;
+    problem.pins = *pinned;
     auto [entry, isNew] = chosen.try_emplace(problem.key + pinned->str());
-    if (isNew &&
-        failed(report(op, choose(problem, *pinned).moveInto(entry->second))))
+    if (isNew && failed(report(op, choose(problem).moveInto(entry->second))))
       return failure();
     op.setConfigAttr(builder.getAttr<tile::ConfigAttr>(entry->second.config));
     op->setAttr(tile::kOriginAttr,

@@ -13,7 +13,8 @@ json::Value convopt::toJSON(const Outcome &outcome) {
                                         : json::fixUTF8(outcome.rejection)},
                       {"registers", outcome.registers},
                       {"shared_bytes", outcome.sharedBytes},
-                      {"seconds", outcome.measuredSeconds}};
+                      {"seconds", outcome.measuredSeconds},
+                      {"finding", int(outcome.finding)}};
 }
 
 json::Value convopt::toJSON(const Attempt &attempt) {
@@ -34,7 +35,11 @@ bool convopt::fromJSON(const json::Value &value, Config &config,
 bool convopt::fromJSON(const json::Value &value, Outcome &outcome,
                        json::Path path) {
   json::ObjectMapper fields(value, path);
-  return fields && fields.map("rejection", outcome.rejection) &&
+  int finding = 0;
+  if (!fields || !fields.mapOptional("finding", finding))
+    return false;
+  outcome.finding = Outcome::Finding(finding);
+  return fields.map("rejection", outcome.rejection) &&
          fields.map("registers", outcome.registers) &&
          fields.map("shared_bytes", outcome.sharedBytes) &&
          fields.map("seconds", outcome.measuredSeconds);

@@ -2,8 +2,10 @@ find_package(SQLite3 REQUIRED)
 add_convopt_library(ConvOptCache
   Attempt.cpp
   Cache.cpp
+  CacheEntries.cpp
   CacheFile.cpp
   Database.cpp
+  FolderLock.cpp
   JsonLines.cpp
   LINK ConvOptAlgebra ConvOptTarget SQLite::SQLite3)
 
@@ -20,6 +22,7 @@ add_convopt_library(ConvOptTuner IR
   Channel.cpp
   Chat.cpp
   Final.cpp
+  Host.cpp
   Http.cpp
   Prompt.cpp
   Refit.cpp

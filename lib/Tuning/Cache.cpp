@@ -1,36 +1,15 @@
-// The cache's queries. CacheFile.cpp has its tables.
+// The cache's queries. CacheFile.cpp has its tables, and CacheEntries.cpp the
+// rules by which one entry replaces another.
 
 #include "convopt/Tuning/Cache.h"
 
-#include "Database.h"
+#include "CacheEntries.h"
 
-#include <cmath>
+#include <set>
 
 using namespace convopt;
+using namespace convopt::rows;
 namespace json = llvm::json;
-
-/// Every table but `corrections` starts with a subject's columns, and
-/// `parametersOf` gives their values as ?1 to ?6.
-static constexpr StringRef kIsSubject =
-    "problem = ?1 AND version = ?2 AND target = ?3 AND gpu = ?4 AND "
-    "multiprocessors = ?5 AND measured = ?6";
-
-using Parameters = SmallVector<Database::Value, 8>;
-
-static Parameters parametersOf(StringRef problem, const Hardware &hardware,
-                               bool measured,
-                               int version = kCodeGeneratorVersion) {
-  return {problem,
-          version,
-          hardware.architecture,
-          hardware.gpu,
-          hardware.multiprocessors,
-          int(measured)};
-}
-
-static Parameters parametersOf(const Subject &subject) {
-  return parametersOf(subject.problem, subject.hardware, subject.measured);
-}
 
 Hardware Hardware::of(const Target &target, StringRef productName,
                       int multiprocessors) {
@@ -62,47 +41,67 @@ Expected<Config> convopt::parseStoredConfig(StringRef text, int version) {
 // Entries and samples
 //===----------------------------------------------------------------------===//
 
+/// The lower, the sooner `entry` is taken for `hardware`.
+static auto distance(const CacheEntry &entry, const Hardware &hardware) {
+  const Hardware &own = entry.hardware;
+  return std::tuple(
+      !entry.measured, own.gpu != hardware.gpu, own.gpu != Hardware::kAnyGpu,
+      std::abs(int64_t(own.multiprocessors) - hardware.multiprocessors), own);
+}
+
 static Expected<std::vector<CacheEntry>>
-select(Database *database, const llvm::Twine &from,
-       ArrayRef<Database::Value> parameters = {}) {
-  std::vector<CacheEntry> found;
-  if (!database)
-    return found;
-  std::string complaint;
-  auto onRow = [&](Database::Row row) {
-    CacheEntry entry{row.text(0), {row.text(2), row.text(3), row.integer(4)},
-                     {},          row.integer(5) != 0,
-                     row.real(7), row.integer(1)};
-    if (Error error = parseStoredConfig(row.text(6), entry.version)
-                          .moveInto(entry.config))
-      complaint = toString(std::move(error));
-    else if (!json::isUTF8(entry.problem + entry.hardware.str()) ||
-             !std::isfinite(entry.seconds))
-      complaint = "one of its entries is garbled";
-    found.push_back(std::move(entry));
-  };
-  if (Error error =
-          database->run(("SELECT * FROM " + from).str(), parameters, onRow))
-    return error;
-  if (!complaint.empty())
-    return database->failure(CacheError::Kind::Corrupt, complaint);
-  return found;
+selectFor(Database *database, StringRef table, StringRef problem,
+          const Hardware &hardware, int *garbled = nullptr) {
+  return select(database,
+                table + " WHERE problem = ?1 AND version = ?2 AND target = ?3 "
+                        "ORDER BY rowid",
+                {problem, kCodeGeneratorVersion, hardware.architecture},
+                garbled);
 }
 
 Expected<std::optional<CacheEntry>>
 Cache::lookup(StringRef problem, const Hardware &hardware) const {
-  auto found =
-      select(database.get(),
-             "entries WHERE problem = ?1 AND version = ?2 AND target = ?3 "
-             "ORDER BY measured DESC, gpu = ?4 DESC, gpu = ?6 DESC, "
-             "abs(multiprocessors - ?5), gpu LIMIT 1",
-             {problem, kCodeGeneratorVersion, hardware.architecture,
-              hardware.gpu, hardware.multiprocessors, Hardware::kAnyGpu});
+  auto found = selectFor(database.get(), "entries", problem, hardware);
   if (!found)
     return found.takeError();
   if (found->empty())
     return std::nullopt;
-  return found->front();
+  return std::ranges::min(*found, {}, [&](const CacheEntry &entry) {
+    return distance(entry, hardware);
+  });
+}
+
+Expected<std::vector<CacheEntry>>
+Cache::ranking(StringRef problem, const Hardware &hardware) const {
+  std::vector<CacheEntry> all, samples;
+  int garbled = 0;
+  if (Error error =
+          selectFor(database.get(), "entries", problem, hardware).moveInto(all))
+    return error;
+  if (all.empty())
+    return all;
+  if (Error error =
+          selectFor(database.get(), "samples", problem, hardware, &garbled)
+              .moveInto(samples))
+    return error;
+
+  auto byDistance = [&](const CacheEntry &entry) {
+    return distance(entry, hardware);
+  };
+  std::ranges::sort(all, {}, byDistance);
+  size_t entries = all.size();
+  for (const CacheEntry &sample : samples)
+    all.emplace_back(sample).seconds = currentSeconds(sample, samples);
+  // Both sorts are stable, so each entry stays before its GPU's samples.
+  std::ranges::stable_sort(llvm::drop_begin(all, entries), {},
+                           &CacheEntry::seconds);
+  std::ranges::stable_sort(llvm::drop_begin(all), {}, byDistance);
+  std::vector<CacheEntry> distinct;
+  std::set<std::string> seen;
+  for (CacheEntry &entry : all)
+    if (seen.insert(entry.config.str()).second)
+      distinct.push_back(std::move(entry));
+  return distinct;
 }
 
 Expected<std::vector<CacheEntry>> Cache::entries() const {
@@ -111,63 +110,69 @@ Expected<std::vector<CacheEntry>> Cache::entries() const {
       "entries ORDER BY problem, target, gpu, multiprocessors, version");
 }
 
-Expected<std::vector<CacheEntry>> Cache::samples() const {
-  return select(database.get(), "samples ORDER BY rowid");
-}
-
 Expected<std::vector<CacheEntry>>
 Cache::samplesOf(const Subject &subject) const {
-  return select(database.get(),
-                "samples WHERE " + kIsSubject + " ORDER BY rowid",
-                parametersOf(subject));
+  int garbled = 0;
+  return select(
+      database.get(), "samples WHERE " + kIsSubject + " ORDER BY rowid",
+      parametersOf(subject.problem, subject.hardware, subject.measured),
+      &garbled);
 }
 
 Expected<Results> Cache::results() const {
   Results results;
   if (Error error = entries().moveInto(results.entries))
     return error;
-  if (Error error = samples().moveInto(results.samples))
+  if (Error error =
+          select(database.get(), "samples ORDER BY rowid", {}, &results.garbled)
+              .moveInto(results.samples))
     return error;
   return results;
 }
 
-/// Runs `sql` with the columns of `entry` as ?1 to ?8.
-static Error runWith(Database &database, const CacheEntry &entry,
-                     const llvm::Twine &sql) {
+/// Whether the stored entry has the same configuration, and was stored in the
+/// knowledge of this very time.
+static Expected<bool> isOutdated(Database &database, const CacheEntry &entry) {
   std::string config = entry.config.str();
   Parameters parameters = parametersOf(entry.problem, entry.hardware,
                                        entry.measured, entry.version);
   parameters.append({config, entry.seconds});
-  return database.run(sql.str(), parameters);
-}
-
-/// A sample that comes back, by way of another cache, is not added again.
-static Error addSample(Database &database, const CacheEntry &sample) {
-  return runWith(database, sample,
-                 "INSERT INTO samples SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8 "
-                 "WHERE NOT EXISTS (SELECT 1 FROM samples WHERE " +
-                     kIsSubject + " AND config = ?7 AND seconds = ?8)");
-}
-
-static Error offer(Database &database, const CacheEntry &entry) {
-  return runWith(database, entry,
-                 "INSERT INTO entries VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) "
-                 "ON CONFLICT (problem, version, target, gpu, multiprocessors) "
-                 "DO UPDATE SET measured = ?6, config = ?7, seconds = ?8 "
-                 "WHERE NOT measured OR (?6 AND ?8 < seconds)");
+  bool found = false;
+  if (Error error = database.run(
+          llvm::formatv("SELECT 1 FROM samples WHERE {0} AND config = ?7 AND "
+                        "seconds = ?8 AND EXISTS (SELECT 1 FROM entries WHERE "
+                        "{0} AND config = ?7)",
+                        kIsSubject)
+              .str(),
+          parameters, [&](Database::Row) { found = true; }))
+    return error;
+  return found;
 }
 
 Expected<int> Cache::merge(const Results &results) {
   int stored = 0;
   if (Error error = database->transaction([&]() -> Error {
-        for (const CacheEntry &entry : results.entries) {
-          if (Error error = offer(*database, entry))
+        for (const CacheEntry &entry : results.faulty)
+          if (Error error = forget(*database, entry))
             return error;
-          stored += database->changes();
+        std::vector<const CacheEntry *> offers;
+        for (const CacheEntry &entry : results.entries) {
+          Expected<bool> outdated = isOutdated(*database, entry);
+          if (!outdated)
+            return outdated.takeError();
+          if (!*outdated)
+            offers.push_back(&entry);
         }
+        // The entries are judged by the samples of both sides.
         for (const CacheEntry &sample : results.samples)
           if (Error error = addSample(*database, sample))
             return error;
+        for (const CacheEntry *entry : offers) {
+          Expected<bool> isTaken = offer(*database, *entry);
+          if (!isTaken)
+            return isTaken.takeError();
+          stored += *isTaken;
+        }
         return Error::success();
       }))
     return error;
@@ -175,20 +180,11 @@ Expected<int> Cache::merge(const Results &results) {
 }
 
 Expected<bool> Cache::store(const CacheEntry &winner, ArrayRef<Config> beaten) {
-  Parameters subject = parametersOf(winner.problem, winner.hardware,
-                                    winner.measured, winner.version);
-  std::string incumbent = ("entries WHERE " + kIsSubject).str();
-  if (Error error = database->transaction([&]() -> Error {
-        auto found = select(database.get(), incumbent, subject);
-        if (!found)
-          return found.takeError();
-        if (!found->empty() && llvm::is_contained(beaten, (*found)[0].config))
-          if (Error error = database->run("DELETE FROM " + incumbent, subject))
-            return error;
-        return offer(*database, winner);
-      }))
+  bool isTaken = false;
+  if (Error error = database->transaction(
+          [&] { return offer(*database, winner, beaten).moveInto(isTaken); }))
     return error;
-  return database->changes() > 0;
+  return isTaken;
 }
 
 //===----------------------------------------------------------------------===//
@@ -214,30 +210,63 @@ selectJson(Database *database, const llvm::Twine &sql,
   return found;
 }
 
+/// What the column `problem` of a journal holds.
+static std::string journalOf(const Subject &subject) {
+  return subject.label.empty() ? subject.problem
+                               : subject.problem + "\n" + subject.label;
+}
+
+static Error learnFrom(Database &database, const Subject &subject,
+                       const Attempt &attempt) {
+  if (attempt.outcome.isFaulty())
+    return forget(database, subject.entry(attempt.config, 0));
+  if (std::optional<double> seconds = attempt.outcome.measuredSeconds)
+    return addSample(database, subject.entry(attempt.config, *seconds));
+  return Error::success();
+}
+
 Error Cache::record(const Subject &subject, const Attempt &attempt) {
-  std::string text = printJson(attempt);
-  Parameters parameters = parametersOf(subject);
+  std::string name = journalOf(subject), text = printJson(attempt);
+  Parameters parameters =
+      parametersOf(name, subject.hardware, subject.measured);
   parameters.push_back(text);
   return database->transaction([&]() -> Error {
-    if (std::optional<double> seconds = attempt.outcome.measuredSeconds)
-      if (Error error =
-              addSample(*database, subject.entry(attempt.config, *seconds)))
-        return error;
+    if (Error error = learnFrom(*database, subject, attempt))
+      return error;
     return database->run(
         "INSERT INTO journal VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)", parameters);
   });
 }
 
+Error Cache::retract(const Subject &subject, const Attempt &attempt) {
+  std::string text = printJson(attempt), quoted = printJson(attempt.config);
+  Parameters parameters =
+      parametersOf(subject.problem, subject.hardware, subject.measured);
+  parameters.append({text, quoted});
+  return database->transaction([&]() -> Error {
+    if (Error error = learnFrom(*database, subject, attempt))
+      return error;
+    // In the problem's journals of every label.
+    return database->run(
+        "UPDATE journal SET attempt = ?7 WHERE instr(problem || char(10), ?1 "
+        "|| "
+        "char(10)) = 1 AND version = ?2 AND target = ?3 AND gpu = ?4 AND "
+        "multiprocessors = ?5 AND measured = ?6 AND instr(attempt, ?8)",
+        parameters);
+  });
+}
+
 Expected<std::vector<Attempt>> Cache::journal(const Subject &subject) const {
-  return selectJson<Attempt>(database.get(),
-                             "SELECT attempt FROM journal WHERE " + kIsSubject +
-                                 " ORDER BY rowid",
-                             parametersOf(subject));
+  return selectJson<Attempt>(
+      database.get(),
+      "SELECT attempt FROM journal WHERE " + kIsSubject + " ORDER BY rowid",
+      parametersOf(journalOf(subject), subject.hardware, subject.measured));
 }
 
 Error Cache::closeJournal(const Subject &subject) {
-  return database->run(("DELETE FROM journal WHERE " + kIsSubject).str(),
-                       parametersOf(subject));
+  return database->run(
+      ("DELETE FROM journal WHERE " + kIsSubject).str(),
+      parametersOf(journalOf(subject), subject.hardware, subject.measured));
 }
 
 Expected<Cache::Weights> Cache::correction(const Hardware &hardware) const {

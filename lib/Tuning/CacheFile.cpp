@@ -3,15 +3,10 @@
 #include "convopt/Tuning/Cache.h"
 
 #include "Database.h"
-#include "llvm/ADT/ScopeExit.h"
 #include "llvm/ADT/SmallString.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
 #include "llvm/Support/Process.h"
-
-#include <fcntl.h>
-#include <sys/file.h>
-#include <unistd.h>
 
 using namespace convopt;
 namespace fs = llvm::sys::fs;
@@ -20,6 +15,8 @@ using Kind = CacheError::Kind;
 constexpr int kSchemaVersion = 2;
 /// "cnvo". It tells our files from other programs' databases.
 constexpr int kApplicationId = 0x636E766F;
+/// To open a corrupt file, then the gap that it leaves, and then the new one.
+constexpr int kMaxTries = 3;
 
 static std::vector<std::string> schema() {
   std::string key = "version, target, gpu, multiprocessors";
@@ -145,6 +142,13 @@ static Expected<std::string> setAside(const CacheError &fault) {
   return name;
 }
 
+static std::optional<fs::UniqueID> identityOf(StringRef path) {
+  fs::UniqueID identity;
+  if (fs::getUniqueID(path, identity))
+    return std::nullopt;
+  return identity;
+}
+
 Expected<Cache>
 Cache::openToWrite(StringRef path,
                    llvm::function_ref<void(const llvm::Twine &)> warn) {
@@ -163,25 +167,30 @@ Cache::openToWrite(StringRef path,
     return Cache(std::move(*database));
   };
 
-  // If these fail, so does opening, with the better message. The folder's lock
-  // keeps a second process from setting aside the file that the first has made.
-  std::string folder = llvm::sys::path::parent_path(path).str();
-  (void)fs::create_directories(folder);
-  int lock = ::open(folder.empty() ? "." : folder.c_str(),
-                    O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  llvm::scope_exit unlock([&] { close(lock); });
-  flock(lock, LOCK_EX);
-
-  return llvm::handleExpected(
-      open(), open, [&](std::unique_ptr<CacheError> fault) -> Error {
-        if (fault->kind != Kind::Corrupt || !fs::is_regular_file(path))
-          return Error(std::move(fault));
-        Expected<std::string> name = setAside(*fault);
-        if (!name)
-          return name.takeError();
-        warn(llvm::formatv("the tuning cache '{0}' is corrupt ({1}); it is set "
-                           "aside as '{2}', and a new one takes its place",
-                           path, fault->reason, *name));
+  // If this fails, so does opening, with the better message.
+  (void)fs::create_directories(llvm::sys::path::parent_path(path));
+  for (int tries = 1;; ++tries) {
+    std::optional<fs::UniqueID> opened = identityOf(path);
+    Expected<Cache> cache = open();
+    if (cache || tries == kMaxTries)
+      return cache;
+    auto recover = [&](std::unique_ptr<CacheError> fault) -> Error {
+      // Another process has been quicker, and its new file is not to blame.
+      if (identityOf(path) != opened)
         return Error::success();
-      });
+      if (fault->kind != Kind::Corrupt || !fs::is_regular_file(path))
+        return Error(std::move(fault));
+      Expected<std::string> name = setAside(*fault);
+      if (!name)
+        return name.takeError();
+      warn(llvm::formatv("the tuning cache '{0}' is corrupt ({1}); it is set "
+                         "aside as '{2}', and a new one takes its place",
+                         path, fault->reason, *name));
+      return Error::success();
+    };
+    if (Error error = FolderLock(path).hold(/*alone=*/true, [&] {
+          return llvm::handleErrors(cache.takeError(), recover);
+        }))
+      return error;
+  }
 }

@@ -6,8 +6,6 @@
 
 using namespace convopt;
 
-constexpr int kLockTimeoutMilliseconds = 30'000;
-
 std::string Database::Row::text(int column) const {
   const unsigned char *bytes = sqlite3_column_text(statement, column);
   return std::string(bytes, bytes + sqlite3_column_bytes(statement, column));
@@ -31,6 +29,8 @@ Expected<std::unique_ptr<Database>> Database::open(StringRef path,
   if (sqlite3_open_v2(file.c_str(), &database->connection, flags, nullptr))
     return database->lastFailure();
   sqlite3_busy_timeout(database->connection, kLockTimeoutMilliseconds);
+  // That name has its links followed, as the journal's has.
+  database->lock.emplace(sqlite3_db_filename(database->connection, "main"));
   return database;
 }
 
@@ -60,8 +60,8 @@ static int bindValue(sqlite3_stmt *statement, int index,
   return sqlite3_bind_double(statement, index, std::get<double>(value));
 }
 
-Error Database::run(StringRef sql, ArrayRef<Value> parameters,
-                    llvm::function_ref<void(Row)> onRow) {
+Error Database::execute(StringRef sql, ArrayRef<Value> parameters,
+                        llvm::function_ref<void(Row)> onRow) {
   sqlite3_stmt *statement = nullptr;
   llvm::scope_exit finalize([&] { sqlite3_finalize(statement); });
   int status = sqlite3_prepare_v2(connection, sql.data(), sql.size(),
@@ -76,15 +76,31 @@ Error Database::run(StringRef sql, ArrayRef<Value> parameters,
   return status == SQLITE_DONE ? Error::success() : lastFailure();
 }
 
-int Database::changes() const { return sqlite3_changes(connection); }
+Error Database::whileInPlace(llvm::function_ref<Error()> body) {
+  return lock->hold(/*alone=*/false, [&]() -> Error {
+    int hasMoved = 0;
+    sqlite3_file_control(connection, "main", SQLITE_FCNTL_HAS_MOVED, &hasMoved);
+    if (hasMoved)
+      return failure(CacheError::Kind::Unavailable,
+                     "it was moved or replaced while in use");
+    return body();
+  });
+}
+
+Error Database::run(StringRef sql, ArrayRef<Value> parameters,
+                    llvm::function_ref<void(Row)> onRow) {
+  return whileInPlace([&] { return execute(sql, parameters, onRow); });
+}
 
 Error Database::transaction(llvm::function_ref<Error()> body) {
-  if (Error error = run("BEGIN IMMEDIATE"))
+  return whileInPlace([&]() -> Error {
+    if (Error error = execute("BEGIN IMMEDIATE"))
+      return error;
+    Error error = body();
+    if (!error)
+      error = execute("COMMIT");
+    if (error)
+      llvm::consumeError(execute("ROLLBACK"));
     return error;
-  Error error = body();
-  if (!error)
-    error = run("COMMIT");
-  if (error)
-    llvm::consumeError(run("ROLLBACK"));
-  return error;
+  });
 }

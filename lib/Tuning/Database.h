@@ -3,6 +3,7 @@
 #ifndef CONVOPT_LIB_TUNING_DATABASE_H
 #define CONVOPT_LIB_TUNING_DATABASE_H
 
+#include "FolderLock.h"
 #include "convopt/Tuning/Cache.h"
 #include "llvm/ADT/STLFunctionalExtras.h"
 
@@ -32,8 +33,6 @@ public:
   /// Runs one statement. Values reach it only as its parameters ?1, ?2, ...
   Error run(StringRef sql, ArrayRef<Value> parameters = {},
             llvm::function_ref<void(Row)> onRow = nullptr);
-  /// The number of rows that the last statement changed.
-  int changes() const;
 
   /// Keeps what `body` writes only if it succeeds. Other writers wait.
   Error transaction(llvm::function_ref<Error()> body);
@@ -43,9 +42,14 @@ public:
 private:
   explicit Database(StringRef path) : path(path) {}
   Error lastFailure() const;
+  /// Runs `body` while nobody sets the file aside, unless somebody has.
+  Error whileInPlace(llvm::function_ref<Error()> body);
+  Error execute(StringRef sql, ArrayRef<Value> parameters = {},
+                llvm::function_ref<void(Row)> onRow = nullptr);
 
   std::string path;
   sqlite3 *connection = nullptr;
+  std::optional<FolderLock> lock;
 };
 
 } // namespace convopt

@@ -1,7 +1,10 @@
 // The least of many noisy times is mostly the luckiest. So the leaders are
-// timed afresh, and in turn, so that a drifting clock treats them alike.
+// timed afresh, and in turn, so that a drifting clock treats them alike. That
+// may make others the leaders, who are then timed afresh in their turn.
 
 #include "Final.h"
+
+#include "llvm/ADT/SmallPtrSet.h"
 
 using namespace convopt;
 
@@ -15,17 +18,24 @@ constexpr double kNoise = 1.01;
 namespace {
 class Final {
 public:
-  Final(Bench &bench, Listener &listener) : bench(bench), listener(listener) {}
+  Final(llvm::MutableArrayRef<Trial> trials, size_t recalled, Bench &bench,
+        Listener &listener)
+      : trials(trials), recalled(recalled), bench(bench), listener(listener) {}
 
-  /// Null if a leader has failed.
-  Expected<Trial *> decide(ArrayRef<Trial *> leaders);
+  Expected<std::optional<size_t>> hold();
 
 private:
+  size_t indexOf(const Trial *trial) const { return trial - trials.data(); }
   Expected<Outcome> run(Bench::Step step, Trial &trial);
+  /// Those of `leaders` whose times cannot be trusted yet.
+  std::vector<Trial *> doubtful(std::vector<Trial *> leaders) const;
   Error retime(ArrayRef<Trial *> leaders);
 
+  llvm::MutableArrayRef<Trial> trials;
+  size_t recalled;
   Bench &bench;
   Listener &listener;
+  llvm::SmallPtrSet<const Trial *, kMaxLeaders> retimed;
 };
 } // namespace
 
@@ -52,6 +62,7 @@ Expected<Outcome> Final::run(Bench::Step step, Trial &trial) {
     trial.outcome.sharedBytes = outcome->sharedBytes;
   } else if (outcome) {
     trial.outcome.rejection = outcome->rejection;
+    trial.outcome.finding = outcome->finding;
     trial.outcome.measuredSeconds.reset();
     listener.disqualified(trial);
   }
@@ -72,39 +83,49 @@ Error Final::retime(ArrayRef<Trial *> leaders) {
   for (auto [leader, own] : llvm::zip_equal(leaders, times)) {
     llvm::sort(own);
     leader->outcome.measuredSeconds = own[kRounds / 2];
+    retimed.insert(leader);
   }
   return Error::success();
 }
 
-Expected<Trial *> Final::decide(ArrayRef<Trial *> leaders) {
-  if (leaders.front()->outcome.measuredSeconds)
-    if (Error error = retime(leaders))
-      return error;
-  if (llvm::any_of(leaders, [](Trial *one) { return !one->outcome.isSound(); }))
-    return nullptr;
+std::vector<Trial *> Final::doubtful(std::vector<Trial *> leaders) const {
+  // Today's noise does not make a lead so wide.
+  if (leaders.size() == 1 && indexOf(leaders.front()) >= recalled)
+    return {};
+  llvm::erase_if(leaders, [&](const Trial *leader) {
+    return !leader->outcome.measuredSeconds || retimed.contains(leader);
+  });
+  return leaders;
+}
 
-  // A tie goes to the kernel that leaves the most to others.
-  double fastest = std::ranges::min(leaders, {}, &Trial::seconds)->seconds();
-  Trial *best = std::ranges::min(leaders, {}, [&](const Trial *trial) {
-    return std::tuple(trial->seconds() > kNoise * fastest,
+/// A tie goes to the kernel that leaves the most to others.
+static Trial *bestOf(ArrayRef<Trial *> leaders) {
+  return std::ranges::min(leaders, {}, [&](const Trial *trial) {
+    return std::tuple(trial->seconds() > kNoise * leaders.front()->seconds(),
                       trial->outcome.sharedBytes, trial->outcome.registers,
                       trial->config.str());
   });
-  Expected<Outcome> outcome = run(Bench::Step::Confirm, *best);
-  if (!outcome)
-    return outcome.takeError();
-  return outcome->isSound() ? best : nullptr;
+}
+
+Expected<std::optional<size_t>> Final::hold() {
+  for (std::vector<Trial *> leaders; !(leaders = leadersOf(trials)).empty();) {
+    if (std::vector<Trial *> unsure = doubtful(leaders); !unsure.empty()) {
+      if (Error error = retime(unsure))
+        return error;
+      continue;
+    }
+    Trial *best = bestOf(leaders);
+    Expected<Outcome> outcome = run(Bench::Step::Confirm, *best);
+    if (!outcome)
+      return outcome.takeError();
+    if (outcome->isSound())
+      return indexOf(best);
+  }
+  return std::nullopt;
 }
 
 Expected<std::optional<size_t>>
-convopt::holdFinal(llvm::MutableArrayRef<Trial> trials, Bench &bench,
-                   Listener &listener) {
-  for (std::vector<Trial *> leaders; !(leaders = leadersOf(trials)).empty();) {
-    Expected<Trial *> winner = Final(bench, listener).decide(leaders);
-    if (!winner)
-      return winner.takeError();
-    if (*winner)
-      return *winner - trials.data();
-  }
-  return std::nullopt;
+convopt::holdFinal(llvm::MutableArrayRef<Trial> trials, size_t recalled,
+                   Bench &bench, Listener &listener) {
+  return Final(trials, recalled, bench, listener).hold();
 }

@@ -8,10 +8,12 @@
 namespace convopt {
 
 /// Times the leaders again, breaks ties, and checks the best once more. One
-/// that fails is rejected, and the rest go through it anew. Gives the winner's
-/// index, or nothing if no trial is sound.
+/// that fails is rejected, and the rest go through it anew. The first
+/// `recalled` trials were timed by earlier runs. Gives the winner's index, or
+/// nothing if no trial is sound.
 Expected<std::optional<size_t>> holdFinal(llvm::MutableArrayRef<Trial> trials,
-                                          Bench &bench, Listener &listener);
+                                          size_t recalled, Bench &bench,
+                                          Listener &listener);
 
 } // namespace convopt
 

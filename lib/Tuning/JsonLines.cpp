@@ -12,31 +12,67 @@ static auto subjectOf(const CacheEntry &entry) {
   return std::tuple(StringRef(entry.problem), entry.hardware, entry.version);
 }
 
+namespace {
+/// The lists on one line.
+struct Lists {
+  json::Array samples, predictions, faulty;
+};
+} // namespace
+
+/// `entry` gives the subject, and if `isWinner` the winner too.
+static void writeLine(const CacheEntry &entry, bool isWinner, Lists lists,
+                      raw_ostream &os) {
+  json::OStream line(os);
+  line.object([&] {
+    line.attribute("problem", entry.problem);
+    line.attribute("target", entry.hardware.architecture);
+    line.attribute("gpu", entry.hardware.gpu);
+    line.attribute("multiprocessors", entry.hardware.multiprocessors);
+    if (isWinner) {
+      line.attribute("origin", entry.origin());
+      line.attribute("config", entry.config);
+      line.attribute("seconds", entry.seconds);
+    }
+    line.attribute("version", entry.version);
+    for (auto [name, list] : {std::pair("samples", &lists.samples),
+                              {"predictions", &lists.predictions},
+                              {"faulty", &lists.faulty}})
+      if (!list->empty())
+        line.attribute(name, std::move(*list));
+  });
+  os << '\n';
+}
+
 std::string convopt::toJsonLines(const Results &results) {
-  std::map<decltype(subjectOf({})), json::Array> samples;
-  for (const CacheEntry &sample : results.samples)
-    samples[subjectOf(sample)].push_back(
-        json::Object{{"config", sample.config}, {"seconds", sample.seconds}});
+  std::map<decltype(subjectOf({})), Lists> lists;
+  for (const CacheEntry &sample : results.samples) {
+    Lists &own = lists[subjectOf(sample)];
+    (sample.measured ? own.samples : own.predictions)
+        .push_back(json::Object{{"config", sample.config},
+                                {"seconds", sample.seconds}});
+  }
+  for (const CacheEntry &entry : results.faulty)
+    lists[subjectOf(entry)].faulty.push_back(entry.config);
 
   std::string text;
   llvm::raw_string_ostream os(text);
   for (const CacheEntry &entry : results.entries) {
-    json::OStream line(os);
-    line.object([&] {
-      line.attribute("problem", entry.problem);
-      line.attribute("target", entry.hardware.architecture);
-      line.attribute("gpu", entry.hardware.gpu);
-      line.attribute("multiprocessors", entry.hardware.multiprocessors);
-      line.attribute("origin", entry.origin());
-      line.attribute("config", entry.config);
-      line.attribute("seconds", entry.seconds);
-      line.attribute("version", entry.version);
-      if (auto own = samples.extract(subjectOf(entry)))
-        line.attribute("samples", std::move(own.mapped()));
-    });
-    os << '\n';
+    auto own = lists.extract(subjectOf(entry));
+    writeLine(entry, /*isWinner=*/true, own ? std::move(own.mapped()) : Lists(),
+              os);
   }
+  for (const CacheEntry &other :
+       llvm::concat<const CacheEntry>(results.samples, results.faulty))
+    if (auto own = lists.extract(subjectOf(other)))
+      writeLine(other, /*isWinner=*/false, std::move(own.mapped()), os);
   return text;
+}
+
+static Error parseConfig(StringRef text, CacheEntry &entry) {
+  if (Error error =
+          parseStoredConfig(text, entry.version).moveInto(entry.config))
+    return error;
+  return entry.isBlank() ? makeError("a config is empty") : Error::success();
 }
 
 /// Reads `config` and `seconds`, which both an entry and a sample have.
@@ -50,7 +86,33 @@ static Error parseTiming(const json::Value &value, CacheEntry &entry) {
   if (entry.seconds < 0 || !std::isfinite(entry.seconds))
     return makeError("seconds is {0:e}, but must be finite and not negative",
                      entry.seconds);
-  return parseStoredConfig(config, entry.version).moveInto(entry.config);
+  return parseConfig(config, entry);
+}
+
+/// Reads the list `name` of `line`, whose subject `entry` has.
+static Error parseSamples(const json::Object &line, StringRef name,
+                          const CacheEntry &entry, Results &results) {
+  const json::Value *samples = line.get(name);
+  if (!samples)
+    return Error::success();
+  if (!samples->getAsArray())
+    return makeError("{0} must be a list", name);
+  for (const json::Value &sample : *samples->getAsArray())
+    if (Error error = parseTiming(sample, results.samples.emplace_back(entry)))
+      return error;
+  return Error::success();
+}
+
+static Error parseWinner(const json::Value &value, CacheEntry &entry) {
+  std::string origin;
+  json::Path::Root root("entry");
+  if (!json::ObjectMapper(value, root).map("origin", origin))
+    return root.getError();
+  entry.measured = origin == "measured";
+  if (origin != entry.origin())
+    return makeError("the origin '{0}' is neither 'measured' nor 'predicted'",
+                     origin);
+  return parseTiming(value, entry);
 }
 
 static Error parseLine(StringRef line, Results &results) {
@@ -58,37 +120,35 @@ static Error parseLine(StringRef line, Results &results) {
   if (!value)
     return makeError("this is not JSON ({0})", toString(value.takeError()));
   CacheEntry entry{};
-  std::string target, origin;
+  std::string target;
+  std::vector<std::string> faulty;
   json::Path::Root root("entry");
   json::ObjectMapper fields(*value, root);
   if (!fields || !fields.map("problem", entry.problem) ||
       !fields.map("target", target) || !fields.map("gpu", entry.hardware.gpu) ||
       !fields.mapOptional("multiprocessors", entry.hardware.multiprocessors) ||
-      !fields.map("origin", origin) || !fields.map("version", entry.version))
+      !fields.mapOptional("faulty", faulty) ||
+      !fields.map("version", entry.version))
     return root.getError();
 
   Expected<Target> parsed = Target::parse(target);
   if (!parsed)
     return parsed.takeError();
   entry.hardware.architecture = parsed->architecture->name;
-  entry.measured = origin == "measured";
-  if (origin != entry.origin())
-    return makeError("the origin '{0}' is neither 'measured' nor 'predicted'",
-                     origin);
-  if (Error error = parseTiming(*value, entry))
-    return error;
-  results.entries.push_back(entry);
 
-  const json::Value *samples = value->getAsObject()->get("samples");
-  if (!samples)
-    return Error::success();
-  if (!samples->getAsArray())
-    return makeError("samples must be a list");
-  entry.measured = true;
-  for (const json::Value &sample : *samples->getAsArray())
-    if (Error error = parseTiming(sample, results.samples.emplace_back(entry)))
+  const json::Object &object = *value->getAsObject();
+  auto has = [&](StringRef name) { return object.get(name) != nullptr; };
+  if (has("origin") || has("config") || has("seconds") ||
+      !(has("samples") || has("predictions") || has("faulty")))
+    if (Error error = parseWinner(*value, results.entries.emplace_back(entry)))
       return error;
-  return Error::success();
+  if (Error error = parseSamples(object, "predictions", entry, results))
+    return error;
+  entry.measured = true;
+  for (StringRef config : faulty)
+    if (Error error = parseConfig(config, results.faulty.emplace_back(entry)))
+      return error;
+  return parseSamples(object, "samples", entry, results);
 }
 
 Expected<Results> convopt::fromJsonLines(llvm::MemoryBufferRef text) {

@@ -2,6 +2,7 @@
 
 #include "convopt/Dialect/ConvOpt/Constants.h"
 #include "convopt/Dialect/ConvOpt/Passes.h"
+#include "convopt/Tuning/Space.h"
 
 #include "mlir/IR/IRMapping.h"
 
@@ -168,4 +169,32 @@ Operation *Problem::op() const {
   return *cast<func::FuncOp>(module.get().getBody()->front())
               .getOps<TunableOp>()
               .begin();
+}
+
+FailureOr<Config> convopt::pinsOf(const Fusion &fusion, const Config &pins) {
+  TunableOp op = fusion.op;
+  Config pinned = op.getConfig().value_or(Config());
+  for (Key key : allKeys()) {
+    if (!applies(key, op) && pinned.has(key))
+      return errorAt(op, "{0} has no {1}; take it out of the config",
+                     op->getName(), nameOf(key));
+    if (!applies(key, op) || !pins.has(key))
+      continue;
+    if (pinned.has(key) && pinned[key] != pins[key])
+      return errorAt(
+          op, "the op's config and the pins disagree on {0}; drop one of them",
+          nameOf(key));
+    pinned.set(key, pins[key]);
+  }
+  return pinned;
+}
+
+RankedKey RankedKey::parse(StringRef text) {
+  auto [key, number] = text.split('\n');
+  size_t rank = 0;
+  return number.getAsInteger(10, rank) ? RankedKey{text} : RankedKey{key, rank};
+}
+
+std::string RankedKey::str() const {
+  return rank ? (key + "\n" + Twine(rank)).str() : key.str();
 }

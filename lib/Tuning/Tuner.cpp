@@ -39,6 +39,7 @@ private:
   /// Whether the attempt is legal, within the pins and new.
   bool add(const Attempt &attempt);
   void recall();
+  Error recallPredicted();
 
   bool isLate() const;
   bool isDone() const;
@@ -49,8 +50,9 @@ private:
   Bench &bench;
   const TuneOptions &options;
   Listener &listener;
-  std::chrono::steady_clock::time_point start =
-      std::chrono::steady_clock::now();
+  /// Ranking, starting a worker and its first compiling can take seconds, and
+  /// would leave a short search no time to try anything.
+  std::optional<std::chrono::steady_clock::time_point> start;
 
   std::vector<Candidate> candidates;
   std::unordered_map<Config, size_t, ConfigHash> indices;
@@ -122,11 +124,26 @@ void Search::recall() {
     tried += add(attempt);
 }
 
+/// Their stored times may be those of another model, or of another correction.
+Error Search::recallPredicted() {
+  for (const Config &config : options.predicted) {
+    if (!config.satisfies(options.pins) ||
+        std::ranges::count(tuning.trials, config, &Trial::config))
+      continue;
+    auto built = bench.build(config);
+    if (!built)
+      return built.takeError();
+    add({config, Trial::kEarlier.str(), built->front()});
+  }
+  return Error::success();
+}
+
 bool Search::isLate() const {
-  std::chrono::duration<double> spent =
-      std::chrono::steady_clock::now() - start;
+  double spent =
+      start ? std::chrono::duration<double>(listener.now() - *start).count()
+            : 0;
   return listener.isInterrupted() ||
-         spent.count() >= options.seconds.value_or(INFINITY);
+         spent >= options.seconds.value_or(INFINITY);
 }
 
 bool Search::isDone() const {
@@ -152,6 +169,8 @@ Error Search::tryAll(std::vector<Attempt> batch) {
               bench.build(ArrayRef(configs).slice(position).take_front(cores))
                   .moveInto(built))
         return error;
+    if (!start)
+      start = listener.now();
     attempt.outcome = built[position % cores];
     if (options.runsEach && attempt.outcome.isSound())
       if (Error error = bench.run(Bench::Step::Measure, attempt.config)
@@ -204,13 +223,16 @@ Expected<Tuning> Search::run() {
   if (options.chat)
     advisor.emplace(problem, options, candidates, listener);
   recall();
+  size_t recalled = tuning.trials.size();
 
   if (Error error = bench.open(problem))
     return error;
   if (Error error = search())
     return error;
-  if (Error error =
-          holdFinal(tuning.trials, bench, listener).moveInto(tuning.winner))
+  if (Error error = recallPredicted())
+    return error;
+  if (Error error = holdFinal(tuning.trials, recalled, bench, listener)
+                        .moveInto(tuning.winner))
     return error;
   return std::move(tuning);
 }

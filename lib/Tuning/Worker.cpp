@@ -19,6 +19,10 @@ namespace json = llvm::json;
 /// A worker ends itself, by SIGALRM, when the device takes too long. This is
 /// for the host's part: compiling, and the reference.
 constexpr double kHostSeconds = 600;
+/// A candidate that outlasts a shorter timeout may only be slow.
+constexpr double kSurelyHungSeconds = 10;
+
+char HostError::ID;
 
 namespace {
 class Worker : public Bench {
@@ -32,8 +36,8 @@ public:
 
 private:
   Error spawn();
-  /// Says how the process ended.
-  std::string stop();
+  /// Rejects a candidate for how the process ended.
+  Outcome stop();
   /// Starts a process if there is none. One that dies gives a single outcome,
   /// which says so, and leaves no `channel`.
   Expected<std::vector<Outcome>> request(const json::Value &message);
@@ -51,7 +55,8 @@ private:
 Error Worker::spawn() {
   int ends[2];
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
-    return makeError("cannot start a worker: {0}", llvm::sys::StrError());
+    return llvm::make_error<HostError>("cannot start a worker: " +
+                                       llvm::sys::StrError());
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
   posix_spawn_file_actions_adddup2(&files, ends[1], STDIN_FILENO);
@@ -81,28 +86,32 @@ Error Worker::spawn() {
   close(ends[1]);
   if (failure) {
     close(ends[0]);
-    return makeError("cannot start a worker: {0}",
-                     llvm::sys::StrError(failure));
+    return llvm::make_error<HostError>("cannot start a worker: " +
+                                       llvm::sys::StrError(failure));
   }
   channel.emplace(ends[0]);
   return Error::success();
 }
 
-std::string Worker::stop() {
+Outcome Worker::stop() {
   if (!channel)
-    return "";
+    return {};
   kill(-process, SIGKILL);
   int status = 0;
   llvm::sys::RetryAfterSignal(-1, waitpid, process, &status, 0);
   channel.reset();
   isGreeted = false;
   if (!WIFSIGNALED(status))
-    return llvm::formatv("ended its worker with status {0}",
-                         WEXITSTATUS(status));
-  if (WTERMSIG(status) == SIGALRM)
-    return llvm::formatv("hung, and was stopped after {0:f1} s",
-                         options.timeoutSeconds);
-  return llvm::formatv("crashed its worker ({0})", strsignal(WTERMSIG(status)));
+    return {
+        llvm::formatv("ended its worker with status {0}", WEXITSTATUS(status))};
+  if (WTERMSIG(status) != SIGALRM)
+    return {
+        llvm::formatv("crashed its worker ({0})", strsignal(WTERMSIG(status)))};
+  Outcome hung{llvm::formatv("hung, and was stopped after {0:f1} s",
+                             options.timeoutSeconds)};
+  if (options.timeoutSeconds >= kSurelyHungSeconds)
+    hung.finding = Outcome::Finding::Faulty;
+  return hung;
 }
 
 Expected<std::vector<Outcome>> Worker::exchange(const json::Value &message) {
@@ -118,7 +127,7 @@ Expected<std::vector<Outcome>> Worker::exchange(const json::Value &message) {
         fields.mapOptional("outcomes", outcomes))
       return error.empty() ? Expected<std::vector<Outcome>>(outcomes)
                            : llvm::createStringError(error);
-  return std::vector{Outcome{stop()}};
+  return std::vector{stop()};
 }
 
 Expected<std::vector<Outcome>> Worker::request(const json::Value &message) {
@@ -129,10 +138,16 @@ Expected<std::vector<Outcome>> Worker::request(const json::Value &message) {
     if (!reply)
       return reply;
     if (!channel)
-      return makeError("opening the device {0}", reply->front().rejection);
+      return llvm::make_error<HostError>("opening the device " +
+                                         reply->front().rejection);
     isGreeted = true;
   }
-  return exchange(message);
+  auto outcomes = exchange(message);
+  if (outcomes)
+    for (const Outcome &outcome : *outcomes)
+      if (outcome.finding == Outcome::Finding::Host)
+        return llvm::make_error<HostError>(outcome.rejection);
+  return outcomes;
 }
 
 Error Worker::open(const Problem &problem) {

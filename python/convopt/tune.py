@@ -27,6 +27,8 @@ _SEARCH_OPTIONS = (
     *("llm-url", "llm-model", "llm-timeout"),
 )
 _RETRIES = 3
+# The fields that say what a line of an export is about.
+_SUBJECT = ("problem", "target", "gpu", "multiprocessors", "version")
 
 
 def _die_with_parent() -> None:
@@ -61,8 +63,13 @@ def _tune_op(sources: Sequence[bytes], known: str, flags: Sequence[str]) -> dict
         cache = f"--cache={folder}/tuning.sqlite"
         try:
             _conv_tune(cache, "--import=-", stdin=known)
-            log, notes = _conv_tune(cache, *names, *flags, folder=folder)
-            return {"log": log, "notes": notes, "export": _conv_tune(cache, "--export=-")[0]}
+            try:
+                log, notes = _conv_tune(cache, *names, *flags, folder=folder)
+                result = {"log": log, "notes": notes}
+            except Error as error:
+                # A search with no winner has still learnt something.
+                result = {"error": str(error)}
+            return result | {"export": _conv_tune(cache, "--export=-")[0]}
         except Error as error:
             return {"error": str(error)}
 
@@ -87,17 +94,42 @@ def _flags(options: argparse.Namespace, *names: str) -> list[str]:
     return [f"--{name}={value}" for name in names for value in vars(options)[name] or ()]
 
 
-def _keep(result: dict[str, str], problem: str, cache: Sequence[str]) -> None:
+def _news(export: str, problem: str, known: str) -> str:
+    """The lines of a worker's `export` for `problem`, and what it found faulty among the `known`.
+
+    Only a configuration that has proved faulty loses its samples.
+    """
+
+    def subjects(text: str) -> dict[tuple[Any, ...], dict[str, Any]]:
+        lines = (json.loads(line) for line in text.split("\n") if line)
+        return {
+            tuple(line[name] for name in _SUBJECT): line
+            for line in lines
+            if line["problem"] == problem
+        }
+
+    def sampled(line: dict[str, Any]) -> set[str]:
+        return {sample["config"] for sample in line.get("samples", ())}
+
+    after = subjects(export)
+    for subject, before in subjects(known).items():
+        line = after.get(subject, dict(zip(_SUBJECT, subject, strict=True)))
+        if faulty := sampled(before) - sampled(line):
+            after[subject] = line | {"faulty": sorted(faulty)}
+    return "\n".join(map(json.dumps, after.values()))
+
+
+def _keep(result: dict[str, str], problem: str, known: str, cache: Sequence[str]) -> None:
+    print(result.get("notes", ""), end="", file=sys.stderr, flush=True)
+    print(result.get("log", ""), end="", flush=True)
+    if "export" in result:
+        own = _news(result["export"], problem, known)
+        try:
+            _conv_tune(*cache, "--import=-", stdin=own)
+        except Error as error:
+            raise Error(f"{error}\nthese lines are for conv-tune --import:\n{own}") from None
     if "error" in result:
         raise Error(result["error"])
-    print(result["notes"], end="", file=sys.stderr, flush=True)
-    print(result["log"], end="", flush=True)
-    lines = result["export"].splitlines()
-    own = "\n".join(line for line in lines if json.loads(line)["problem"] == problem)
-    try:
-        _conv_tune(*cache, "--import=-", stdin=own)
-    except Error as error:
-        raise Error(f"{error}\nthese lines are for conv-tune --import:\n{own}") from None
 
 
 def _spread(options: argparse.Namespace) -> None:
@@ -138,7 +170,7 @@ def _spread(options: argparse.Namespace) -> None:
         [ready], _ = ray.wait(list(pending))
         op = pending.pop(ready)
         try:
-            _keep(ray.get(ready), op["problem"], cache)
+            _keep(ray.get(ready), op["problem"], known, cache)
         except (Error, ray.exceptions.RayError) as error:
             failures += 1
             print(f"convopt.tune: op {op['op']} failed: {error}", file=sys.stderr)

@@ -32,6 +32,28 @@ def test_without_a_gpu_the_winner_is_predicted_and_then_used(tools: Tools) -> No
     assert entry["config"] in tools.succeed("conv-tune", "--list")
 
 
+def test_a_worse_prediction_serves_only_where_the_better_does_not_fit(tools: Tools) -> None:
+    tools.succeed("conv-tune", tools.write(layers.conv()))
+    best = chosen(tools)
+    tools.succeed("conv-tune", "input.mlir", "--strategy=random", "--trials=1")
+    assert chosen(tools) == best
+    pins = "--config=stages=1,tile_k=16"
+    winner = tools.succeed("conv-tune", "input.mlir", pins).split("best, ")[1].split()[3]
+    assert (chosen(tools), chosen(tools, pins)) == (best, ("predicted", winner))
+
+    exported = entries(tools)
+    assert "samples" not in exported[0]
+    tools.cache.unlink()
+    store(tools, *exported)
+    assert (chosen(tools), chosen(tools, pins)) == (best, ("predicted", winner))
+
+
+def test_a_stored_prediction_is_predicted_anew(tools: Tools) -> None:
+    store(tools, tuned(tools, "--config=stages=1,tile_k=16") | {"seconds": 0})
+    tools.succeed("conv-tune", "input.mlir")
+    assert chosen(tools)[1] == tuned(tools)["config"]
+
+
 def test_each_distinct_problem_is_tuned_once(tools: Tools) -> None:
     first = tools.write(layers.conv(name="a") + layers.conv(name="b"), "first.mlir")
     second = tools.write(layers.conv() + layers.conv(name="c", outputs=8), "second.mlir")
@@ -107,6 +129,8 @@ def test_text_stays_text(tools: Tools) -> None:
         ({"origin": "guessed"}, "'guessed'"),
         ({"target": "sm_20"}, "unknown target"),
         ({"config": "tile=1"}, "unknown configuration key"),
+        ({"config": ""}, "config is empty"),
+        ({"samples": [{"config": "", "seconds": 1}]}, "config is empty"),
         ({"seconds": -1}, "not negative"),
         ({"problem": 7}, "problem"),
         ({"samples": [{"config": "stages=2"}]}, "seconds"),

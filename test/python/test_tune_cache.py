@@ -39,7 +39,8 @@ def test_concurrent_tuners_share_a_cache(tools, start):
     tools.cache.write_text(start)
     sources = [tools.write(layers.conv(outputs=n), f"{n}.mlir") for n in (8, 16, 24, 32)]
     tuners = [
-        subprocess.Popen(["conv-tune", path, "--trials=2"], env=tools.env) for path in sources
+        subprocess.Popen(["conv-tune", path, "--trials=2"], cwd=tools.folder, env=tools.env)
+        for path in sources
     ]
     assert [tuner.wait() for tuner in tuners] == [0] * 4
     assert len(entries(tools)) == 4
@@ -99,6 +100,17 @@ def test_a_corrupt_cache_is_set_aside(tools, damage):
     assert chosen(tools)[0] == "predicted"
 
 
+def test_a_garbled_sample_costs_only_itself(tools):
+    use_mock_gpu(tools)
+    command = [*TUNE, "--config=tile_m=32,tile_n=32"]
+    tools.succeed(*command)
+    sql(tools.cache, "UPDATE samples SET config = 'stages=many' WHERE rowid = 1")
+    done = tools.attempt(*command)
+    assert (done.returncode, "warning" in done.stderr) == (0, False)
+    assert "left out: 1 of 4" in tools.attempt("conv-tune", "--list").stderr
+    assert len(entries(tools)[0]["samples"]) == 3
+
+
 def test_a_read_only_cache_still_serves_and_no_result_is_lost(tools):
     tools.succeed(*TUNE)
     tools.cache.chmod(0o444)
@@ -126,7 +138,7 @@ def test_a_disk_that_fills_up_loses_nothing(tools):
     kept = {config for (config,) in sql(tools.cache, "SELECT config FROM samples")}
     assert 0 < len(kept) < 10
     assert len(kept | {sample["config"] for sample in entry["samples"]}) == 10
-    assert len(entries(tools)) == 1
+    assert ["config" in line for line in entries(tools)] == [True, False]
 
 
 def test_a_newer_schema_is_refused_by_name(tools):
@@ -148,6 +160,20 @@ def test_merging_another_cache(tools):
     store(tools, ENTRY | {"seconds": 2}, ours)
     tools.succeed("conv-tune", "--import=theirs.sqlite")
     assert entries(tools) == [theirs[0], ours]
+
+
+def test_samples_travel_without_an_entry(tools):
+    line = {name: ENTRY[name] for name in ENTRY.keys() - {"origin", "config", "seconds"}}
+    line["samples"] = [{"config": "stages=2", "seconds": 1}]
+    store(tools, line)
+    assert entries(tools) == [line]
+
+
+def test_nothing_is_never_exported_over_something(tools):
+    kept = tools.write(json.dumps(ENTRY), "t.jsonl")
+    error = tools.refuse("conv-tune", "--cache=typo.sqlite", "--export=t.jsonl")
+    assert "'typo.sqlite' does not exist" in error
+    assert json.loads(kept.read_text()) == ENTRY
 
 
 def test_an_import_that_nests_without_end(tools):

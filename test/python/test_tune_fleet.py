@@ -1,5 +1,6 @@
 """python -m convopt.tune, on a Ray cluster of this machine with two mock GPUs."""
 
+import json
 import os
 import signal
 import socket
@@ -65,6 +66,25 @@ def test_two_workers_of_which_one_is_killed(tools):
             fleet.kill()
     assert (fleet.returncode, text.count("best, measured")) == (0, 3)
     assert [len(entry["samples"]) for entry in entries(tools)] == [2, 2, 2]
+
+
+def test_what_a_worker_found_wrong_is_dropped_at_home(tools):
+    use_mock_gpu(tools)
+    source = tools.write(layers.conv())
+    tools.succeed("conv-tune", source, "--config=tile_m=32,tile_n=32", "--trials=1")
+    [entry] = entries(tools)
+    use_mock_gpu(tools, "1:wrong")
+    # One task's way there and back, with no cluster between.
+    task = """
+import json, sys
+from convopt import tune
+entry, source = json.loads(sys.argv[1]), open("input.mlir", "rb").read()
+result = tune._tune_op([source], sys.argv[1], ["--config=" + entry["config"]])
+tune._keep(result, entry["problem"], sys.argv[1], [])
+"""
+    done = tools.attempt(sys.executable, "-c", task, json.dumps(entry), env=PACKAGE)
+    assert "differ from the reference" in done.stderr
+    assert entries(tools) == []
 
 
 def test_a_bad_file_is_refused_at_home(tools):

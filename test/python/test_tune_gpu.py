@@ -1,15 +1,30 @@
 """conv-tune's path on a GPU, with a mock driver that makes its times up and spoils candidates."""
 
+import json
 import os
 import re
 import signal
 import subprocess
+from contextlib import contextmanager
 
 import pytest
 
 import layers
 from harness import Tools
-from tuning import Page, chosen, entries, is_running, sql, trials_in, use_mock_gpu, wait_for
+from tuning import (
+    PATIENCE,
+    Page,
+    chosen,
+    entries,
+    is_running,
+    loads,
+    process_of,
+    sql,
+    store,
+    trials_in,
+    use_mock_gpu,
+    wait_for,
+)
 
 # Small tiles compile fast, and none spills.
 SMALL = "--config=im2win=off,tile_m=32,tile_n=32,split_k=1"
@@ -25,10 +40,22 @@ def tune(tools, *flags):
     return tools.succeed("conv-tune", "input.mlir", SMALL, *flags)
 
 
-def loads(tools):
-    """The process and the candidate of each."""
-    log = tools.folder / "loads"
-    return [line.split() for line in log.read_text().splitlines()] if log.exists() else []
+@contextmanager
+def held_up(tools, candidate, *command):
+    """Gives a tuner, and its worker, in which that candidate hangs until it gets SIGALRM."""
+    use_mock_gpu(tools, f"{candidate}:hang")
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(
+        [*command, f"--timeout={9 * PATIENCE}"], cwd=tools.folder, env=tools.env, **pipes
+    ) as tuner:
+        try:
+            yield tuner, process_of(tools, candidate)
+        finally:
+            tuner.kill()
+
+
+def sampled(tools):
+    return {sample["config"] for line in entries(tools) for sample in line.get("samples", ())}
 
 
 def test_the_fastest_is_stored_as_measured_with_every_sample(tools):
@@ -69,6 +96,77 @@ def test_a_candidate_that_is_right_only_once_loses_the_final(tools):
     assert f"measured 1.0 us: {flaky}" in text
     assert f"in the final, dropped: {flaky}" in text
     assert entries(tools)[0]["config"] == sound
+    assert sampled(tools) == {sound}
+
+
+@pytest.mark.parametrize("way", ["wrong", "fault"])
+def test_a_stored_winner_that_proves_wrong_is_no_longer_used(tools, way):
+    tools.succeed("conv-tune", "input.mlir", SMALL, "--trials=1", "--device=emulator")
+    [(_, config, _)] = trials_in(tune(tools, "--trials=1"))
+    use_mock_gpu(tools, f"1:{way}")
+    done = tools.attempt("conv-tune", "input.mlir", f"--config={config}")
+    assert f"in the final, dropped: {config}" in done.stdout
+    assert (entries(tools), chosen(tools)[0]) == ([], "model")
+
+
+def test_an_earlier_lucky_time_does_not_keep_others_out_of_the_final(tools):
+    use_mock_gpu(tools, "1:lucky")
+    tools.succeed("conv-tune", "input.mlir", SMALL + ",warps_m=1,warps_n=1", "--trials=1")
+    [lucky] = entries(tools)
+    use_mock_gpu(tools)
+    tune(tools, "--trials=4")
+    [entry] = entries(tools)
+    assert 20e-6 < entry["seconds"] < 40e-6
+    # Nor does it come back with an older export.
+    store(tools, lucky)
+    assert entries(tools) == [entry]
+
+
+def test_an_ops_own_pins_hold_in_its_search(tools):
+    pinned = layers.conv(name="pinned").replace("pads", "config = #tile.config<stages = 1>, pads")
+    source = pinned + layers.conv()
+    tools.write(source)
+    text = tune(tools, "--trials=2")
+    assert [number for number, *_ in trials_in(text)] == [1, 2, 1, 2]
+    [own] = (search for search in text.split("func.func") if re.search("pins .*stages=1", search))
+    assert all("stages=1" in config for _, config, _ in trials_in(own))
+    kernels = tools.explain(source, SMALL, "--require-tuned")["kernels"]
+    assert "stages=1" in next(k["config"] for k in kernels if k["name"].startswith("pinned"))
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("stages=2", ["--config=stages=1"]),
+        ("split_k=2", ["--workspace-limit=0"]),
+    ],
+    ids=["pins", "limit"],
+)
+def test_where_the_entry_does_not_fit_the_fastest_sample_that_does_is_used(tools, first, second):
+    use_mock_gpu(tools, "1:lucky")
+    small = "--config=im2win=off,tile_m=32,tile_n=32"
+    tools.succeed("conv-tune", "input.mlir", f"{small},{first}", "--trials=1")
+    [entry] = entries(tools)
+    tools.succeed("conv-tune", "input.mlir", small, *second, "--trials=3")
+    fastest = min(entries(tools)[0]["samples"][1:], key=lambda sample: sample["seconds"])
+    assert chosen(tools, *second, "--require-tuned") == ("measured", fastest["config"])
+    assert chosen(tools) == ("measured", entry["config"])
+
+
+@pytest.mark.parametrize(
+    ("prefix", "cause"),
+    [(["env", "TMPDIR=absent"], "check TMPDIR"), (["env", "CONVOPT_PTXAS=/bin/false"], "false")],
+    ids=["TMPDIR", "ptxas"],
+)
+def test_a_failure_of_the_host_ends_the_run_and_blames_no_candidate(tools, prefix, cause):
+    tune(tools, "--trials=1")
+    before = entries(tools)
+    tools.write(layers.conv() + layers.conv(name="other", outputs=64))
+    done = tools.attempt(*prefix, "conv-tune", "input.mlir", SMALL)
+    assert (done.returncode, done.stderr.count("error: "), trials_in(done.stdout)) == (1, 1, [])
+    assert cause in done.stderr
+    assert "--trials" not in done.stderr
+    assert (entries(tools), sql(tools.cache, "SELECT * FROM journal")) == (before, [])
 
 
 def test_an_op_with_no_winner_does_not_cost_the_next_its_own(tools):
@@ -79,40 +177,42 @@ def test_an_op_with_no_winner_does_not_cost_the_next_its_own(tools):
     assert "error: 1 of 2 ops have no winner" in done.stderr
 
 
-def test_a_candidate_that_kills_the_compiler_is_the_only_one_blamed(tools):
-    # This ptxas kills the worker whenever it is given the first PTX that it saw.
+@pytest.mark.parametrize(
+    ("blow", "reason"),
+    [("exec kill -ABRT $PPID", "crashed its worker"), ("exit 1", "ptxas failed")],
+    ids=["crash", "error"],
+)
+def test_a_candidate_that_breaks_the_compiler_is_the_only_one_blamed(tools, blow, reason):
+    # This ptxas strikes whenever it is given the first PTX that it saw.
     [real] = tools.succeed("sh", "-c", "command -v ptxas").split()
     script = f"""#!/bin/sh
 for ptx; do :; done
 flock . sh -c '[ -e first ] || cp "$0" first' "$ptx"
-cmp -s "$ptx" first && exec kill -ABRT $PPID
+cmp -s "$ptx" first && {blow}
 exec {real} "$@"
 """
     tools.write(script, "ptxas").chmod(0o755)
     tools.env |= {"CONVOPT_PTXAS": str(tools.folder / "ptxas"), "TMPDIR": str(tools.folder)}
     text = tune(tools, "--trials=4")
-    assert (text.count("crashed its worker"), text.count("dropped"), len(trials_in(text))) == (
-        1,
-        1,
-        4,
-    )
+    assert (text.count(reason), text.count("dropped"), len(trials_in(text))) == (1, 1, 4)
 
 
-@pytest.mark.parametrize("blow", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "SIGKILL"])
+@pytest.mark.parametrize("blow", ["SIGINT", "SIGHUP", "SIGKILL"])
 def test_a_search_that_is_cut_short_resumes(tools, blow):
-    # The third candidate holds the search up.
-    use_mock_gpu(tools, "3:hang")
-    command = ["conv-tune", "input.mlir", SMALL, "--trials=6", "--timeout=3"]
-    with subprocess.Popen(
-        command, cwd=tools.folder, env=tools.env, stdout=subprocess.PIPE, text=True
-    ) as tuner:
-        wait_for(lambda: len(loads(tools)) == 3)
-        tuner.send_signal(blow)
+    command = ["conv-tune", "input.mlir", SMALL, "--trials=6"]
+    # These tests may themselves run under nohup.
+    with held_up(tools, 3, "env", "--default-signal=HUP", *command) as (tuner, worker):
+        tuner.send_signal(signal.Signals[blow])
+        if blow != "SIGKILL":
+            assert any("interrupted" in line for line in tuner.stderr)
+            os.kill(worker, signal.SIGALRM)
         before = trials_in(tuner.communicate()[0])
-    wait_for(lambda: not is_running(loads(tools)[0][0]))
-    assert len(sql(tools.cache, "SELECT DISTINCT config FROM samples")) == 2
-    if blow == signal.SIGINT:
-        assert (tuner.returncode, len(entries(tools))) == (130, 1)
+    wait_for(lambda: not is_running(worker))
+    [line] = entries(tools)
+    assert len(sampled(tools)) == 2
+    assert (tuner.returncode, "config" in line) == (
+        (-9, False) if blow == "SIGKILL" else (130, True)
+    )
 
     use_mock_gpu(tools)
     both = before + trials_in(tools.succeed(*command))
@@ -122,12 +222,20 @@ def test_a_search_that_is_cut_short_resumes(tools, blow):
 
 
 def test_under_nohup_a_hangup_does_not_end_the_search(tools):
-    use_mock_gpu(tools, "1:hang")
-    command = ["nohup", "conv-tune", "input.mlir", SMALL, "--trials=2", "--timeout=2"]
-    with subprocess.Popen(command, cwd=tools.folder, env=tools.env) as tuner:
-        wait_for(lambda: loads(tools))
+    command = ["nohup", "conv-tune", "input.mlir", SMALL, "--trials=2"]
+    with held_up(tools, 1, *command) as (tuner, worker):
         tuner.send_signal(signal.SIGHUP)
+        os.kill(worker, signal.SIGALRM)
+        tuner.communicate()
     assert (tuner.returncode, len(entries(tools))) == (0, 1)
+
+
+def test_what_the_cache_refuses_is_saved_after_each_op(tools):
+    tools.write(layers.conv() + layers.conv(name="other", outputs=64))
+    command = ["conv-tune", "input.mlir", SMALL, "--trials=1", "--cache=input.mlir/cache"]
+    with held_up(tools, 2, *command):
+        [rescue] = tools.folder.glob("convopt-results-*.jsonl")
+    assert json.loads(rescue.read_text())["origin"] == "measured"
 
 
 def test_a_second_search_tries_only_new_candidates_and_keeps_the_best(tools):

@@ -16,15 +16,21 @@ std::string convopt::describe(const CacheEntry &entry) {
                        formatSeconds(entry.seconds), entry.config.str());
 }
 
-static Expected<Results> readCache(StringRef path) {
+static Expected<Results> readCache(StringRef path,
+                                   const CommandLine &commandLine) {
   Expected<Cache> cache = Cache::openToRead(path);
   if (!cache)
     return cache.takeError();
-  return cache->results();
+  Expected<Results> results = cache->results();
+  if (results && results->garbled)
+    commandLine.warnings()(llvm::formatv(
+        "the cache '{0}' has garbled samples, which are left out: {1} of {2}",
+        path, results->garbled, results->garbled + results->samples.size()));
+  return results;
 }
 
 Error convopt::listEntries(StringRef cache, const CommandLine &commandLine) {
-  Expected<Results> results = readCache(cache);
+  Expected<Results> results = readCache(cache, commandLine);
   if (!results)
     return results.takeError();
   if (results->entries.empty())
@@ -37,23 +43,40 @@ Error convopt::listEntries(StringRef cache, const CommandLine &commandLine) {
   return Error::success();
 }
 
-Error convopt::exportEntries(StringRef cache, StringRef path) {
+Error convopt::exportEntries(StringRef cache, StringRef path,
+                             const CommandLine &commandLine) {
   if (Error error = requireSeparateOutputs(path.str(), cache.str()))
     return error;
-  Expected<Results> results = readCache(cache);
+  Expected<Results> results = readCache(cache, commandLine);
   if (!results)
     return results.takeError();
-  return writeOutput(path, toJsonLines(*results));
+  std::string text = toJsonLines(*results);
+  if (text.empty()) {
+    std::string reason = llvm::formatv(
+        "the cache '{0}' {1}", cache,
+        llvm::sys::fs::exists(cache) ? "is empty" : "does not exist");
+    // The file may well hold the only copy of another cache's results.
+    if (uint64_t size = 0; path != "-" &&
+                           llvm::sys::fs::is_regular_file(path) &&
+                           !llvm::sys::fs::file_size(path, size) && size)
+      return makeError(
+          "{0}, so '{1}' is left as it is; check --cache, or did you "
+          "mean --import?",
+          reason, path);
+    commandLine.warnings()(reason);
+  }
+  return writeOutput(path, text);
 }
 
-static Expected<Results> readResults(StringRef path) {
+static Expected<Results> readResults(StringRef path,
+                                     const CommandLine &commandLine) {
   auto bytes = readBytes(path);
   if (!bytes)
     return bytes.takeError();
   if ((*bytes)->getBuffer().starts_with("SQLite format 3")) {
     if (path == "-" || !llvm::sys::fs::is_regular_file(path))
       return makeError("a cache cannot be read from a pipe; name its file");
-    return readCache(path);
+    return readCache(path, commandLine);
   }
   auto text = normalizeText(**bytes);
   if (!text)
@@ -65,7 +88,7 @@ Error convopt::importEntries(StringRef path, StringRef from,
                              const CommandLine &commandLine) {
   if (Error error = requireSeparateOutputs(path.str(), from.str()))
     return error;
-  Expected<Results> results = readResults(from);
+  Expected<Results> results = readResults(from, commandLine);
   if (!results)
     return results.takeError();
   Expected<Cache> cache = Cache::openToWrite(path, commandLine.warnings());
@@ -112,12 +135,12 @@ static Error refitGpu(Cache &cache, ArrayRef<CacheEntry> samples) {
 }
 
 Error convopt::refitModel(StringRef path, const CommandLine &commandLine) {
-  Expected<Results> results = readCache(path);
+  Expected<Results> results = readCache(path, commandLine);
   if (!results)
     return results.takeError();
   std::map<Hardware, std::vector<CacheEntry>> byGpu;
   for (CacheEntry &sample : results->samples)
-    if (sample.version == kCodeGeneratorVersion)
+    if (sample.measured && sample.version == kCodeGeneratorVersion)
       byGpu[sample.hardware].push_back(std::move(sample));
   if (byGpu.empty())
     return makeError("the cache '{0}' has no measured samples; tune on a GPU, "

@@ -29,7 +29,8 @@ Error listOps(TuneRequest &request, const CommandLine &commandLine);
 Error replayFiles(const TuneRequest &request, size_t seeds);
 
 Error listEntries(StringRef cache, const CommandLine &commandLine);
-Error exportEntries(StringRef cache, StringRef path);
+Error exportEntries(StringRef cache, StringRef path,
+                    const CommandLine &commandLine);
 /// From JSON Lines, or from another cache.
 Error importEntries(StringRef cache, StringRef path,
                     const CommandLine &commandLine);

@@ -150,7 +150,7 @@ Error TuneTool::run(ArrayRef<std::string> files) {
   if (list)
     return listEntries(cache, commandLine);
   if (!exportPath.empty())
-    return exportEntries(cache, exportPath);
+    return exportEntries(cache, exportPath, commandLine);
   if (!importPath.empty())
     return importEntries(cache, importPath, commandLine);
   if (refit)
@@ -164,6 +164,7 @@ Error TuneTool::run(ArrayRef<std::string> files) {
 extern "C" int convoptTuneMain(int argc, char **argv) {
   if (argc == 2 && argv[1] == kWorkerFlag)
     return serveAsWorker();
+  noteIgnoredHangups();
   TuneTool tool;
   int status = tool.commandLine.run(
       argc, argv, [&](ArrayRef<std::string> files) { return tool.run(files); });

@@ -14,6 +14,7 @@ constexpr std::chrono::milliseconds kEcho(300);
 
 static std::atomic<bool> interrupted;
 static std::atomic<Clock::time_point> firstTime;
+static bool ignoresHangups;
 
 static void onInterrupt(int number) {
   if (!interrupted.exchange(true)) {
@@ -28,6 +29,12 @@ static void onInterrupt(int number) {
   }
 }
 
+void convopt::noteIgnoredHangups() {
+  struct sigaction inherited = {};
+  sigaction(SIGHUP, nullptr, &inherited);
+  ignoresHangups = inherited.sa_handler == SIG_IGN;
+}
+
 void convopt::catchInterrupts() {
   struct sigaction action = {};
   action.sa_handler = onInterrupt;
@@ -35,6 +42,9 @@ void convopt::catchInterrupts() {
   sigfillset(&action.sa_mask);
   for (int number : {SIGINT, SIGTERM})
     sigaction(number, &action, nullptr);
+  if (ignoresHangups)
+    action.sa_handler = SIG_IGN;
+  sigaction(SIGHUP, &action, nullptr);
 }
 
 bool convopt::wasInterrupted() { return interrupted; }

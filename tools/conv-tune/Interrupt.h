@@ -5,7 +5,11 @@
 
 namespace convopt {
 
-/// From here on, the first SIGINT or SIGTERM is only noted. A later one kills.
+/// Under nohup a hangup must stay ignored. Call this first, as LLVM's handlers
+/// hide how the process was started.
+void noteIgnoredHangups();
+/// From here on, the first SIGINT, SIGTERM or SIGHUP is only noted. A later one
+/// kills.
 void catchInterrupts();
 bool wasInterrupted();
 

@@ -50,14 +50,38 @@ void Ledger::recall(const Subject &subject, TuneOptions &options) {
   std::vector<CacheEntry> entries = read(cache.entries());
   llvm::append_range(entries, held.entries);
   options.hints = similarWinners(entries, subject);
-  options.samples = read(cache.samplesOf(subject));
   options.journal = read(cache.journal(subject));
+  options.samples = read(cache.samplesOf(subject));
+  options.predicted.clear();
+  if (subject.measured)
+    return;
+  llvm::append_range(entries, std::exchange(options.samples, {}));
+  for (const CacheEntry &entry : entries)
+    if (!entry.measured && entry.version == kCodeGeneratorVersion &&
+        entry.problem == subject.problem && entry.hardware == subject.hardware)
+      options.predicted.push_back(entry.config);
+}
+
+void Ledger::hold(const Subject &subject, const Attempt &attempt) {
+  if (std::optional<double> seconds = attempt.outcome.measuredSeconds)
+    held.samples.push_back(subject.entry(attempt.config, *seconds));
+  if (!attempt.outcome.isFaulty())
+    return;
+  for (std::vector<CacheEntry> *list : {&held.entries, &held.samples})
+    llvm::erase_if(*list, [&](const CacheEntry &entry) {
+      return entry.problem == subject.problem && entry.config == attempt.config;
+    });
+  held.faulty.push_back(subject.entry(attempt.config, 0));
 }
 
 void Ledger::record(const Subject &subject, const Attempt &attempt) {
-  std::optional<double> seconds = attempt.outcome.measuredSeconds;
-  if (!write([&] { return cache.record(subject, attempt); }) && seconds)
-    held.samples.push_back(subject.entry(attempt.config, *seconds));
+  if (!write([&] { return cache.record(subject, attempt); }))
+    hold(subject, attempt);
+}
+
+void Ledger::retract(const Subject &subject, const Attempt &attempt) {
+  if (!write([&] { return cache.retract(subject, attempt); }))
+    hold(subject, attempt);
 }
 
 void Ledger::addSample(const CacheEntry &sample) {
@@ -76,10 +100,11 @@ void Ledger::closeJournal(const Subject &subject) {
   write([&] { return cache.closeJournal(subject); });
 }
 
-Error Ledger::flush() {
-  if (held.entries.empty())
-    return Error::success();
+bool Ledger::save() {
   std::string text = toJsonLines(held);
+  if (text.empty() || (!rescuePath.empty() &&
+                       !llvm::errorToBool(writeOutput(rescuePath, text))))
+    return true;
   llvm::SmallString<128> temporary;
   llvm::sys::path::system_temp_directory(/*ErasedOnReboot=*/true, temporary);
   for (StringRef folder : {StringRef("."), temporary.str()}) {
@@ -88,13 +113,21 @@ Error Ledger::flush() {
                                     file, /*MakeAbsolute=*/false);
     if (llvm::errorToBool(writeOutput(file, text)))
       continue;
+    rescuePath = file.str();
     warn("the results are in '" + file +
          "'; add them to a cache with --import");
-    return Error::success();
+    return true;
   }
+  return false;
+}
+
+Error Ledger::flush() {
+  if (save())
+    return Error::success();
+  std::string text = toJsonLines(held);
   llvm::outs() << text;
   return makeError("neither the cache '{0}' nor any file would take the "
                    "results; keep the last {1} lines of standard output for "
                    "--import",
-                   path, held.entries.size());
+                   path, llvm::count(text, '\n'));
 }

@@ -1,5 +1,5 @@
 // A run's use of the cache. One that is read-only, or fills up, costs a warning
-// and no result: what it refuses is held here, and goes to a file at the end.
+// and no result: what it refuses is held here, and is saved to a file.
 
 #ifndef CONVOPT_TOOLS_CONVTUNE_LEDGER_H
 #define CONVOPT_TOOLS_CONVTUNE_LEDGER_H
@@ -15,16 +15,19 @@ public:
   static Expected<Ledger> open(StringRef path, WarningHandler warn);
 
   Correction correction(const Hardware &hardware);
-  /// Sets the hints, the samples and the journal.
+  /// Sets the hints, the samples, the predicted winners and the journal.
   void recall(const Subject &subject, TuneOptions &options);
 
   void record(const Subject &subject, const Attempt &attempt);
+  void retract(const Subject &subject, const Attempt &attempt);
   void addSample(const CacheEntry &sample);
   /// As Cache::store: false if the cache keeps a better entry.
   bool store(const CacheEntry &winner, ArrayRef<Config> beaten);
   void closeJournal(const Subject &subject);
 
-  /// Finds a place for all that the cache has refused.
+  /// Whether all that the cache has refused so far is now in a file.
+  bool save();
+  /// Saves it, or else prints it.
   Error flush();
 
 private:
@@ -33,11 +36,12 @@ private:
   /// Whether the cache took it. After one refusal, it is not asked again.
   bool write(llvm::function_ref<Error()> action);
   void giveUp(Error error);
+  void hold(const Subject &subject, const Attempt &attempt);
   /// Nothing, if reading failed.
   template <typename T>
   T read(Expected<T> found);
 
-  std::string path;
+  std::string path, rescuePath;
   WarningHandler warn;
   Cache cache;
   bool isWritable = true;

@@ -32,6 +32,9 @@ void Progress::begin(std::string newLabel, size_t mostTrials,
 
 void Progress::tried(const Trial &trial, size_t number) {
   const Outcome &outcome = trial.outcome;
+  // A search's time counts from about its first trial.
+  if (done == 0)
+    start = std::chrono::steady_clock::now();
   done = number;
   if (outcome.isSound() && (!best || trial.seconds() < best->seconds()))
     best = trial;

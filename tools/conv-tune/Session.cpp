@@ -25,7 +25,8 @@ namespace {
 struct Op {
   Problem problem;
   size_t number = 0;
-  Config pins;
+  /// Its pins, if another op differs from it in those alone.
+  std::string label = {};
   /// Of all its uses together.
   double predictedSeconds = 0;
   size_t spaceSize = 0;
@@ -58,6 +59,7 @@ private:
     ledger->addSample(subject.entry(config, seconds));
   }
   void disqualified(const Trial &trial) override {
+    ledger->retract(subject, trial);
     progress.print("  in the final, dropped: " + trial.config.str() + ": " +
                    trial.outcome.rejection);
   }
@@ -126,15 +128,6 @@ Error Session::chooseDevice() {
   return Error::success();
 }
 
-/// The pins that mean something to `problem`.
-static Config pinsFor(const Problem &problem, const Config &pins) {
-  Config own;
-  for (Key key : allKeys())
-    if (pins.has(key) && applies(key, problem.op()))
-      own.set(key, pins[key]);
-  return own;
-}
-
 Error Session::readOps() {
   // The ledger will speak of a broken cache.
   CompileOptions compileOptions =
@@ -153,7 +146,8 @@ Error Session::readOps() {
     if (!found)
       return found.takeError();
     for (Problem &problem : *found) {
-      auto [place, isNew] = places.try_emplace(problem.key, ops.size());
+      auto [place, isNew] =
+          places.try_emplace(problem.key + problem.pins.str(), ops.size());
       if (isNew)
         ops.push_back({std::move(problem), ops.size() + 1});
       else
@@ -162,8 +156,11 @@ Error Session::readOps() {
   }
 
   for (Op &op : ops) {
-    op.pins = pinsFor(op.problem, compileOptions.pins);
-    auto ranked = rankConfigs(op.problem, options.target, op.pins);
+    if (llvm::any_of(ops, [&](const Op &other) {
+          return &other != &op && other.problem.key == op.problem.key;
+        }))
+      op.label = op.problem.pins.str();
+    auto ranked = rankConfigs(op.problem, options.target, op.problem.pins);
     if (!ranked)
       return ranked.takeError();
     op.predictedSeconds = op.problem.uses * ranked->front().predictedSeconds;
@@ -190,6 +187,7 @@ Error Session::list() {
     progress.print(printJson(
         llvm::json::Object{{"op", op.number},
                            {"problem", op.problem.key},
+                           {"pins", op.problem.pins},
                            {"uses", op.problem.uses},
                            {"predicted_seconds", op.predictedSeconds}}));
   return Error::success();
@@ -253,7 +251,10 @@ size_t Session::trialsFor(const Op &op) const {
 Expected<Tuning> Session::search(const Op &op) {
   progress.print(op.problem.key);
   subject.problem = op.problem.key;
-  options.pins = op.pins;
+  subject.label = op.label;
+  if (!op.label.empty())
+    progress.print("  with the pins " + op.label);
+  options.pins = op.problem.pins;
   options.trials = trialsFor(op);
   ledger->recall(subject, options);
   if (!options.journal.empty())
@@ -286,11 +287,12 @@ Error Session::keep(const Tuning &tuning) {
       }));
   progress.print("  best, " + describe(entry));
   if (!isStored)
-    progress.print("  not stored, as the cache's measured entry is better");
+    progress.print("  the cache's entry is no worse; this one serves where "
+                   "that does not fit");
   return Error::success();
 }
 
-/// One op's failure does not cost the others their turn.
+/// One op's failure does not cost the others their turn. The host's does.
 Error Session::tuneOps() {
   auto start = std::chrono::steady_clock::now();
   std::vector<std::string> failures;
@@ -307,7 +309,11 @@ Error Session::tuneOps() {
                         (rest > 0 ? op.predictedSeconds / rest : 1);
     }
     Expected<Tuning> tuning = search(op);
-    if (Error error = tuning ? keep(*tuning) : tuning.takeError()) {
+    Error error = tuning ? keep(*tuning) : tuning.takeError();
+    if (error.isA<HostError>())
+      return error;
+    ledger->save();
+    if (error) {
       failures.push_back(toString(std::move(error)));
       progress.print("  no winner: " + failures.back());
     }
@@ -337,12 +343,12 @@ Error Session::run() {
 
   Error error = tuneOps();
   // Only now, so that a run which resumes knows which ops are done.
-  if (wasInterrupted())
+  if (wasInterrupted() || error.isA<HostError>())
     progress.note("run the same command to resume");
   else
     for (const Op &op : ops)
       ledger->closeJournal(
-          {op.problem.key, subject.hardware, subject.measured});
+          {op.problem.key, subject.hardware, subject.measured, op.label});
   error = llvm::joinErrors(std::move(error), ledger->flush());
   if (request.reportPath.empty())
     return error;

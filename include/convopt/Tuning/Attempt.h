@@ -9,7 +9,15 @@
 namespace convopt {
 
 struct Outcome {
+  /// What a rejection shows.
+  enum class Finding : uint8_t {
+    Unfit,  ///< Only that it cannot win today: it spills, say.
+    Faulty, ///< Its kernels gave a wrong result, or faulted.
+    Host,   ///< Nothing: any candidate would have failed here.
+  };
+
   bool isSound() const { return rejection.empty(); }
+  bool isFaulty() const { return !isSound() && finding == Finding::Faulty; }
 
   /// Why it may not win, as in "spills 16 bytes a thread"; or empty.
   std::string rejection;
@@ -18,6 +26,7 @@ struct Outcome {
   int sharedBytes = 0;
   /// Only ever from a GPU.
   std::optional<double> measuredSeconds;
+  Finding finding = Finding::Unfit;
 };
 
 struct Attempt {

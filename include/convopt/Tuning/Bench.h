@@ -9,6 +9,15 @@
 
 namespace convopt {
 
+/// No candidate of any problem can be tried, until the host is put right.
+class HostError : public llvm::ErrorInfo<HostError, llvm::StringError> {
+public:
+  explicit HostError(const llvm::Twine &text)
+      : ErrorInfo(text, llvm::inconvertibleErrorCode()) {}
+
+  static char ID;
+};
+
 /// A candidate's failure is an Outcome. An Error means that none can be tried.
 class Bench {
 public:

@@ -45,11 +45,22 @@ struct CacheEntry {
   int version = kCodeGeneratorVersion;
 
   StringRef origin() const { return measured ? "measured" : "predicted"; }
+  /// Another version's may have had keys, but none that this one knows.
+  bool isBlank() const {
+    return version == kCodeGeneratorVersion && config == Config();
+  }
 };
 
-/// What travels between caches: the winners, and the measurements behind them.
+/// What travels between caches.
 struct Results {
-  std::vector<CacheEntry> entries, samples;
+  std::vector<CacheEntry> entries;
+  /// Every measurement; and each predicted winner that lost to an entry, but
+  /// may still be the best within some pins.
+  std::vector<CacheEntry> samples;
+  /// Configurations that proved wrong, which a cache is to forget.
+  std::vector<CacheEntry> faulty;
+  /// How many samples were left out, as they could not be read.
+  int garbled = 0;
 };
 
 /// What one search is about.
@@ -61,6 +72,8 @@ struct Subject {
   std::string problem;
   Hardware hardware;
   bool measured;
+  /// Tells apart the journals of one run's searches of the same problem.
+  std::string label = {};
 };
 
 /// Why a cache cannot be used.
@@ -109,20 +122,29 @@ public:
   /// that over the architecture's, and that over another GPU's.
   Expected<std::optional<CacheEntry>> lookup(StringRef problem,
                                              const Hardware &hardware) const;
+  /// That entry, and then every other configuration that is stored for the
+  /// architecture: in the same order of origins and GPUs, then the fastest
+  /// first.
+  Expected<std::vector<CacheEntry>> ranking(StringRef problem,
+                                            const Hardware &hardware) const;
   Expected<std::vector<CacheEntry>> entries() const;
-  Expected<std::vector<CacheEntry>> samples() const;
   Expected<std::vector<CacheEntry>> samplesOf(const Subject &subject) const;
   Expected<Results> results() const;
 
   /// Stores all of `results` or none, and gives the number of entries that took
-  /// effect. A measured entry gives way only to a faster measured one.
+  /// effect. An entry gives way to a faster one of the same origin, as their
+  /// latest samples have it, and a predicted one to a measured one.
   Expected<int> merge(const Results &results);
   /// As `merge`, but an entry whose configuration is among those that `winner`
   /// has `beaten` gives way whatever its time: that was taken on another day.
   Expected<bool> store(const CacheEntry &winner, ArrayRef<Config> beaten = {});
 
-  /// Adds to the search's journal, and keeps a measurement as a sample.
+  /// Adds to the search's journal, and keeps a measurement as a sample. A
+  /// faulty configuration loses its samples and its entry.
   Error record(const Subject &subject, const Attempt &attempt);
+  /// As `record`, for the failure of a configuration that had passed. It takes
+  /// the place of that attempt in the journal.
+  Error retract(const Subject &subject, const Attempt &attempt);
   /// The attempts of a search that has not ended, in order.
   Expected<std::vector<Attempt>> journal(const Subject &subject) const;
   Error closeJournal(const Subject &subject);
@@ -138,7 +160,7 @@ private:
   std::unique_ptr<Database> database;
 };
 
-/// One JSON object a line: an entry, with its samples.
+/// One JSON object a line: an entry, if there is one, with its samples.
 std::string toJsonLines(const Results &results);
 Expected<Results> fromJsonLines(llvm::MemoryBufferRef text);
 

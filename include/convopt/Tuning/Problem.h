@@ -4,6 +4,7 @@
 #ifndef CONVOPT_TUNING_PROBLEM_H
 #define CONVOPT_TUNING_PROBLEM_H
 
+#include "convopt/Algebra/Config.h"
 #include "convopt/Support/LLVM.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/OwningOpRef.h"
@@ -30,6 +31,23 @@ struct Problem {
   int64_t workspaceLimit = INT64_MAX;
   /// How many ops of the module are this problem.
   int uses = 1;
+  /// Values that its configuration must have. They are no part of `key`.
+  Config pins;
+};
+
+/// The op's own `config`, together with those of the user's `pins` that mean
+/// something to it.
+mlir::FailureOr<Config> pinsOf(const Fusion &fusion, const Config &pins);
+
+/// What CompileOptions::lookup is asked: which configuration has this `rank`
+/// among those stored for a problem. The best has rank 0, and goes by the
+/// problem's bare key.
+struct RankedKey {
+  static RankedKey parse(StringRef text);
+  std::string str() const;
+
+  StringRef key;
+  size_t rank = 0;
 };
 
 } // namespace convopt

@@ -10,10 +10,12 @@
 #include "convopt/Tuning/Space.h"
 #include "convopt/Tuning/Strategy.h"
 
+#include <chrono>
+
 namespace convopt {
 
 struct Trial : Attempt {
-  /// The proposer of a sample that a finished search left.
+  /// The proposer of a sample or a winner that a finished search left.
   static constexpr StringRef kEarlier = "earlier";
 
   double seconds() const {
@@ -56,6 +58,10 @@ public:
   virtual void warn(const llvm::Twine &text) {}
   /// Ends the search as if its time were up.
   virtual bool isInterrupted() const { return false; }
+  /// The clock that the search's time is read from.
+  virtual std::chrono::steady_clock::time_point now() const {
+    return std::chrono::steady_clock::now();
+  }
 };
 
 struct TuneOptions {
@@ -65,7 +71,8 @@ struct TuneOptions {
   uint64_t seed = 0;
   /// The most candidates to try, with those of `journal`.
   size_t trials = 1;
-  /// After this long the search ends, as soon as it has a sound candidate.
+  /// This long after its first candidates have been compiled, the search ends
+  /// as soon as it has a sound one.
   std::optional<double> seconds;
   /// Whether every candidate runs. If not, they are only compiled, and ranked
   /// by the model.
@@ -78,6 +85,8 @@ struct TuneOptions {
   std::vector<Config> hints;
   /// This problem's on this GPU. None of these is tried again.
   std::vector<CacheEntry> samples;
+  /// Its predicted winners. They are predicted anew, and compete.
+  std::vector<Config> predicted;
   std::vector<Attempt> journal;
 };
 

@@ -141,7 +141,76 @@ TEST_F(CacheTest, MergingTwiceAddsNothing) {
   EXPECT_EQ(must(cache.merge(results)), 1);
   std::string text = toJsonLines(must(cache.results()));
   EXPECT_EQ(must(cache.merge(must(fromJsonLines({text, "export"})))), 0);
-  EXPECT_EQ(must(cache.samples()).size(), 2u);
+  EXPECT_EQ(must(cache.results()).samples.size(), 2u);
+}
+
+TEST_F(CacheTest, TheLatestSamplesDecideAMerge) {
+  auto timed = [](int stages, std::vector<double> times) {
+    Results results = {{entry(stages, "a100", true, times.front())}};
+    for (double seconds : times)
+      results.samples.push_back(entry(stages, "a100", true, seconds));
+    return results;
+  };
+  Results lucky = timed(1, {1, 1.1, 1.2, 1.3}), later = timed(2, {5});
+  llvm::append_range(later.samples, timed(1, {8, 9, 10}).samples);
+  Cache cache = must(openToWrite());
+  must(cache.merge(lucky));
+  EXPECT_EQ(must(cache.merge(later)), 1);
+  EXPECT_EQ(must(cache.merge(lucky)), 0);
+  EXPECT_EQ(stagesFor("a100"), 2);
+
+  store(entry(1, "a100", true, 9), later.entries[0].config);
+  EXPECT_EQ(must(cache.merge(lucky)), 0);
+}
+
+TEST_F(CacheTest, RunnersUpGoByOriginThenGpuThenTime) {
+  Cache cache = must(openToWrite());
+  must(
+      cache.merge({{entry(1, "a100", true, 5), entry(4, "a30", true, 1),
+                    entry(5, "any", false, 0.1), entry(6, "any", false, 0.2)},
+                   {entry(3, "a100", true, 0.5), entry(3, "a100", true, 7),
+                    entry(2, "a100", true, 4.99), entry(1, "a100", true, 5)}}));
+  std::vector<int> stages;
+  for (const CacheEntry &found : must(cache.ranking("conv", subject.hardware)))
+    stages.push_back(found.config[Key::Stages]);
+  EXPECT_THAT(stages, testing::ElementsAre(1, 2, 3, 4, 5, 6));
+}
+
+TEST_F(CacheTest, OnlyAFaultyConfigurationIsForgotten) {
+  Cache cache = must(openToWrite());
+  Config config = Config().set(Key::Stages, 1);
+  subject.label = "stages=1";
+  must(cache.record(subject, {config, "model", {.measuredSeconds = 1}}));
+  store(entry(1, "a100", true));
+  store(entry(1, "any", false));
+  must(cache.retract(subject, {config, "model", {"spills"}}));
+  EXPECT_EQ(must(cache.entries()).size(), 2u);
+
+  must(cache.retract(
+      subject, {config,
+                "model",
+                {.rejection = "wrong", .finding = Outcome::Finding::Faulty}}));
+  EXPECT_EQ(toJsonLines(must(cache.results())), "");
+  EXPECT_EQ(must(cache.journal(subject)).at(0).outcome.rejection, "wrong");
+}
+
+TEST_F(CacheTest, AReaderOfAFileThatWasSetAsideLeavesItsSuccessorAlone) {
+  store(entry(1, "a100", true));
+  tamper("UPDATE entries SET config = 'stages=many'");
+  std::string damaged = must(readBytes(path))->getBuffer().str();
+  Cache reader = must(Cache::openToRead(path));
+  store(entry(2, "a100", true));
+
+  // Unsynchronised, a journal is ready to be played back from its first write.
+  sqlite3 *writer = nullptr;
+  sqlite3_open(path.c_str(), &writer);
+  sqlite3_exec(
+      writer, "PRAGMA synchronous = OFF; BEGIN; UPDATE entries SET seconds = 7",
+      nullptr, nullptr, nullptr);
+  EXPECT_THAT(errorOf(reader.entries()), HasSubstr("moved"));
+  EXPECT_EQ(sqlite3_exec(writer, "COMMIT", nullptr, nullptr, nullptr), 0);
+  sqlite3_close(writer);
+  EXPECT_TRUE(must(readBytes(path + ".corrupt"))->getBuffer() == damaged);
 }
 
 TEST_F(CacheTest, RefusesANewerSchema) {

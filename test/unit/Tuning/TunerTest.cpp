@@ -27,12 +27,14 @@ protected:
 
   Error open(const Problem &) override { return Error::success(); }
   Expected<std::vector<Outcome>> build(ArrayRef<Config> configs) override {
+    clock += std::exchange(firstBuild, {});
     return std::vector<Outcome>(configs.size());
   }
   Expected<Outcome> run(Step step, const Config &config) override {
     if (!llvm::is_contained(seen, config))
       seen.push_back(config);
     ++steps[step];
+    clock += std::chrono::seconds(1);
     Script script = scripts.at(llvm::find(seen, config) - seen.begin());
     double seconds = step == Step::Measure ? script.first : script.later;
     if (!seconds || (step == Step::Confirm && !script.isRight))
@@ -40,6 +42,7 @@ protected:
     return Outcome{"", {}, script.sharedBytes, seconds};
   }
   bool isInterrupted() const override { return seen.size() >= interruptAfter; }
+  std::chrono::steady_clock::time_point now() const override { return clock; }
 
   /// The n-th configuration that runs follows `given[n]`.
   Tuning search(std::vector<Script> given) {
@@ -57,6 +60,9 @@ protected:
   std::vector<Config> seen;
   std::map<Step, int> steps;
   size_t interruptAfter = SIZE_MAX;
+  /// Each step takes a second.
+  std::chrono::steady_clock::time_point clock;
+  std::chrono::seconds firstBuild{};
 };
 } // namespace
 
@@ -71,6 +77,20 @@ TEST_F(TunerTest, ALuckyTimeDoesNotWin) {
   Tuning tuning = search({{1.05}, {1, /*later=*/1.2}, {5}});
   EXPECT_EQ(tuning.winner, 0u);
   EXPECT_EQ(steps[Step::Retime], 6);
+}
+
+TEST_F(TunerTest, WhoeverComesToLeadIsTimedAgain) {
+  Tuning tuning =
+      search({{1, 9}, {1.05, 8}, {2, 7}, {2.1, 6}, {3}, {3.1, 2.9}, {5}});
+  EXPECT_EQ(tuning.winner, 5u);
+  EXPECT_EQ(steps[Step::Retime], 18);
+}
+
+TEST_F(TunerTest, ALoneLeaderIsTimedAgainOnlyIfItsTimeIsOld) {
+  Tuning first = search({{1, /*later=*/3}, {2}});
+  EXPECT_EQ(steps[Step::Retime], 0);
+  options.journal.assign(first.trials.begin(), first.trials.end());
+  EXPECT_EQ(search(scripts).winner, 1u);
 }
 
 TEST_F(TunerTest, NoiseDoesNotBreakATie) {
@@ -97,6 +117,12 @@ TEST_F(TunerTest, SaysWhyNothingWon) {
 TEST_F(TunerTest, TimeEndsTheSearchOnceItHasAWinner) {
   options.seconds = 0;
   EXPECT_EQ(search({{0}, {0}, {2}, {1}}).trials.size(), 3u);
+}
+
+TEST_F(TunerTest, TimeCountsFromTheFirstTrial) {
+  options.seconds = 3;
+  firstBuild = std::chrono::seconds(5);
+  EXPECT_EQ(search({{1}, {2}, {3}, {4}, {5}}).trials.size(), 3u);
 }
 
 TEST_F(TunerTest, ResumesWhereItWasInterrupted) {
