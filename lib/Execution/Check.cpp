@@ -1,5 +1,7 @@
 #include "convopt/Execution/Check.h"
 
+#include "llvm/Support/Parallel.h"
+
 #include <cmath>
 #include <random>
 
@@ -7,8 +9,13 @@ using namespace convopt;
 
 /// A sample is runs of neighbours, which are cheap to read and to compute.
 constexpr int64_t kSampleRuns = 512, kRunLength = 16;
-/// An argument up to this size is worth storing even for a sample.
-constexpr int64_t kSmallArgument = 1 << 22;
+/// A result's sample has fewer runs if they would take more multiply-adds than
+/// this, which is about a second of one core; but enough to meet many tiles.
+constexpr double kSampleWork = 0x1p27;
+constexpr size_t kFewestRuns = 64;
+/// An argument up to this size is worth storing even for a sample. A larger one
+/// would miss the caches, which is slower than working an element out again.
+constexpr int64_t kSmallArgument = 1 << 16;
 
 std::string Verdict::str() const {
   return llvm::formatv("{0} of {1} elements checked, largest error {2:e1} "
@@ -28,10 +35,7 @@ Expected<Checker> Checker::create(mlir::Operation *function,
   std::vector<reference::TensorRef> arguments;
   for (const DeviceTensor &tensor : operands.arguments) {
     arguments.push_back(std::make_shared<reference::Tensor>(
-        reference::Shape(tensor.placement().shape()), 0,
-        [contents = tensor.contents()](int64_t index) {
-          return reference::Estimate{contents(index)};
-        }));
+        reference::Shape(tensor.placement().shape()), tensor.contents()));
     if (arguments.back()->size() <= kSmallArgument)
       arguments.back()->materialize();
   }
@@ -83,27 +87,63 @@ void Checker::compare(unsigned result, int64_t index, const Elements &elements,
 }
 
 /// Both ends of `count` elements, and runs between them, the same every time.
-static std::vector<Stretch> sampleOf(int64_t count) {
-  if (count <= kSampleRuns * kRunLength)
-    return {{0, count}};
-  std::vector<Stretch> runs = {{0, kRunLength},
-                               {count - kRunLength, kRunLength}};
+/// The first half of them, or the first quarter, is as evenly spread as all.
+static std::vector<Stretch> runsAmong(int64_t count) {
+  int64_t slots =
+      std::min(kSampleRuns, llvm::divideCeilSigned(count, kRunLength));
+  std::vector<Stretch> runs;
   std::mt19937_64 random(count);
-  int64_t spacing = (count - 2 * kRunLength) / (kSampleRuns - 2);
-  for (int64_t run = 0; run < kSampleRuns - 2; ++run)
-    runs.push_back({kRunLength + run * spacing +
-                        int64_t(random() % (spacing - kRunLength + 1)),
-                    kRunLength});
+  for (int64_t slot = 0; slot < slots; ++slot) {
+    int64_t first = count * slot / slots, end = count * (slot + 1) / slots;
+    int64_t length = std::min(kRunLength, end - first);
+    if (slot == slots - 1)
+      first = end - length;
+    else if (slot > 0)
+      first += int64_t(random() % (end - first - length + 1));
+    runs.push_back({first, length});
+  }
+
+  // The last, and then the others in the order of their reversed bits.
+  std::vector<Stretch> spread = ArrayRef(runs).take_back().vec();
+  for (uint32_t turn = 0; turn < kSampleRuns; ++turn)
+    if (int64_t slot =
+            llvm::reverseBits(turn) >> (32 - llvm::Log2_64(kSampleRuns));
+        slot < slots - 1)
+      spread.push_back(runs[slot]);
+  return spread;
+}
+
+// What a run costs depends on all the ops before it, and on what it shares with
+// other runs. So the sample doubles for as long as the work so far allows.
+std::vector<Stretch>
+Checker::takeSample(const reference::Tensor &result) const {
+  std::vector<Stretch> runs = runsAmong(result.size());
+  double earlier = expected.workSoFar();
+  size_t taken = 0;
+  while (taken < runs.size() &&
+         2 * (expected.workSoFar() - earlier) <= kSampleWork) {
+    size_t end = std::min(runs.size(), std::max(kFewestRuns, 2 * taken));
+    llvm::parallelFor(taken, end, [&](size_t run) {
+      for (int64_t i = 0; i < runs[run].count; ++i)
+        (void)result[runs[run].first + i];
+    });
+    taken = end;
+  }
+  runs.resize(taken);
+  std::ranges::sort(runs, {}, &Stretch::first);
   return runs;
 }
 
-Expected<Verdict> Checker::check() const {
+Expected<Verdict> Checker::check() {
+  if (chosen.empty())
+    for (const reference::TensorRef &result : expected.results)
+      chosen.push_back(checksAll ? std::vector<Stretch>{{0, result->size()}}
+                                 : takeSample(*result));
+
   Verdict verdict;
   for (auto [result, tensor] : llvm::enumerate(operands->results)) {
-    int64_t count = tensor.placement().count();
-    verdict.total += count;
-    for (Stretch run :
-         checksAll ? std::vector<Stretch>{{0, count}} : sampleOf(count)) {
+    verdict.total += tensor.placement().count();
+    for (Stretch run : chosen[result]) {
       Expected<Elements> elements = tensor.read(run);
       if (!elements)
         return elements.takeError();

@@ -2,6 +2,9 @@
 
 #include "llvm/ADT/Sequence.h"
 #include "llvm/Support/MathExtras.h"
+#include "llvm/Support/Parallel.h"
+
+#include <cstring>
 
 using namespace convopt;
 
@@ -80,10 +83,36 @@ static uint64_t hash(uint64_t seed, uint64_t position) {
   return bits ^ bits >> 31;
 }
 
-Error DeviceTensor::randomize(uint64_t seed, int64_t reach) {
-  // Picking from a pool is several times faster than rounding each value.
-  constexpr int64_t kPoolSize = 4096;
+/// Picking from a pool is several times faster than rounding each value.
+constexpr int64_t kPoolSize = 4096;
 
+template <size_t Width>
+static void pickEach(const char *pool, uint64_t seed, Stretch offsets,
+                     char *out) {
+  for (int64_t i = 0; i < offsets.count; ++i)
+    std::memcpy(out + i * Width,
+                pool + hash(seed, offsets.first + i) % kPoolSize * Width,
+                Width);
+}
+
+/// Picks the elements at `offsets` into `out`, on all cores.
+static void pick(const Elements &pool, uint64_t seed, Stretch offsets,
+                 std::string &out) {
+  constexpr int64_t kTask = 1 << 15;
+  unsigned width = bytesOf(pool.type);
+  auto *each =
+      width == 4 ? pickEach<4> : (width == 2 ? pickEach<2> : pickEach<1>);
+  out.resize(offsets.count * width);
+  llvm::parallelFor(
+      0, llvm::divideCeilSigned(offsets.count, kTask), [&](int64_t task) {
+        int64_t first = task * kTask;
+        each(pool.bytes.data(), seed,
+             {offsets.first + first, std::min(kTask, offsets.count - first)},
+             out.data() + first * width);
+      });
+}
+
+Error DeviceTensor::randomize(uint64_t seed, int64_t reach) {
   seed = hash(seed, 0);
   Elements pool(type, kPoolSize);
   std::vector<double> values;
@@ -100,13 +129,11 @@ Error DeviceTensor::randomize(uint64_t seed, int64_t reach) {
     return values[hash(seed, place.offsetOf(index)) % kPoolSize];
   };
 
+  std::string chunk;
   for (auto [first, count] : endsOf(place.span(), reach)) {
     for (int64_t end = first + count; first < end; first += kChunk) {
-      int64_t length = std::min(kChunk, end - first);
-      Elements chunk(type, length);
-      for (int64_t i = 0; i < length; ++i)
-        chunk.setBits(i, pool.bits(hash(seed, first + i) % kPoolSize));
-      if (Error error = device->upload(addressOf(first), chunk.bytes))
+      pick(pool, seed, {first, std::min(kChunk, end - first)}, chunk);
+      if (Error error = device->upload(addressOf(first), chunk))
         return error;
     }
   }

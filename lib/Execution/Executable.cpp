@@ -76,6 +76,22 @@ Executable::~Executable() {
   }));
 }
 
+Error Executable::tryCubin() const {
+  const ConvOptRtPlan &plan = launchPlan.data();
+  if (!plan.kernelCount || !plan.kernels->cubin)
+    return Error::success();
+  return owner.withContext([&](ConvOptRtFailure *failure) {
+    void *loaded = nullptr;
+    failure->what = "loading the cubin";
+    failure->driverResult =
+        owner.driver().moduleLoadData(&loaded, plan.kernels->cubin);
+    if (failure->driverResult)
+      return CONVOPT_RT_DRIVER_ERROR;
+    owner.driver().moduleUnload(loaded);
+    return CONVOPT_RT_SUCCESS;
+  });
+}
+
 Error Executable::onItsChip(
     llvm::function_ref<ConvOptRtStatus(ConvOptRtFailure *)> action) const {
   // Encoding a tensor map asks about the device, not about a module.

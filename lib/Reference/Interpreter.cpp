@@ -15,7 +15,15 @@ bool Interpretation::isAffordable() const {
     work += tensor->work();
     elements += tensor->size();
   }
-  return work <= 0x1p31 && elements <= 0x1p26;
+  // Finding where an element's terms lie takes as long as a hundred of them.
+  return work <= 0x1p31 && elements <= 0x1p24;
+}
+
+double Interpretation::workSoFar() const {
+  double work = 0;
+  for (const TensorRef &tensor : tensors)
+    work += tensor->workSoFar();
+  return work;
 }
 
 void Interpretation::materialize() {

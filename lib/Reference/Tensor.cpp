@@ -29,6 +29,12 @@ Shape reference::stepsOf(ArrayRef<int64_t> shape) {
   return steps;
 }
 
+Tensor::Tensor(Shape shape, std::function<double(int64_t)> values)
+    : Tensor(std::move(shape), /*terms=*/0,
+             [this](int64_t index) { return Estimate{exact(index)}; }) {
+  exact = std::move(values);
+}
+
 Tensor::Tensor(Shape shape, int64_t terms, ElementRule rule)
     : Tensor(std::move(shape), terms, /*rowLength=*/1,
              [rule = std::move(rule)](int64_t index,
@@ -41,16 +47,26 @@ Tensor::Tensor(Shape shape, int64_t terms, int64_t rowLength, RowRule rule)
       rowLength(rowLength), rule(std::move(rule)) {}
 
 Estimate Tensor::compute(int64_t index) const {
-  // Arguments and views are cheaper to read again than to remember.
+  // Views are cheaper to read again than to remember.
   if (terms == 0 && rowLength == 1) {
     Estimate element;
     rule(index, element);
     return element;
   }
-  auto [row, isNew] = rowsSoFar.try_emplace(index / rowLength, rowLength);
+  int64_t row = index / rowLength, column = index % rowLength;
+  Shard &shard = shards[row % shards.size()];
+  std::unique_lock lock(shard.mutex);
+  if (auto known = shard.rows.find(row); known != shard.rows.end())
+    return known->second[column];
+
+  lock.unlock();
+  SmallVector<Estimate, 1> elements(rowLength);
+  rule(row, elements);
+  lock.lock();
+  auto [entry, isNew] = shard.rows.try_emplace(row, std::move(elements));
   if (isNew)
-    rule(row->first, row->second);
-  return row->second[index % rowLength];
+    remembered += rowLength;
+  return entry->second[column];
 }
 
 void Tensor::materialize() {

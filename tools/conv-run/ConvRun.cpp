@@ -315,6 +315,10 @@ Error RunTool::run(ArrayRef<std::string> files) {
     commandLine.note(llvm::formatv(
         "running {0} code on the {1}", program.target.architecture->name,
         device->emulator() ? "emulator" : "GPU, " + device->name().str()));
+  if (coverage || benchmark)
+    if (Error error = executable->tryCubin())
+      reports() << "compiled by the driver, from PTX: "
+                << toString(std::move(error)) << '\n';
   for (Request &request : requests)
     if (Error error = execute(request))
       return error;

@@ -38,19 +38,23 @@ public:
                                   const Operands &operands, Coverage coverage);
 
   /// Compares the results. Later calls reuse the reference's work.
-  Expected<Verdict> check() const;
+  Expected<Verdict> check();
   /// Compares what has been written into the poisoned ends of the results.
   Expected<Verdict> checkWritten(int64_t reach) const;
 
 private:
   Checker(const Operands &operands, reference::Interpretation expected)
       : operands(&operands), expected(std::move(expected)) {}
+  /// Chooses runs of a result's elements, and has the reference compute them.
+  std::vector<Stretch> takeSample(const reference::Tensor &result) const;
   void compare(unsigned result, int64_t index, const Elements &elements,
                int64_t position, Verdict &verdict) const;
 
   const Operands *operands;
   reference::Interpretation expected;
   bool checksAll = false;
+  /// What to compare of each result. The first `check` settles it.
+  std::vector<std::vector<Stretch>> chosen;
 };
 
 /// On the emulator, runs only `blocks` of the kernels that write the results,

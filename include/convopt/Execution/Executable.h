@@ -25,6 +25,10 @@ public:
     return module.constants[index];
   }
 
+  /// Fails if there is a cubin that the driver refuses, so that the kernels are
+  /// the driver's own work and not ptxas's.
+  Error tryCubin() const;
+
   /// Fails if `enqueue` would refuse the call.
   Error check(const ConvOptRtCall &call) const;
   /// Each enqueues its work, and gives the number of kernels that it launched.

@@ -24,6 +24,8 @@ struct Interpretation {
 
   /// Whether computing everything takes no more than some seconds.
   bool isAffordable() const;
+  /// The multiply-adds that asking for elements has taken.
+  double workSoFar() const;
   /// Computes everything, which is far faster than asking for each element.
   void materialize();
 };

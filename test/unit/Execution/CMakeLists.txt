@@ -1,4 +1,5 @@
 add_convopt_unittest(ExecutionTests
+  CheckTest.cpp
   DeviceTensorTest.cpp
   HopperTest.cpp
   PlanTest.cpp

@@ -45,6 +45,21 @@ TEST_F(DeviceTensorTest, FillsOnlyTheEndsOfAHugeTensor) {
     EXPECT_EQ(tail[i], tensor.contents()(count - 9 + i));
 }
 
+TEST_F(DeviceTensorTest, HoldsWhatItMeansAcrossTasksAndChunks) {
+  int64_t count = (1 << 22) + 40'000;
+  for (ElementType type :
+       {ElementType::I1, ElementType::F16, ElementType::F32}) {
+    DeviceTensor tensor =
+        must(DeviceTensor::allocate(*device, {type, {count}, {1}, 16}, {}));
+    must(tensor.randomize(/*seed=*/1));
+    Elements held = must(tensor.read({0, count}));
+    int64_t different = 0;
+    for (int64_t i = 0; i < count; ++i)
+      different += held[i] != tensor.contents()(i);
+    EXPECT_EQ(different, 0);
+  }
+}
+
 TEST_F(DeviceTensorTest, TheEmulatorTellsNoTime) {
   int calls = 0;
   EXPECT_FALSE(must(device->time([&] {
