@@ -1,16 +1,20 @@
 // What a worker process does: it compiles candidates on all cores, and then
 // runs them one at a time, so that no compiling disturbs a measurement.
+//
+// Candidates share one filling of the inputs, and the reference's work on it.
+// So each is checked again after it has been timed: one that has damaged an
+// input then fails by its own result, and its worker is replaced.
 
 #include "convopt/Tuning/Bench.h"
 
 #include "Channel.h"
+#include "Host.h"
 #include "convopt/Dialect/ConvOpt/ConvOpt.h"
 #include "convopt/Execution/Check.h"
 #include "convopt/Frontend/Source.h"
 #include "convopt/Support/OutOfMemory.h"
 #include "convopt/Target/Ptxas.h"
 #include "llvm/Support/Parallel.h"
-#include "llvm/Support/xxhash.h"
 
 #include <csignal>
 #include <sys/prctl.h>
@@ -59,7 +63,10 @@ private:
   Error run(Bench::Step step, const Executable &executable, uint64_t seed,
             Outcome &outcome);
   Error fillArguments(uint64_t seed);
-  Error check(const Invocation &invocation, Coverage coverage);
+  /// Makes the inputs and the checker those of `seed`, unless they are.
+  Error useInputs(uint64_t seed, Coverage coverage);
+  Error check(const Invocation &invocation);
+  Error time(const Invocation &invocation, Outcome &outcome) const;
 
   WorkerOptions options;
   std::unique_ptr<Device> device;
@@ -68,6 +75,8 @@ private:
   std::unique_ptr<Source> source;
   std::vector<int64_t> sizes;
   std::optional<Operands> operands;
+  std::optional<Checker> checker;
+  uint64_t checkersSeed = 0;
   llvm::StringMap<Built> programs;
   bool hasPtxas = !llvm::errorToBool(findPtxas().takeError());
 };
@@ -85,6 +94,7 @@ static void reject(Outcome &outcome, Error error) {
 }
 
 Error Workshop::open(const json::Value &greeting) {
+  checker.reset();
   operands.reset();
   programs.clear();
   std::string target;
@@ -121,8 +131,12 @@ Error Workshop::compile(const Config &config, Built &built) const {
     return Error::success();
 
   auto cubin = assemble(built.program->ptx, *options.target.architecture);
-  if (!cubin)
+  if (!cubin) {
+    if (llvm::errorToBool(
+            checkAssembler(built.program->ptx, *options.target.architecture)))
+      outcome.finding = Outcome::Finding::Host;
     return cubin.takeError();
+  }
   for (const auto &[name, resources] : cubin->kernels) {
     outcome.registers =
         std::max(outcome.registers.value_or(0), resources.registers);
@@ -169,47 +183,69 @@ Error Workshop::fillArguments(uint64_t seed) {
   return tensor.write(std::move(longest));
 }
 
-Error Workshop::check(const Invocation &invocation, Coverage coverage) {
+Error Workshop::useInputs(uint64_t seed, Coverage coverage) {
+  if (checker && checkersSeed == seed)
+    return Error::success();
+  checker.reset();
+  checkersSeed = seed;
+  if (Error error = fillArguments(seed))
+    return error;
+  return Checker::create(source->function("main"), *operands, coverage)
+      .moveInto(checker);
+}
+
+Error Workshop::check(const Invocation &invocation) {
   if (Error error = operands->poisonResults())
     return error;
   if (Watchdog watchdog(options.timeoutSeconds); Error error = invocation.run())
     return error;
   if (Error error = device->checkGuardZones())
     return error;
-  auto checker = Checker::create(source->function("main"), *operands, coverage);
-  if (!checker)
-    return checker.takeError();
   Expected<Verdict> verdict = checker->check();
   return verdict ? verdict->takeError() : verdict.takeError();
 }
 
+Error Workshop::time(const Invocation &invocation, Outcome &outcome) const {
+  Watchdog watchdog(options.timeoutSeconds);
+  Expected<std::optional<Timing>> timing = invocation.time();
+  if (timing && *timing)
+    outcome.measuredSeconds = (*timing)->median;
+  // A kernel's fault spoils the context. A want of memory, say, does not.
+  if (!timing && !llvm::errorToBool(device->synchronize()))
+    outcome.finding = Outcome::Finding::Host;
+  return timing.takeError();
+}
+
 Error Workshop::run(Bench::Step step, const Executable &executable,
                     uint64_t seed, Outcome &outcome) {
-  // checkBlocks fills only as much of the inputs as it needs.
-  bool runsWhole = options.device != DeviceKind::Emulator;
-  if (runsWhole)
-    if (Error error = fillArguments(seed))
-      return error;
   auto invocation = Invocation::create(executable, kMain, *operands);
   if (!invocation)
     return invocation.takeError();
-  if (!runsWhole) {
+  // checkBlocks fills only as much of the inputs as it needs.
+  if (options.device == DeviceKind::Emulator) {
+    outcome.finding = Outcome::Finding::Faulty;
     Watchdog watchdog(options.timeoutSeconds);
     Expected<Verdict> verdict =
         checkBlocks(*invocation, source->function("main"), {0, -1}, seed);
     return verdict ? verdict->takeError() : verdict.takeError();
   }
 
-  if (step == Bench::Step::Confirm)
-    return check(*invocation, Coverage::Affordable);
+  bool confirms = step == Bench::Step::Confirm;
+  if (Error error =
+          useInputs(seed, confirms ? Coverage::Affordable : Coverage::Sample))
+    return error;
+  // From here on, a failure is the kernels' own.
+  outcome.finding = Outcome::Finding::Faulty;
+  if (confirms)
+    return check(*invocation);
   if (step == Bench::Step::Measure)
-    if (Error error = check(*invocation, Coverage::Sample))
+    if (Error error = check(*invocation))
       return error;
-  Watchdog watchdog(options.timeoutSeconds);
-  Expected<std::optional<Timing>> timing = invocation->time();
-  if (timing && *timing)
-    outcome.measuredSeconds = (*timing)->median;
-  return timing.takeError();
+  if (Error error = time(*invocation, outcome))
+    return error;
+  if (Error error = check(*invocation))
+    return makeError("after it was timed, {0}", toString(std::move(error)));
+  return Error::success();
 }
 
 Expected<Outcome> Workshop::run(Bench::Step step, const Config &config) {
@@ -226,8 +262,8 @@ Expected<Outcome> Workshop::run(Bench::Step step, const Config &config) {
     if (Error error =
             Operands::allocate(**executable, kMain, sizes).moveInto(operands))
       return error;
-  // Each check has inputs of its own.
-  uint64_t seed = options.seed + llvm::xxh3_64bits(config.str()) + int(step);
+  // A winner is confirmed on inputs that played no part in choosing it.
+  uint64_t seed = options.seed + (step == Bench::Step::Confirm);
   reject(outcome, run(step, **executable, seed, outcome));
   return outcome;
 }
