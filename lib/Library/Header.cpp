@@ -3,8 +3,10 @@
 #include "Parts.h"
 
 #include "convopt/Execution/Elements.h"
-#include "convopt/Runtime/Launch.h"
 #include "convopt/Support/Version.h"
+#include "llvm/ADT/SetVector.h"
+
+#include <set>
 
 using namespace convopt;
 using namespace convopt::library;
@@ -43,21 +45,9 @@ static void describeTarget(raw_ostream &os, const LibraryTarget &target) {
 }
 
 static void writeStatuses(raw_ostream &os, StringRef macro) {
-  static constexpr std::pair<StringRef, ConvOptRtStatus> kStatuses[] = {
-      {"SUCCESS", CONVOPT_RT_SUCCESS},
-      {"NO_DRIVER", CONVOPT_RT_NO_DRIVER},
-      {"NO_DEVICE", CONVOPT_RT_NO_DEVICE},
-      {"UNSUPPORTED_DEVICE", CONVOPT_RT_UNSUPPORTED_DEVICE},
-      {"SIZE_OUT_OF_RANGE", CONVOPT_RT_SIZE_OUT_OF_RANGE},
-      {"SIZE_OVERFLOW", CONVOPT_RT_SIZE_OVERFLOW},
-      {"NULL_POINTER", CONVOPT_RT_NULL_POINTER},
-      {"MISALIGNED_POINTER", CONVOPT_RT_MISALIGNED_POINTER},
-      {"DRIVER_ERROR", CONVOPT_RT_DRIVER_ERROR},
-      {"NO_CONTEXT", CONVOPT_RT_NO_CONTEXT},
-      {"OUT_OF_MEMORY", CONVOPT_RT_OUT_OF_MEMORY}};
   llvm::ListSeparator separator(",\n");
   os << "enum {\n";
-  for (auto [name, status] : kStatuses)
+  for (auto [name, status] : statuses())
     os << separator << "  /* " << convoptRtStatusString(status) << " */\n  "
        << macro << '_' << name << " = " << int(status);
   os << "\n};\n";
@@ -102,8 +92,40 @@ static void describeTensor(raw_ostream &os, const llvm::Twine &name,
      << (spec.isWeight ? "; a weight\n" : "\n");
 }
 
+/// Names only the bounds that sizes within `ranges` can pass.
+static std::string describe(const Requirement &need, ArrayRef<Interval> ranges,
+                            ArrayRef<std::string> sizeNames) {
+  Interval reach = need.value.range(ranges);
+  SmallVector<std::string> bounds;
+  if (reach.min < need.range.min)
+    bounds.push_back("at least " + std::to_string(need.range.min));
+  if (reach.max > need.range.max)
+    bounds.push_back("at most " + std::to_string(need.range.max));
+  return llvm::formatv(" *     {0}, {1}, is {2}\n", need.value.str(sizeNames),
+                       quote(need.what), llvm::join(bounds, " and "));
+}
+
+/// Those of every variant and target: sizes that meet them all suit any GPU.
+static void describeRequirements(raw_ostream &os,
+                                 ArrayRef<LibraryTarget> targets,
+                                 size_t number) {
+  llvm::SetVector<std::string, std::vector<std::string>, std::set<std::string>>
+      lines;
+  for (const LibraryTarget &target : targets) {
+    const Function &function = target.program.functions[number];
+    for (const Variant &variant : function.variants)
+      for (const Requirement &need : variant.requirements)
+        lines.insert(
+            describe(need, variant.ranges, Interface::sizeNames(function)));
+  }
+  if (!lines.empty())
+    os << " *\n *   Within those ranges, a call may be refused unless\n"
+       << llvm::join(lines, "");
+}
+
 static void writeFunction(raw_ostream &os, const Interface &interface,
-                          const Function &function) {
+                          ArrayRef<LibraryTarget> targets, size_t number) {
+  const Function &function = targets.front().program.functions[number];
   SmallVector<std::string> sizeNames = Interface::sizeNames(function);
   os << "\n/* The function " << quote(function.name) << ".\n *\n";
   for (auto [index, spec] : llvm::enumerate(function.arguments))
@@ -113,6 +135,7 @@ static void writeFunction(raw_ostream &os, const Interface &interface,
   for (auto [name, size] : llvm::zip_equal(sizeNames, function.sizes))
     os << llvm::formatv(" *   {0,-10} from {1} to {2}\n", name, size.range.min,
                         size.range.max);
+  describeRequirements(os, targets, number);
   os << " */\n";
   if (function.hasWeights()) {
     declare(os, interface.packedSize(function));
@@ -180,8 +203,8 @@ void {0}_destroy({0}_context *context);
 const char *{0}_target(const {0}_context *context);
 )",
                       interface.prefix);
-  for (const Function &function : targets.front().program.functions)
-    writeFunction(os, interface, function);
+  for (size_t number : llvm::seq(targets.front().program.functions.size()))
+    writeFunction(os, interface, targets, number);
   os << "\n#ifdef __cplusplus\n}\n#endif\n\n#endif\n";
   return text;
 }

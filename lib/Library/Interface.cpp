@@ -23,12 +23,43 @@ std::string library::quote(StringRef text) {
   return quoted + '"';
 }
 
+ArrayRef<std::pair<StringRef, ConvOptRtStatus>> library::statuses() {
+  static constexpr std::pair<StringRef, ConvOptRtStatus> kStatuses[] = {
+      {"SUCCESS", CONVOPT_RT_SUCCESS},
+      {"NO_DRIVER", CONVOPT_RT_NO_DRIVER},
+      {"NO_DEVICE", CONVOPT_RT_NO_DEVICE},
+      {"UNSUPPORTED_DEVICE", CONVOPT_RT_UNSUPPORTED_DEVICE},
+      {"SIZE_OUT_OF_RANGE", CONVOPT_RT_SIZE_OUT_OF_RANGE},
+      {"SIZE_OVERFLOW", CONVOPT_RT_SIZE_OVERFLOW},
+      {"NULL_POINTER", CONVOPT_RT_NULL_POINTER},
+      {"MISALIGNED_POINTER", CONVOPT_RT_MISALIGNED_POINTER},
+      {"DRIVER_ERROR", CONVOPT_RT_DRIVER_ERROR},
+      {"NO_CONTEXT", CONVOPT_RT_NO_CONTEXT},
+      {"OUT_OF_MEMORY", CONVOPT_RT_OUT_OF_MEMORY}};
+  return kStatuses;
+}
+
+/// The words with an underscore that C++, or a later C, takes in the header.
+/// What C99's headers take shows when the library is compiled.
+constexpr StringRef kReservedWords =
+    "and_eq char8_t char16_t char32_t co_await co_return co_yield const_cast "
+    "contract_assert dynamic_cast max_align_t not_eq nullptr_t or_eq "
+    "reinterpret_cast static_assert static_cast thread_local typeof_unqual "
+    "wchar_t xor_eq";
+
 Expected<Interface> Interface::create(StringRef name, const Program &program) {
   Interface interface{name.str(), mangle(name)};
   llvm::StringMap<std::string> owners;
   for (StringRef own : {"context", "create", "destroy", "last_error",
                         "status_string", "target"})
     owners[(interface.prefix + "_" + own).str()] = "the library itself";
+  std::string macro = StringRef(interface.prefix).upper() + "_";
+  for (StringRef own : llvm::make_first_range(statuses()))
+    owners[macro + own.str()] = "the library itself";
+  owners[macro + "MIN_CUDA_VERSION"] = "the library itself";
+  owners[interface.prefix + "_CONVOPT_H"] = "the library itself";
+  for (StringRef word : llvm::split(kReservedWords, ' '))
+    owners[word] = "C or C++";
   for (const Function &function : program.functions) {
     SmallVector<StringRef> suffixes = {"", "_workspace_size"};
     if (function.hasWeights())

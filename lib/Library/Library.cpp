@@ -140,7 +140,7 @@ Error convopt::writeLibrary(StringRef path,
                      "library's limit is {1}; "
                      "pass the constants as convopt.weight arguments",
                      code.data.size(), kMaxDataBytes);
-  Expected<Binaries> binaries = compileCode(interface->name, header, code);
+  Expected<Binaries> binaries = compileCode(*interface, header, code);
   if (!binaries)
     return binaries.takeError();
   return writeAll(*paths, {header, binaries->archive, binaries->shared,

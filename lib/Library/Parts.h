@@ -4,6 +4,7 @@
 #define CONVOPT_LIB_LIBRARY_PARTS_H
 
 #include "convopt/Library/Library.h"
+#include "convopt/Runtime/Launch.h"
 
 namespace convopt::library {
 
@@ -11,7 +12,8 @@ namespace convopt::library {
 /// user's text but ASCII letters, digits and underscores.
 class Interface {
 public:
-  /// Fails if two functions would get one name.
+  /// Fails if a function's name would be another's, the library's own, or a
+  /// keyword.
   static Expected<Interface> create(StringRef name, const Program &program);
 
   /// "model_main".
@@ -31,6 +33,9 @@ public:
   std::string prefix; ///< Of the symbols: "my_model".
   bool takesMemrefs = false;
 };
+
+/// The values that calls return, by their names after the library's.
+ArrayRef<std::pair<StringRef, ConvOptRtStatus>> statuses();
 
 /// A C string literal, which is also safe within a comment.
 std::string quote(StringRef text);
@@ -71,7 +76,7 @@ struct Binaries {
   std::string archive, shared;
 };
 
-Expected<Binaries> compileCode(StringRef name, StringRef header,
+Expected<Binaries> compileCode(const Interface &interface, StringRef header,
                                const Code &code);
 
 struct SourceFile {

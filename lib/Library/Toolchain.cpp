@@ -10,6 +10,7 @@
 #include "llvm/Support/Path.h"
 #include "llvm/Support/Process.h"
 #include "llvm/Support/Program.h"
+#include "llvm/Support/Regex.h"
 #include "llvm/Support/StringSaver.h"
 
 using namespace convopt;
@@ -23,6 +24,32 @@ static std::vector<std::string> wordsOf(StringRef variable) {
   llvm::cl::TokenizeGNUCommandLine(
       llvm::sys::Process::GetEnv(variable).value_or(""), saver, words);
   return {words.begin(), words.end()};
+}
+
+static std::string logPathIn(const std::string &folder) {
+  return folder + "/log";
+}
+
+static std::string logIn(const std::string &folder) {
+  auto log = llvm::MemoryBuffer::getFile(logPathIn(folder));
+  return log ? (*log)->getBuffer().str() : "";
+}
+
+/// The name on the first line of `header` that `log` complains of, if any. Only
+/// a name can make the header wrong, and only the compiler knows all that the
+/// system's headers declare.
+static std::string refusedName(const Interface &interface, StringRef header,
+                               StringRef log) {
+  SmallVector<StringRef> place, lines, name;
+  header.split(lines, '\n');
+  size_t line = 0;
+  if (!llvm::Regex("interface\\.h:([0-9]+):[0-9]+: (error|note)")
+           .match(log, &place) ||
+      place[1].getAsInteger(10, line) || line - 1 >= lines.size())
+    return "";
+  llvm::Regex ours("[ *](" + interface.prefix + "_[a-z0-9_]*)",
+                   llvm::Regex::IgnoreCase);
+  return ours.match(lines[line - 1], &name) ? name[1].str() : "";
 }
 
 /// Gives the file `output`, which the compiler makes from `arguments`.
@@ -42,15 +69,15 @@ static Expected<std::string> runCompiler(const std::string &folder,
   llvm::append_range(command, arguments);
   command.insert(command.end(), {"-o", output});
 
-  std::string logPath = folder + "/log", failure;
+  std::string logPath = logPathIn(folder), failure;
   int status = llvm::sys::ExecuteAndWait(
       *program, SmallVector<StringRef>(command.begin(), command.end()),
       /*Env=*/std::nullopt, {StringRef(), logPath, logPath},
       /*SecondsToWait=*/0, /*MemoryLimit=*/0, &failure);
   if (auto made = llvm::MemoryBuffer::getFile(output); made && status == 0)
     return (*made)->getBuffer().str();
-  auto log = llvm::MemoryBuffer::getFile(logPath);
-  StringRef text = log ? (*log)->getBuffer() : "";
+  std::string log = logIn(folder);
+  StringRef text = log;
   if (text.contains("error: "))
     text = text.split("error: ").second;
   return makeError("the C compiler '{0}' failed ({1}); check CC and CFLAGS",
@@ -71,8 +98,9 @@ static Expected<std::string> archiveOf(StringRef object,
   return (*archive)->getBuffer().str();
 }
 
-Expected<Binaries> library::compileCode(StringRef name, StringRef header,
-                                        const Code &code) {
+Expected<Binaries> library::compileCode(const Interface &interface,
+                                        StringRef header, const Code &code) {
+  const std::string &name = interface.name;
   llvm::SmallString<128> temporary;
   if (std::error_code failure = fs::createUniqueDirectory("convopt", temporary))
     return makeError(
@@ -98,17 +126,22 @@ Expected<Binaries> library::compileCode(StringRef name, StringRef header,
                   {"-std=c99", "-fPIC", "-fno-lto", "-fvisibility=default",
                    "-ffile-prefix-map=" + folder + "=.", "-I", folder, "-c",
                    folder + "/library.c"});
-  if (!object)
-    return object.takeError();
+  if (!object) {
+    std::string taken = refusedName(interface, header, logIn(folder));
+    if (taken.empty())
+      return object.takeError();
+    llvm::consumeError(object.takeError());
+    return makeError("the library needs the C name {0}, but so does a header "
+                     "that it includes; rename the library or the function",
+                     taken);
+  }
   Binaries binaries;
-  if (Error error =
-          archiveOf(*object, name.str() + ".o").moveInto(binaries.archive))
+  if (Error error = archiveOf(*object, name + ".o").moveInto(binaries.archive))
     return error;
   if (Error error =
           runCompiler(folder, folder + "/library.so",
                       {"-shared", objectPath,
-                       "-Wl,--as-needed,-soname,lib" + name.str() + ".so",
-                       "-ldl"})
+                       "-Wl,--as-needed,-soname,lib" + name + ".so", "-ldl"})
               .moveInto(binaries.shared))
     return error;
   return binaries;

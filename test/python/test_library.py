@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.suites import SUITES
-from harness import EMULATOR, Tools
+from harness import BUILD, EMULATOR, ROOT, Tools
 from test_weights import PRODUCTS
 
 LAYER = """!x = tensor<?x4x4x4xf32>
@@ -52,7 +52,8 @@ def embedding(tmp_path_factory):
     generate(tools, LAYER, *flags, path="first", env=env)
     generate(tools, CONSTANTS, "--target=sm_75,sm_80", "--config=split_k=1", path="second", env=env)
     source, wraps = Path(__file__).parent / "c/embedding.c", "-Wl,--wrap=dlopen,--wrap=dlsym"
-    libraries = ["libfirst.a", "libsecond.a", "-pthread", "-ldl"]
+    # Where the kernel randomises 32 bits of an address, a PIE may land in ASan's shadow memory.
+    libraries = ["libfirst.a", "libsecond.a", "-pthread", "-ldl", "-no-pie"]
     tools.succeed("cc", *env["CFLAGS"].split(), "-I.", source, *libraries, wraps, "-o", "embedding")
     return tools
 
@@ -114,6 +115,44 @@ def test_the_header_is_c99_and_cxx_and_says_what_a_caller_needs(tools):
         "void *result0, int64_t dim_n, void *workspace, void *stream);",
     ):
         assert sentence in header
+
+
+def test_the_header_states_what_calls_require_beyond_the_ranges(tools):
+    x, w, y = "tensor<1x4x?x4xf32>", "tensor<8x4x3x3xf32>", "tensor<1x8x?x2xf32>"
+    mlir = f"""func.func @main(%x: {x} {{convopt.dims = ["", "", "h", ""]}}, %w: {w}) -> {y} {{
+      %y = convopt.conv %x, %w : ({x}, {w}) -> {y}
+      return %y : {y}
+    }}"""
+    generate(tools, mlir, "--dim=h=0:8:20", "--target=sm_80,sm_86")
+    header = " ".join((tools.folder / "out/model.h").read_text().split())
+    assert "dim_h from 0 to 20" in header
+    assert header.count('dim_h, "the padded input height", is at least 3 ') == 1
+
+    generate(tools, mlir, "--dim=h=3:20")
+    assert "may be refused" not in (tools.folder / "out/model.h").read_text()
+
+
+def test_cmake_hands_on_its_c_flags_and_sysroot(tools):
+    tools.write(identity("main"))
+    tools.write('#!/bin/sh\necho "$@" >>"$0.log"\nexec cc "$@"', "logging-cc").chmod(0o755)
+    (tools.folder / "a root").symlink_to("/")
+    tools.write(
+        f"""cmake_minimum_required(VERSION 3.20)
+        project(user C)
+        add_executable(ConvOpt::conv-compile IMPORTED)
+        set_target_properties(ConvOpt::conv-compile PROPERTIES
+          IMPORTED_LOCATION "{BUILD}/bin/conv-compile")
+        include("{ROOT}/cmake/ConvOptAddLibrary.cmake")
+        convopt_add_library(model input.mlir)""",
+        "CMakeLists.txt",
+    )
+    compiler, root = tools.folder / "logging-cc", tools.folder / "a root"
+    settings = f"C_COMPILER={compiler}", "C_FLAGS=-DONE -DTWO", f"SYSROOT={root}"
+    tools.succeed("cmake", "-GNinja", "-B", "b", *(f"-DCMAKE_{each}" for each in settings))
+    tools.succeed("cmake", "--build", "b")
+    *_, compiling, linking = (tools.folder / "logging-cc.log").read_text().splitlines()
+    assert "library.c" in compiling
+    assert all(f"-DONE -DTWO --sysroot={root} " in line for line in (compiling, linking))
 
 
 def test_the_package_file_gives_both_libraries(tools):
@@ -220,6 +259,13 @@ def test_require_tuned_lets_no_untuned_kernel_ship(tools):
         (identity("create"), [], {}, "needs the C name model_create, but so does the library"),
         (identity("a.b") + identity("a_b"), [], {}, 'but so does the function "a.b"'),
         (identity("f") + identity("f_workspace_size"), [], {}, "model_f_workspace_size"),
+        (identity("SUCCESS"), ["-o", "NET"], {}, "name NET_SUCCESS, but so does the library"),
+        (identity("CONVOPT_H"), [], {}, "name model_CONVOPT_H, but so does the library"),
+        (identity("cast"), ["-o", "static"], {}, "name static_cast, but so does C or C++"),
+        (identity("t"), ["-o", "size"], {}, "name size_t, but so does a header"),
+        (identity("t"), ["-o", "size"], {"CC": "clang-22"}, "name size_t, but so does a header"),
+        (identity("MAX"), ["-o", "INT32"], {}, "name INT32_MAX, but so does a header"),
+        (identity("f"), ["-o", "exit"], {}, "name EXIT_SUCCESS, but so does a header"),
         (identity("f"), ["-o", "-"], {}, "needs -o FOLDER/NAME"),
         (identity("f"), ["-o", "out/"], {}, "needs -o FOLDER/NAME"),
         (identity("f"), ["-o", "libmodel.so"], {}, "with no extension"),
