@@ -15,6 +15,8 @@ from xml.etree import ElementTree
 from tidy import BUILD, ROOT
 
 Tally = Counter[str]
+# Each process imports PyTorch, and runs tools that use every core.
+XDIST = "--numprocesses=auto", "--maxprocesses=8", "--dist=loadfile"
 
 
 def succeeds(*command: str | Path) -> bool:
@@ -76,7 +78,7 @@ STAGES: dict[str, Callable[[], Tally]] = {
     "mypy": lambda: lint("mypy"),
     "unit": run_unit_tests,
     "lit": run_lit,
-    "python": lambda: suite("--junit-xml=", "pytest", "--numprocesses=auto", "--dist=loadfile"),
+    "python": lambda: suite("--junit-xml=", "pytest", *XDIST),
 }
 
 

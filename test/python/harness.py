@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("CONVOPT_BUILD_DIR", ROOT / "build")).resolve()
 EMULATOR = BUILD / "lib/emulator/libcuda.so.1"
+# Seconds. It only ends a command that hangs, so it is far above what a loaded machine needs.
+PATIENCE = 3600
 
 Array = NDArray[Any]
 Word = str | Path
@@ -53,7 +55,7 @@ class Tools:
             capture_output=True,
             text=True,
             errors="replace",
-            timeout=600,
+            timeout=PATIENCE,
             check=False,
         )
 

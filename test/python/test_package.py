@@ -181,7 +181,9 @@ def test_declares_functions_as_the_header_does():
 
 
 def test_says_where_it_looked_for_the_library(tools):
-    shutil.copytree(ROOT / "python/convopt", tools.folder / "python/convopt")
+    # Other workers may be writing into a __pycache__.
+    ignored = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(ROOT / "python/convopt", tools.folder / "python/convopt", ignore=ignored)
     settings = {"PYTHONPATH": "python", "CONVOPT_BUILD_DIR": "elsewhere"}
     done = tools.attempt(sys.executable, "-c", "import convopt; convopt.stats()", env=settings)
     assert re.search(r"no lib/libconvopt.so in .*elsewhere; run scripts/build", done.stderr)
