@@ -137,6 +137,12 @@ def _norm(tensor: Tensor) -> float:
     return float(torch.linalg.vector_norm(tensor, dtype=torch.float32))
 
 
+def _release_memory() -> None:
+    """The tuner runs next, in another process, and needs it."""
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
 def _add_baselines(case: Case) -> None:
     case.add_peers(peers.im2col(case.shape))
     if isinstance(case.shape, Convolution) and case.shape.op == "conv":
@@ -194,16 +200,21 @@ class Comparer:
     ) -> Record:
         ceilings = self._ceilings(shape.dtype)
         record = self._contest(shape, cache, pins, groups)
-        # The tuner runs next, in another process, and needs the memory.
-        gc.collect()
-        torch.cuda.empty_cache()
+        _release_memory()
         return record | {"ceilings": ceilings, "graphs": self.use_graphs} if self.on_gpu else record
 
-    def compare_model(self, model: Model, cache: Path, tuning_seconds: float) -> Record:
+    def list_subgraphs(self, model: Model, cache: Path) -> list[str]:
         # Importing Inductor takes seconds, and this process starts again after every fault.
         from . import compare_models
 
-        return compare_models.compare(model, self.bench, cache, tuning_seconds, self.use_graphs)
+        subgraphs = compare_models.list_subgraphs(model, self.bench, cache)
+        _release_memory()
+        return subgraphs
+
+    def compare_model(self, model: Model, cache: Path) -> Record:
+        from . import compare_models
+
+        return compare_models.compare(model, self.bench, cache, self.use_graphs)
 
     def _contest(
         self, shape: Shape, cache: Path, pins: variants.Config, groups: Sequence[str]

@@ -1,10 +1,12 @@
 """Checks and times one network under each compiler, in one process and with the same weights."""
 
+from collections import Counter
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
+import torch._inductor.config
 from torch import Tensor, nn
 
 from convopt import backend
@@ -32,20 +34,40 @@ def _build(model: Model, device: torch.device) -> tuple[nn.Module, Tensor]:
     return network.eval().to(device, **form), images.to(device, **form)
 
 
+def _compile(network: nn.Module, images: Tensor, backend: str, options: dict[str, Any]) -> Call:
+    whole = torch.compile(network, fullgraph=True, dynamic=False, backend=backend, options=options)
+    return partial(whole, images)
+
+
+def compile_frozen(network: nn.Module, images: Tensor, options: dict[str, Any]) -> Call:
+    call = _compile(network, images, "inductor", options | {"freezing": True})
+    # Dynamo, which decides whether parameters are constants, sees only the global setting.
+    with torch._inductor.config.patch(freezing=True):
+        call()
+    return call
+
+
 @torch.no_grad()
-def compare(model: Model, bench: Bench, cache: Path, seconds: float, use_graphs: bool) -> Record:
+def list_subgraphs(model: Model, bench: Bench, cache: Path) -> list[str]:
+    """The MLIR of each distinct one."""
+    torch.compiler.reset()
+    backend.clear_report()
+    _compile(*_build(model, bench.device), "convopt", {"cache": cache})()
+    return list(dict.fromkeys(subgraph.mlir for subgraph in backend.subgraphs()))
+
+
+@torch.no_grad()
+def compare(model: Model, bench: Bench, cache: Path, use_graphs: bool) -> Record:
     torch.compiler.reset()
     backend.clear_report()
     network, images = _build(model, bench.device)
     on_gpu = bench.device.type == "cuda"
     common: dict[str, Any] = {"triton.cudagraphs": use_graphs and on_gpu}
-    compile = partial(torch.compile, network, fullgraph=True, dynamic=False)
-    compiled = {
-        OURS: compile(backend="convopt", options=common | {"tune": seconds, "cache": cache}),
-        "inductor": compile(options=common),
-        "inductor-frozen": compile(options=common | {"freezing": True}),
+    calls = {
+        OURS: _compile(network, images, "convopt", common | {"cache": cache}),
+        "inductor": _compile(network, images, "inductor", common),
+        "inductor-frozen": compile_frozen(network, images, common),
     }
-    calls: dict[str, Call] = {name: partial(each, images) for name, each in compiled.items()}
     calls["eager"] = bench.capture(partial(network, images))
 
     wanted = network(images).float()
@@ -66,9 +88,11 @@ def compare(model: Model, bench: Bench, cache: Path, seconds: float, use_graphs:
         contenders[name]["time"] = summary
     subgraphs = backend.subgraphs()
     layers = sum(subgraph.layers.total() for subgraph in subgraphs)
+    kernels = [kernel for each in subgraphs for kernel in each.function.explain()["kernels"]]
     return {
         "contenders": contenders,
         "calls": len(subgraphs),
         "layers": layers,
+        "origins": dict(Counter(kernel["origin"] for kernel in kernels)),
         "graphs": use_graphs,
     }

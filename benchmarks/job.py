@@ -1,12 +1,13 @@
 """One shape in one stage: the steps that it can take, each under a time limit."""
 
-import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+from . import tuning
 from .outcome import CaseError, HungError, Record
 from .shapes import Shape
 from .tools import Tools
@@ -30,6 +31,7 @@ class Job:
     # When the stage ends, by time.monotonic().
     deadline: float
     tuning_seconds: float
+    alarm: tuning.Alarm
 
     @contextmanager
     def _limit(self, asked: float = 0) -> Iterator[float]:
@@ -43,23 +45,23 @@ class Job:
                 raise OutOfTimeError from None
             raise
 
-    def run(self, tool: str, *flags: str, under: Sequence[str] = (), asked: float = 0) -> str:
-        with self._limit(asked) as seconds:
+    def run(self, tool: str, *flags: str, under: Sequence[str] = ()) -> str:
+        with self._limit() as seconds:
             cache = f"--cache={self.cache}"
             return self.tools.run(seconds, tool, self.shape, cache, *flags, under=under)
 
     def tune(self, pins: Config) -> Record:
-        flags = ["--device=cuda", f"--time={self.tuning_seconds}"]
+        flags = [f"--cache={self.cache}", "--device=cuda", f"--time={self.tuning_seconds}"]
         flags += [f"--config={spell(pins)}"] if pins else []
         try:
-            log = self.run("conv-tune", *flags, asked=self.tuning_seconds)
+            with self._limit(self.tuning_seconds) as seconds:
+                tune = partial(self.tools.run, seconds, "conv-tune", self.shape, *flags)
+                return tuning.follow(tune, self.alarm)
         except HungError:
             raise
         except CaseError as error:
             # The kernel that the cost model picks is still worth measuring.
             return error.record()
-        trials, dropped = re.findall(r"trial \d+", log), re.findall("dropped: (.*)", log)
-        return {"status": "passed", "trials": len(trials), "dropped": dropped}
 
     def compare(self, pins: Config, *groups: str) -> Record:
         with self._limit() as seconds:

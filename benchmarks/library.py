@@ -10,7 +10,7 @@ from pathlib import Path
 from .outcome import CaseError, HungError, Record, RefusedError, first_line
 from .tools import Tools
 
-NAME = "library"
+NAME, CASE = "library", "example"
 SUMMARY = "examples/library, also inside a CUDA graph"
 
 _EXAMPLE = Path(__file__).resolve().parents[1] / "examples/library"

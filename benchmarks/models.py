@@ -1,17 +1,24 @@
 """The stage that times whole networks through torch.compile, beside Inductor and eager PyTorch."""
 
+import tempfile
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 
+from . import tuning
 from .markdown import table
 from .outcome import OURS, Record
+from .tools import Tools
+from .worker import Worker
 
 NAME = "models"
 SUMMARY = "ResNet-50 and ViT-B end to end, beside Inductor"
-# For each distinct subgraph.
-TUNING_SECONDS = 15
-# Three compilations and a tuning.
-PATIENCE = 480
+# For each distinct op.
+TUNING_SECONDS = 5
+# For one model: four compilations, and a tuning, which may take this share of it.
+PATIENCE, _TUNING_SHARE = 480, 1 / 3
 PEERS = ("inductor", "inductor-frozen", "eager")
 
 
@@ -26,6 +33,41 @@ MODELS = {
     for batch in (128, 1)
     for network in ("resnet50", "vit_b16")
 }
+
+
+@dataclass(frozen=True)
+class ModelJob:
+    model: Model
+    cache: Path
+    tools: Tools
+    comparer: Worker
+    patience: float
+    seconds_an_op: float
+    alarm: tuning.Alarm
+
+    def run(self) -> Record:
+        deadline = time.monotonic() + self.patience
+        subgraphs = self.comparer.call(self.patience, "list_subgraphs", self.model, self.cache)
+        tuned = self._tune(subgraphs, deadline)
+        left = deadline - time.monotonic()
+        record: Record = self.comparer.call(left, "compare_model", self.model, self.cache)
+        return {"tuning": tuned} | record
+
+    def _tune(self, subgraphs: list[str], deadline: float) -> Record:
+        """All in one search, which tunes equal ops once and gives the slowest the most time."""
+
+        def conv_tune(*arguments: str) -> str:
+            left = deadline - time.monotonic()
+            return self.tools.run_with(left, "conv-tune", f"--cache={self.cache}", *arguments)
+
+        with tempfile.TemporaryDirectory() as folder:
+            files = [f"{folder}/subgraph{number}.mlir" for number in range(len(subgraphs))]
+            for file, text in zip(files, subgraphs, strict=True):
+                Path(file).write_text(text)
+            ops = len(conv_tune(*files, "--list-ops").splitlines())
+            seconds = min(ops * self.seconds_an_op, _TUNING_SHARE * self.patience)
+            tune = partial(conv_tune, *files, "--device=cuda", f"--time={seconds}")
+            return tuning.follow(tune, self.alarm)
 
 
 def figures(results: Record) -> Iterator[str]:

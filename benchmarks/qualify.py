@@ -47,7 +47,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--only", action="append", metavar="PATTERN", help="suites or shapes, such as 'conv01*'")
     add("--minutes", type=positive, default=20, help="end after this long (default: 20)")
     add("--redo", action="store_true", help="repeat the cases that the archive already has")
-    add("--tune", type=positive, metavar="SECONDS", help="how long to tune each shape")
+    add("--tune", type=positive, metavar="SECONDS", help="how long to tune each shape or op")
     add("--timeout", type=positive, metavar="SECONDS", help="when a step counts as hung")
     add("--no-graphs", action="store_true", help="time plain calls, not CUDA graphs")
     add(
@@ -106,13 +106,16 @@ def _qualify(flags: argparse.Namespace) -> bool:
     comparer = Worker("benchmarks.compare:Comparer", on_gpu, use_graphs)
     with tempfile.TemporaryDirectory() as scratch, closing(comparer):
         run = Run(options, comparer, Path(scratch))
-        wants_library = library.NAME in flags.stages or not (flags.stages or flags.only)
-        records = [run.take_library()] if wants_library else []
+        cases = [(stage, shape.name) for stage in stages for shape in shapes]
+        cases += [(models.NAME, name) for name in wanted_models]
+        if library.NAME in flags.stages or not (flags.stages or flags.only):
+            cases.append((library.NAME, library.CASE))
+            run.take_library()
         run.take(stages, shapes)
-        records += run.take_models(wanted_models) if wanted_models else []
+        if wanted_models:
+            run.take_models(wanted_models)
     print(f"\n{summary.overview(run.results)}\n\nSaved in {flags.archive}.")
-    records += [run.record(stage, shape) for stage in stages for shape in shapes]
-    return not {record.get("status") for record in records} & {"failed", "hung"}
+    return not any(run.has_failed(*case) for case in cases)
 
 
 def main() -> None:

@@ -6,6 +6,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import convopt
@@ -58,15 +59,43 @@ class Run:
                 f"{host['device']}; name another --archive"
             )
         stages, measured = earlier.get("stages", {}), self.options.on_gpu
-        return {"format": archive.FORMAT, "host": host, "measured": measured, "stages": stages}
+        return {
+            "format": archive.FORMAT,
+            "host": host,
+            "measured": measured,
+            "stages": stages,
+            # By stage and case. They are apart, as one may be found in a case that never ends.
+            "bad_candidates": earlier.get("bad_candidates", {}),
+        }
 
     def record(self, stage: str, shape: Shape) -> Record:
         return dict(self.results["stages"].get(stage, {}).get(shape.name, {}))
 
-    def _is_settled(self, record: Record) -> bool:
+    def has_failed(self, stage: str, case: str) -> bool:
+        status = self.results["stages"].get(stage, {}).get(case, {}).get("status")
+        return status in {"failed", "hung"} or self._has_bad_candidates(stage, case)
+
+    def _has_bad_candidates(self, stage: str, case: str) -> bool:
+        return case in self.results["bad_candidates"].get(stage, {})
+
+    def _is_settled(self, stage: str, case: str) -> bool:
         """What did not pass gets another try from another build."""
-        settled = record.get("status") == "passed" or record.get("build") == self.build
-        return settled and not self.options.redo
+        record = self.results["stages"].get(stage, {}).get(case, {})
+        passed = record.get("status") == "passed" and not self._has_bad_candidates(stage, case)
+        return (passed or record.get("build") == self.build) and not self.options.redo
+
+    def _alarm(self, stage: str, case: str, candidates: list[str]) -> None:
+        """A later search may not meet a bad candidate, so only another build clears it."""
+        with self._saving:
+            cases = self.results["bad_candidates"].setdefault(stage, {})
+            earlier = cases.pop(case, {})
+            kept = earlier["candidates"] if earlier.get("build") == self.build else []
+            if known := list(dict.fromkeys(kept + candidates)):
+                cases[case] = {"build": self.build, "candidates": known}
+            if candidates:
+                archive.save(self.options.archive, self.results, self.cache)
+            for candidate in candidates:
+                print(f"  {stage} {case}: bad candidate: {candidate}", flush=True)
 
     def take(self, names: list[str], shapes: list[Shape]) -> None:
         """A stage has its own share of time, and what those before it have left over."""
@@ -78,7 +107,7 @@ class Run:
             if name == COMPILE:
                 shapes = [s for s in shapes if self.record(name, s).get("status") == "passed"]
 
-    def take_library(self) -> Record:
+    def take_library(self) -> None:
         """It depends on no shape, and is quick, so it always runs afresh."""
         target, seconds = self.results["host"]["target"], self.options.patience or 120
         try:
@@ -87,33 +116,37 @@ class Run:
         except Exception as error:
             record = CaseError.of(error).record()
         stamp = {"build": self.build, "ended": time.time()}
-        self.results["stages"][library.NAME] = {"example": record | stamp}
+        self.results["stages"][library.NAME] = {library.CASE: record | stamp}
         archive.save(self.options.archive, self.results, self.cache)
         print(f"{library.NAME}: {record['status']}", flush=True)
-        return record
 
-    def take_models(self, names: list[str]) -> list[Record]:
+    def take_models(self, names: list[str]) -> None:
         """A model that has begun is finished, since its compilations are most of its time."""
         records = self.results["stages"].setdefault(models.NAME, {})
         patience = self.options.patience or models.PATIENCE
         tuning = self.options.tuning_seconds or models.TUNING_SECONDS
         for name in names:
-            if self._is_settled(records.get(name, {})):
+            if self._is_settled(models.NAME, name):
                 continue
             if time.monotonic() > self.start + 60 * self.options.minutes:
                 print(f"{models.NAME} {name}: left for another run", flush=True)
                 continue
+            job = models.ModelJob(
+                models.MODELS[name],
+                self.cache,
+                self.tools,
+                self.comparer,
+                patience,
+                tuning,
+                partial(self._alarm, models.NAME, name),
+            )
             try:
-                arguments = models.MODELS[name], self.cache, tuning
-                record = {"status": "passed"} | self.comparer.call(
-                    patience, "compare_model", *arguments
-                )
+                record = {"status": "passed"} | job.run()
             except Exception as error:
                 record = CaseError.of(error).record()
             records[name] = record | {"build": self.build, "ended": time.time()}
             archive.save(self.options.archive, self.results, self.cache)
             print(f"{models.NAME} {name}: {record['status']}", flush=True)
-        return [records.get(name, {}) for name in names]
 
     def _parallelism(self, stage: Stage) -> int:
         fitting: int = self.results["host"]["memory_bytes"] // _BYTES_A_CASE
@@ -131,9 +164,10 @@ class Run:
                 self.options.patience or stage.patience,
                 deadline,
                 self.options.tuning_seconds or stage.tuning_seconds,
+                partial(self._alarm, name, shape.name),
             )
             for shape in stage.choose(shapes, self.results)
-            if not self._is_settled(self.record(name, shape))
+            if not self._is_settled(name, shape.name)
         ]
         with ThreadPoolExecutor(self._parallelism(stage)) as pool:
             ended = sum(pool.map(lambda job: self._take_case(name, job), jobs))

@@ -42,7 +42,8 @@ def _compile(job: Job) -> Record:
 
 
 def _check(job: Job) -> Record:
-    return {"verdict": job.run("conv-run", "--device=cuda", "--check").strip()}
+    *remarks, verdict = job.run("conv-run", "--device=cuda", "--check").splitlines()
+    return {"verdict": verdict, "remarks": remarks}
 
 
 def _small_variant(job: Job) -> tuple[Job, list[str]]:

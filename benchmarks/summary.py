@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 from . import figures, models
 from .figures import BASELINES, Row
@@ -13,6 +13,8 @@ from .suites import ABLATED, SHAPES, SUITES
 
 _STATUSES = ("passed", "refused", "failed", "hung")
 _MOST_REASONS, _MOST_NAMES = 8, 12
+# The search learns nothing before it has had its first batch.
+_FEW_TRIALS = 8
 
 
 def host(results: Record) -> str:
@@ -41,6 +43,8 @@ def _troubles(results: Record) -> Iterator[tuple[str, str, str]]:
                 yield "Timed without tuning", tuning["reason"], name
             for line in tuning.get("dropped", []):
                 yield "Candidates that the tuner dropped", line.partition(": ")[2], name
+            for remark in record.get("remarks", []):
+                yield "Remarks of conv-run", remark, name
             for peer, reason in record.get("unavailable", {}).items():
                 yield "Contenders that could not run", f"{peer}: {reason}", name
 
@@ -49,11 +53,44 @@ def _some(items: list[str], most: int) -> list[str]:
     return items[:most] + [f"and {len(items) - most} more"] * (len(items) > most)
 
 
+def _kind(reason: str) -> str:
+    """Reasons that differ only in their numbers are one, and the first stands for all."""
+    return re.sub(r"[-+.\d]+", "", reason)
+
+
+def _bad_candidates(results: Record) -> Iterator[str]:
+    """Every kind, however many there are, each with a configuration that shows it."""
+    kinds: dict[str, list[tuple[str, str]]] = defaultdict(list)
+    for cases in results.get("bad_candidates", {}).values():
+        for name, found in cases.items():
+            for line in found["candidates"]:
+                kinds[_kind(line.partition(": ")[2])].append((name, line))
+    lines = []
+    for found in kinds.values():
+        (first, line), names = found[0], sorted({name for name, _ in found})
+        others = f" ({len(found)} like it, in {', '.join(_some(names, _MOST_NAMES))})"
+        lines.append(f"{first} with {line}" + others * (len(found) > 1))
+    if lines:
+        yield "\n- ".join(["Bad candidates, which are bugs in convopt:\n", *lines])
+
+
+def _trials(results: Record) -> Iterator[str]:
+    rows = []
+    for stage, records in results["stages"].items():
+        tunings = [record["tuning"] for record in records.values() if "tuning" in record]
+        counts = [n for each in tunings for n in each.get("trials_by_op", [each.get("trials", 0)])]
+        if counts:
+            few = sum(count < _FEW_TRIALS for count in counts)
+            rows.append([stage, len(counts), min(counts), f"{median(counts):g}", max(counts), few])
+    if rows:
+        header = ["Tuning in", "Ops", "Fewest trials", "Median", "Most"]
+        yield table([*header, f"Ops with under {_FEW_TRIALS}"], rows)
+
+
 def _trouble_lists(results: Record) -> Iterator[str]:
-    # Reasons that differ only in their numbers are one, and the first stands for all.
     groups: dict[str, dict[str, dict[str, str]]] = defaultdict(lambda: defaultdict(dict))
     for heading, reason, name in _troubles(results):
-        groups[heading][re.sub(r"[-+.\d]+", "", reason)].setdefault(name, reason)
+        groups[heading][_kind(reason)].setdefault(name, reason)
     for heading, kinds in groups.items():
         lines = [
             f"{next(iter(reasons.values()))} ({', '.join(_some(sorted(reasons), _MOST_NAMES))})"
@@ -119,8 +156,8 @@ def _caveats(results: Record) -> Iterator[str]:
 
 def overview(results: Record) -> str:
     """Short enough for a terminal, and with the speeds last."""
-    parts = [host(results), *_trouble_lists(results), _stages(results), *_emulator(results)]
-    parts += _caveats(results)
+    parts = [host(results), *_trouble_lists(results), *_bad_candidates(results), _stages(results)]
+    parts += [*_trials(results), *_emulator(results), *_caveats(results)]
     if figures.rows(results, SHAPES.values()):
         parts += ["A ratio is the peer's time over ours, as a geometric mean.", _suites(results)]
     if ablated := figures.ablation_rows(results, ABLATED):

@@ -30,12 +30,17 @@ class Tools:
         self, seconds: float, tool: str, shape: Shape, *flags: str, under: Sequence[str] = ()
     ) -> str:
         """Gives the standard output. `under` is a command that runs the tool in turn."""
+        return self.run_with(seconds, tool, "-", *flags, stdin=shape.mlir(), under=under)
+
+    def run_with(
+        self, seconds: float, tool: str, *arguments: str, stdin: str = "", under: Sequence[str] = ()
+    ) -> str:
         # timeout(1) kills the tool's children too, and does so even if this process has gone.
         limit = ["timeout", "--signal=KILL", f"{max(seconds, 0.01):.2f}"]
         start = time.monotonic()
         done = subprocess.run(
-            [*limit, *under, self.installation / "bin" / tool, "-", *flags],
-            input=shape.mlir(),
+            [*limit, *under, self.installation / "bin" / tool, *arguments],
+            input=stdin,
             env=self.environment,
             capture_output=True,
             text=True,
@@ -45,7 +50,7 @@ class Tools:
         if done.returncode == 0:
             return done.stdout
 
-        detail = f"{shape.mlir()}{done.stdout}{done.stderr}{tool} {' '.join(flags)}"
+        detail = f"{stdin}{done.stdout}{done.stderr}{tool} {' '.join(arguments)}"
         if done.returncode == -signal.SIGKILL and time.monotonic() - start >= seconds - 0.01:
             raise HungError(f"{tool} did not end in {seconds:.0f} s", detail)
         if done.returncode == 1 and (refusal := _REFUSAL.search(done.stderr)):

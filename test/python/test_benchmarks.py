@@ -135,9 +135,21 @@ def test_a_replay_that_does_nothing_fails_the_case(tmp_path):
         case.measure()
 
 
+@pytest.fixture
+def backend_flags():
+    """Restores those that a Comparer sets."""
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    flags = [(cudnn, "benchmark"), (cudnn, "allow_tf32"), (matmul, "allow_tf32")]
+    flags += [(matmul, f"allow_{kind}_reduced_precision_reduction") for kind in ("fp16", "bf16")]
+    before = [getattr(*flag) for flag in flags]
+    yield
+    for flag, value in zip(flags, before, strict=True):
+        setattr(*flag, value)
+
+
 # PyTorch takes the emulator, which this process has loaded, for a broken driver.
 @pytest.mark.filterwarnings("ignore:CUDA initialization")
-def test_a_record_with_times_makes_every_table(tmp_path):
+def test_a_record_with_times_makes_every_table(tmp_path, backend_flags):
     shape, comparer = tiny("resnet50_batch1_c512_h7"), Comparer(on_gpu=False, use_graphs=True)
     host, comparer.on_gpu = comparer.describe(), True
     record = comparer.compare(shape, tmp_path / "cache", {}, ["baselines"])

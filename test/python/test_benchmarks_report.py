@@ -67,6 +67,21 @@ def test_the_overview_takes_geometric_means_and_keeps_the_ablation_apart():
     assert f"Hung in ratios:\n\n- no answer in 60 s ({STEM})" in text
 
 
+def test_the_overview_counts_trials():
+    record = results()
+    tunings = [{"trials": 1}, {"trials_by_op": [9, 30]}, {"reason": "out of luck"}]
+    for case, tuning in zip(record["stages"]["ratios"].values(), tunings, strict=True):
+        case["tuning"] = tuning
+    trials = summary.overview(record).partition("Fewest trials")[2]
+    assert cells(trials, "ratios") == ["4", "0", "5", "30", "2"]
+
+
+def test_no_kind_of_bad_candidate_is_cut():
+    found = [f"stages={n}: fault {letter}" for letter in "abcdefghijkl" for n in (1, 2)]
+    text = summary.overview(results() | {"bad_candidates": {"deep": {STEM: {"candidates": found}}}})
+    assert text.count(f"- {STEM} with stages=1: fault ") == text.count("(2 like it") == 12
+
+
 def test_deep_tuning_starts_with_the_worst_and_leaves_out_what_hung():
     shapes = [SHAPES[name] for name in ("convnext_dw7", STEM, LAYER, MATMUL)]
     chosen = STAGES["deep"].choose(shapes, results())

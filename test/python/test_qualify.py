@@ -1,6 +1,8 @@
 """scripts/qualify from an unpacked bundle: the emulator is the device, PyTorch's CPU the peer."""
 
 import json
+import math
+import os
 import re
 import shutil
 import signal
@@ -19,7 +21,7 @@ from benchmarks.job import Job, OutOfTimeError
 from benchmarks.outcome import CaseError, HungError
 from benchmarks.stages import MOST_MINUTES, STAGES
 from benchmarks.worker import Worker
-from harness import Tools
+from harness import BUILD, PATIENCE, Tools
 
 LAYER, SINGLE, DEPTHWISE, MATMUL = SHAPES = [
     "conv12_f32_nchw",
@@ -27,7 +29,8 @@ LAYER, SINGLE, DEPTHWISE, MATMUL = SHAPES = [
     "convnext_dw7",
     "hgemm_4096",
 ]
-DRY = ["--device=emulator", "--tune=0.01"]
+# A later --timeout wins.
+DRY = ["--device=emulator", "--tune=0.01", f"--timeout={PATIENCE}"]
 
 
 def only(*names):
@@ -73,7 +76,7 @@ def second(bundle, tmp_path):
 def faulty(bundle, tmp_path):
     """A host whose tools can be made to misbehave on the text that holds a word."""
     top = tmp_path / "top"
-    shutil.copytree(bundle, top, ignore=shutil.ignore_patterns("lib"))
+    shutil.copytree(bundle, top, ignore=shutil.ignore_patterns("lib", "__pycache__"))
     (top / "lib").symlink_to(bundle / "lib")
     tools = host(top, tmp_path)
 
@@ -177,8 +180,12 @@ def test_another_build_retries_what_failed_and_another_gpu_is_refused(first, sec
 
 def test_a_refusal_a_hang_and_a_crash_each_cost_one_case(faulty):
     faulty.spoil("conv-compile", {"matmul": "echo '<stdin>:2:3: error: no kernel' >&2; exit 1"})
-    faulty.spoil("conv-run", {"bias": "sleep 100", "f32": "kill -SEGV $$"})
-    done = faulty.attempt(faulty.qualify, "correctness", *DRY, "--timeout=6", *only(*SHAPES))
+    faulty.spoil("conv-run", {"bias": "exec sleep infinity", "f32": "kill -SEGV $$"})
+    # The hang alone has a short limit, and the other cases come after it.
+    faulty.succeed(faulty.qualify, "compile", *DRY, *only(DEPTHWISE))
+    done = faulty.attempt(faulty.qualify, "correctness", *DRY, "--timeout=0.1", *only(DEPTHWISE))
+    assert done.returncode == 1
+    done = faulty.attempt(faulty.qualify, "correctness", *DRY, *only(MATMUL, SINGLE, LAYER))
 
     assert done.returncode == 1
     assert statuses(faulty, "compile")[MATMUL] == "refused"
@@ -192,6 +199,61 @@ def test_a_refusal_or_a_tuner_that_fails_does_not_stop_the_timing(faulty):
     output = faulty.succeed(faulty.qualify, "ratios", *DRY, *only(MATMUL, SINGLE))
     assert statuses(faulty, "ratios") == {SINGLE: "passed"}
     assert f"Timed without tuning:\n\n- out of luck ({SINGLE})" in output
+
+
+def on_mock_gpu(sabotage=""):
+    """An action for `spoil`. test/unit/Tuning/MockGpu.cpp says what it does."""
+    driver = f'LD_LIBRARY_PATH="{BUILD}/test/mock-gpu"'
+    return f"export {driver} MOCK_GPU_LOG=loads MOCK_GPU_SABOTAGE={sabotage}"
+
+
+def test_a_bad_candidate_fails_the_run_but_not_the_timing(faulty):
+    faulty.spoil("conv-tune", {"matmul": on_mock_gpu("1:stray,2:fault")})
+    command = faulty.qualify, "ratios", *DRY, *only(MATMUL)
+    done = faulty.attempt(*command)
+    assert (done.returncode, statuses(faulty, "ratios")) == (1, {MATMUL: "passed"})
+    news, overview = done.stdout.split("ratios: 1 case(s)")
+    listed = overview.partition("Bad candidates")[2]
+    for reason in ("wrote out of bounds", "running the kernels failed"):
+        assert re.search(rf"ratios {MATMUL}: bad candidate: \w+=\S+: {reason}", news)
+        assert re.search(rf"- {MATMUL} with \w+=\S+: {reason}", listed)
+    assert "the tuner dropped" not in overview
+
+    path = faulty.folder / "qualify.zip"
+    results = archive.load(path)
+    for key in ("stages", "bad_candidates"):
+        results[key]["ratios"][MATMUL]["build"] = "older"
+    archive.save(path, results, faulty.folder / "none")
+    faulty.spoil("conv-tune", {})
+    assert "Bad candidates" not in faulty.succeed(*command)
+
+
+def test_a_bad_candidate_counts_even_if_its_tuner_is_cut_off():
+    log = """func.func @main
+  trial 1, dropped: stages=1: spills 8 bytes a thread (255 registers, from model)
+  trial 2, dropped: stages=2: problem:2:8: error: too much shared memory (from model)
+  trial 3, dropped: stages=3: hung, and was stopped after 20.0 s (64 registers, from search)
+  in the final, dropped: stages=4: 1 of 8 elements differ from the reference
+"""
+
+    def cut_off(*_):
+        raise HungError("late", log)
+
+    heard, tools = [], SimpleNamespace(run=cut_off)
+    job = Job(None, "sm_80", None, tools, None, math.inf, time.monotonic() + 1e9, 2, heard.extend)
+    with pytest.raises(OutOfTimeError):
+        job.tune({})
+    assert heard == [
+        "stages=3: hung, and was stopped after 20.0 s",
+        "stages=4: 1 of 8 elements differ from the reference",
+    ]
+
+
+def test_it_says_when_the_driver_refuses_a_cubin(first, faulty):
+    faulty.spoil("conv-run", {"matmul": on_mock_gpu()})
+    output = faulty.succeed(faulty.qualify, "correctness", *DRY, *only(MATMUL))
+    assert re.search(r"- compiled by the driver, from PTX: .*NO_BINARY_FOR_GPU", output)
+    assert "compiled by the driver" not in first.output
 
 
 def test_a_killed_run_keeps_what_had_ended(faulty):
@@ -230,18 +292,20 @@ def test_says_when_python_lacks_pytorch(second):
     assert "lacks PyTorch" in second.refuse(second.qualify, env={"PYTHON": "false"})
 
 
-def test_a_worker_outlives_an_error_a_crash_and_a_hang():
+def test_a_worker_outlives_an_error_a_crash_and_a_hang(tmp_path):
+    # Opening a pipe waits for a writer.
+    os.mkfifo(pipe := tmp_path / "pipe")
     with closing(Worker("importlib:import_module", "os")) as worker:
-        pids = {worker.call(60, "getpid"), worker.call(60, "getpid")}
+        pids = {worker.call(PATIENCE, "getpid"), worker.call(PATIENCE, "getpid")}
         assert len(pids) == 1
         for seconds, call, kind, reason in [
-            (60, ["stat", "/nowhere"], CaseError, "FileNotFoundError"),
-            (60, ["_exit", 3], CaseError, "died with status 3"),
-            (0.2, ["system", "sleep 2"], HungError, "no answer"),
+            (PATIENCE, ["stat", "/nowhere"], CaseError, "FileNotFoundError"),
+            (PATIENCE, ["_exit", 3], CaseError, "died with status 3"),
+            (0.2, ["open", pipe, os.O_RDONLY], HungError, "no answer"),
         ]:
             with pytest.raises(kind, match=reason):
                 worker.call(seconds, *call)
-            pids.add(worker.call(60, "getpid"))
+            pids.add(worker.call(PATIENCE, "getpid"))
         assert len(pids) == 4
 
 
@@ -261,17 +325,18 @@ def test_the_archive_holds_hours_of_samples_in_16_mib(first, tmp_path):
         assert database.execute("SELECT count(*) FROM samples").fetchone() == (count,)
 
 
-def test_a_step_cut_off_by_the_end_of_its_stage_has_not_hung():
+def test_a_step_cut_off_by_the_end_of_its_stage_has_not_hung(monkeypatch):
     def never_ends(seconds, *_, **__):
         limits.append(seconds)
         raise HungError("late")
 
+    monkeypatch.setattr("benchmarks.job.time", SimpleNamespace(monotonic=lambda: 0))
     limits, tools = [], SimpleNamespace(run=never_ends)
     for left, kind in [(1000, HungError), (30, OutOfTimeError), (-1, OutOfTimeError)]:
-        job = Job(None, "sm_80", None, tools, None, 60, time.monotonic() + left, 0)
+        job = Job(None, "sm_80", None, tools, None, 60, left, 0, None)
         with pytest.raises(kind):
             job.run("conv-run")
-    assert limits == [60, pytest.approx(30, abs=5)]
+    assert limits == [60, 30]
 
 
 def test_the_library_stage_runs_the_example(second):
