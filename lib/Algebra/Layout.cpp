@@ -22,10 +22,11 @@ static Coord sumOf(ArrayRef<Coord> bases, int number) {
 Layout Layout::coalesced(Coord shape, Dim dim, int vector, int warps,
                          int span) {
   if (warps == 3 * kWarpgroupWarps) {
-    Layout layout =
-        coalesced({std::min(shape[Rows], kWarpgroupRows), shape[Cols]}, dim,
-                  vector, kWarpgroupWarps, span);
-    layout.warps.append({{kWarpgroupRows, 0}, {2 * kWarpgroupRows, 0}});
+    // Any tile but their own is left to the first of them.
+    int rows = shape[Rows] == 3 * kWarpgroupRows ? kWarpgroupRows : 0;
+    Layout layout = coalesced({rows ? rows : shape[Rows], shape[Cols]}, dim,
+                              vector, kWarpgroupWarps, span);
+    layout.warps.append({{rows, 0}, {2 * rows, 0}});
     return layout;
   }
   SmallVector<Coord> steps, last;

@@ -149,8 +149,10 @@ const ViewAddresses::Line &ViewAddresses::lineAt(Dim dim, int place) {
 
   // The index is the tile's origin, plus a multiple of the threads' period,
   // plus what lies within one period. Parts that cannot carry are decoded
-  // apart, and so stay uniform, constant and loop-invariant.
-  int period = llvm::NextPowerOf2(layout.threadBits(dim));
+  // apart, and so stay uniform, constant and loop-invariant. The period must
+  // divide the tile, which three warpgroups fill at once.
+  int period =
+      std::min<int>(llvm::NextPowerOf2(layout.threadBits(dim)), shape[dim]);
   Int high = tileOrigin[dim], middle = {{}, place - place % period};
   Int low = emitter.add(threadOrigin[dim], {{}, place % period});
   bool splitsAtTile = view.splitsAt(dim, shape[dim]),
