@@ -66,6 +66,10 @@ static constexpr KeyInfo kKeys[kKeyCount] = {
      "With a producer: attention's warpgroups take turns at the tensor "
      "cores.",
      0, 0, 1},
+    {"residual_stages",
+     "With a producer: the slots in the ring of each epilogue input that is as "
+     "large as the result; 0 loads those straight into registers.",
+     0, 0, 8},
     {"unroll", "The steps in one pass through the loop.", 1, 1, 16},
     {"split_k", "The blocks that share one sum.", 1, 1, kMaxSplit},
     {"vector_bytes", "The widest access to memory.", 16, 2, 16, true},

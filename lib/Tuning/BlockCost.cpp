@@ -40,6 +40,7 @@ private:
                        int width) const;
   Load multiply(Coord shape, int depth) const;
   int fragmentRegisters(Coord shape, bool alongDepth) const;
+  void loadEpilogueInputs();
   void store(Coord shape, int regionOps);
 
   const Product &product;
@@ -63,6 +64,11 @@ Estimate::Estimate(const Product &product, const Config &config,
   stalls =
       prefetches ? kBarrierLatency : 2 * (kBarrierLatency + kSharedLatency);
   step.issue = warps * (6 + 6.0 / config[Key::Unroll]) / kSchedulers;
+  // ptxas spreads a lone product's copies over half of the step, and with
+  // prefetching the wait comes before its last slice. A chain's stay at the
+  // start.
+  if (config.atom() != Atom::Wgmma)
+    lostLead = product.kind.isChain() ? 0.2 : 0.45 + 0.25 * prefetches;
   if (config.atom() == Atom::Wgmma) {
     step.issue += warps * 20 / kSchedulers;
     stalls = (config[Key::Prefetch] ? 0 : kWgmmaLatency / (1 + (warps > 4))) +
@@ -241,10 +247,37 @@ int Estimate::fragmentRegisters(Coord shape, bool alongDepth) const {
   return prefetches ? count * 7 / 4 : count;
 }
 
+/// Only those count that are as large as the result.
+void Estimate::loadEpilogueInputs() {
+  registers += 4 * (product.inputs.size() > 3);
+  double elements = rows * cols, waits = 0;
+  for (const Traffic &input : llvm::drop_begin(product.inputs, 2)) {
+    if (splits > 1 || input.view.dims[Rows].empty() ||
+        input.view.dims[Cols].empty())
+      continue;
+    once.l2 += elements * input.elementBytes / kL2BytesPerCycle;
+    if (int slots = config[Key::ResidualStages];
+        slots && input.elementBytes == 2) {
+      waits = std::max(
+          waits,
+          0.5 * (slots * tile::stagedColumns(config, product.kind) < cols));
+      continue;
+    }
+    // A thread's sums lie in pairs along the columns. Tensor cores' go through
+    // the epilogue in parts, each of which waits for its own loads.
+    bool isPaired = input.contiguous == Cols && input.vector > 1;
+    once.issue += (isPaired ? 1 : 3) * elements / kWarpSize / kSchedulers;
+    waits = config.atom() == Atom::Fma ? 1 : std::max(1.0, cols / 64.0);
+    // Distances that are no constants each take registers.
+    if (!isPaired && input.isDynamic)
+      registers += elements / threads / 4;
+  }
+  drains += waits;
+}
+
 void Estimate::store(Coord shape, int regionOps) {
   // ptxas starts on the guards of the stores while the accumulators are live.
-  registers += 10 * product.result.view.guards.size() +
-               4 * (product.inputs.size() > 3 && !product.kind.isChain());
+  registers += 10 * product.result.view.guards.size();
   int resultBytes = splits > 1 ? 4 : product.result.elementBytes,
       elements = shape[Rows] * shape[Cols];
   // A run that fills only part of a sector costs the whole.
@@ -291,6 +324,7 @@ void Estimate::contraction() {
   registers += fragmentRegisters({rows, cols}, product.kind.chunk ||
                                                    a.contiguous == Cols ||
                                                    b.contiguous == Cols);
+  loadEpilogueInputs();
   store({rows, cols}, product.regionOps);
 }
 
@@ -381,6 +415,7 @@ void Estimate::stencil() {
   registers += 2 * reads + 8;
   registers = std::max(registers, kBaseRegisters + std::max(pixels.registers,
                                                             weights.registers));
+  loadEpilogueInputs();
   store({rows, cols}, product.regionOps);
 }
 

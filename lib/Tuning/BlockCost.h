@@ -37,6 +37,8 @@ struct BlockCost {
   double steps = 0;
   /// The cycles of a step in which a warp waits for its own work.
   double stalls = 0;
+  /// The part of a step by which a copy's lead falls short of whole steps.
+  double lostLead = 0;
   /// How often the block waits for global memory with nothing else to do.
   double drains = 2;
   /// Whether each of the loop's fetches is a copy, which needs no registers.

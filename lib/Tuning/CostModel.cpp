@@ -52,6 +52,8 @@ static double latencyOf(const BlockCost &block, const Config &config) {
   if (config.atom() == Atom::Wgmma && config[Key::Prefetch] &&
       block.step.math > 0)
     ahead = std::max(ahead - !config[Key::Producer], 1.0);
+  if (block.asynchronous && ahead > 0)
+    ahead -= block.lostLead;
   if (!block.asynchronous)
     ahead = std::min(ahead, 0.8);
   // Each scheduler has its own arithmetic units, and needs a warp to use them.
@@ -114,10 +116,12 @@ static void addProduct(Prediction &total, const Product &product,
                    kUnhidden * std::min(compute, memory);
 
   // Spills cost more than any tile gains. Unrolling and idle stages cost a
-  // little.
+  // little. But a producer fills its ring for nothing, and each slot more rides
+  // out a slower fetch.
   double spilled = std::max(0, block.registers - tile::registerBudget(config));
+  int stages = config[Key::Stages];
   double excess = 0.01 * (config[Key::Unroll] - 1) +
-                  0.002 * config[Key::Stages] +
+                  (config[Key::Producer] ? 0.02 / stages : 0.002 * stages) +
                   0.02 * (config[Key::Cluster] - 1);
   total.seconds +=
       seconds * (spilled > 0 ? 3 + spilled / 16 : 1) * (1 + excess);

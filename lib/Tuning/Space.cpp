@@ -16,6 +16,8 @@ bool convopt::applies(Key key, Operation *op) {
     return isa<ConvLike>(op);
   if (key == Key::TileK || key == Key::Hoist)
     return isa<AttentionOp>(op) == (key == Key::Hoist);
+  if (key == Key::ResidualStages)
+    return !isa<AttentionOp>(op);
   return key != Key::Turns || isa<AttentionOp>(op);
 }
 
@@ -74,6 +76,8 @@ private:
   }
   bool isLegal(Rules rules = tile::checkLegal);
   Values depths() const;
+  Values residualSlots() const;
+  Values splitsOf(double blocks, double parts) const;
   void addTiles(bool everyShape);
   void addRoles();
   void addPipelines();
@@ -134,6 +138,33 @@ Values Tilings::depths() const {
   return usual;
 }
 
+/// None, two parts of the tile, or all of them.
+Values Tilings::residualSlots() const {
+  int parts = config[Key::TileN] /
+              tile::stagedColumns(config, work.products.front().kind);
+  return parts > 2 ? Values{0, 2, std::min(parts, 8)} : Values{0, parts};
+}
+
+/// For a grid of `blocks` whose sum has `parts` worth a block each: powers of
+/// two, and the splits that just fill the multiprocessors once or twice.
+Values Tilings::splitsOf(double blocks, double parts) const {
+  int multiprocessors = target.gpu->multiprocessors;
+  double most =
+      std::min({double(kMaxSplit), parts,
+                8 * multiprocessors / (blocks * std::min(config.warps(), 4))});
+  Values splits = {1};
+  // A split sum leaves the epilogue to a kernel of its own.
+  if (config[Key::ResidualStages])
+    return splits;
+  for (int split = 2; split <= most; split *= 2)
+    splits.push_back(split);
+  for (int resident : {1, 2})
+    if (int split = resident * multiprocessors / blocks;
+        split > 2 && split <= most && !llvm::is_contained(splits, split))
+      splits.push_back(split);
+  return splits;
+}
+
 /// With `everyShape`, also adds the shapes that only unusual pins call for.
 void Tilings::addTiles(bool everyShape) {
   const Product &product = work.products.front();
@@ -180,8 +211,10 @@ void Tilings::addTiles(bool everyShape) {
 /// Keys that only Hopper has are left out elsewhere, unless they are pinned.
 void Tilings::addRoles() {
   Config before = config;
+  const tile::KernelKind &kind = work.products.front().kind;
   if (config.atom() != Atom::Wgmma) {
-    for (Key key : {Key::Producer, Key::Persistent, Key::Cluster, Key::Turns})
+    for (Key key : {Key::Producer, Key::Persistent, Key::Cluster, Key::Turns,
+                    Key::ResidualStages})
       if (pins.has(key))
         config.set(key, pins[key]);
     addPipelines();
@@ -194,8 +227,11 @@ void Tilings::addRoles() {
         return;
       each(Key::Persistent, has ? Values{0, 1} : Values{0}, [&] {
         each(Key::Cluster, has ? Values{1, 2} : Values{1}, [&] {
-          if (work.products.front().kind.isChain())
+          if (kind.isChain())
             each(Key::Turns, has ? Values{0, 1} : Values{0},
+                 [&] { addPipelines(); });
+          else if (!kind.residuals.empty() || pins.has(Key::ResidualStages))
+            each(Key::ResidualStages, has ? residualSlots() : Values{0},
                  [&] { addPipelines(); });
           else
             addPipelines();
@@ -221,13 +257,8 @@ void Tilings::addPipelines() {
                             : block.steps / 4;
   double steps =
       kind.isStencil() ? 0 : (kind.chunk ? block.steps / parts : block.steps);
-  Values splits = {1}, stages = {1};
-  for (int split = 2;
-       split <= kMaxSplit && split <= parts && !kind.isStencil() &&
-       block.blocks * split * std::min(config.warps(), 4) <=
-           8 * target.gpu->multiprocessors;
-       split *= 2)
-    splits.push_back(split);
+  Values splits = splitsOf(block.blocks, kind.isStencil() ? 1 : parts),
+         stages = {1};
   // A persistent block's ring also holds the next tile's first steps.
   bool isWgmma = config.atom() == Atom::Wgmma;
   int most = isWgmma ? 6 : (target.architecture->hasAsyncCopy() ? 5 : 2);

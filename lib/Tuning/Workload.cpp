@@ -35,12 +35,24 @@ Traffic::Traffic(Value base, const View &whole, ArrayRef<int64_t> sizes)
   }
 }
 
+/// A function or a quotient expands to several.
+static int instructionsIn(Block &region) {
+  int count = 0;
+  for (Operation &op : region.without_terminator())
+    if (op.getName().getDialectNamespace() == "math" ||
+        op.getName().getStringRef() == "arith.divf")
+      count += 6;
+    else
+      count += !op.hasTrait<OpTrait::ConstantLike>();
+  return count;
+}
+
 template <typename Op>
 static Product productOf(Op op, ArrayRef<int64_t> sizes) {
   Product product{kernelKindOf(op),
                   {},
                   {op, op.getResultView(), sizes},
-                  int(op.getBody()->getOperations().size()) - 1};
+                  instructionsIn(*op.getBody())};
   for (auto [index, input] : llvm::enumerate(op.getInputs()))
     product.inputs.emplace_back(input, op.getView(index), sizes);
   return product;

@@ -34,7 +34,7 @@ struct Product {
   /// As the op has them: the operands, then whatever its region takes.
   std::vector<Traffic> inputs;
   Traffic result;
-  /// The ops in its region.
+  /// The instructions that its region takes for each element.
   int regionOps;
   /// In a chain: the keys that a row sees on average, and whether that differs
   /// from row to row.

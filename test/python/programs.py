@@ -265,6 +265,39 @@ class Matmul:
 
 
 @dataclass
+class Gated:
+    """`layer` times `count` further arguments of its result's shape.
+
+    Those hold 0, 1 or 2, with a sign, so it does not matter where the product is rounded.
+    """
+
+    layer: object
+    count: int = 1
+
+    @property
+    def type(self):
+        return self.layer.mlir().rpartition("return %out : ")[2].split()[0]
+
+    def mlir(self):
+        gates = range(self.count)
+        arguments = "".join(f", %gate{n}: {self.type}" for n in gates)
+        values = ["%out", *(f"%gated{n}" for n in gates)]
+        body = "".join(
+            f"{values[n + 1]} = arith.mulf {values[n]}, %gate{n} : {self.type}\n  " for n in gates
+        )
+        text = self.layer.mlir().replace(") ->", f"{arguments}) ->", 1)
+        return text.replace("return %out", f"{body}return {values[-1]}")
+
+    def inputs(self, random):
+        shape = [int(extent) for extent in self.type.removeprefix("tensor<").split("x")[:-1]]
+        return [*self.layer.inputs(random), *(integers(random, shape) for _ in range(self.count))]
+
+    def answer(self, *inputs):
+        result = self.layer.answer(*inputs[: -self.count])
+        return result * np.prod(inputs[-self.count :], axis=0).astype(result.dtype)
+
+
+@dataclass
 class Attention:
     batch: int
     heads: tuple

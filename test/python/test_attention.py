@@ -39,6 +39,12 @@ def test_only_tiles_with_a_visible_key_are_visited(tools, features, lengths, spl
     assert launch["mma_multiply_adds"] == tiles * 2 * 64 * 32 * 16
 
 
+def test_the_longest_tiles_of_all_heads_start_first(tools):
+    mlir = Attention(1, (6, 6), (256, 256), (64, 64), causal="top_left").mlir()
+    [launch] = tools.stats(mlir, "--blocks=0:6", "--config=tile_m=64,tile_n=64,split_k=1")
+    assert loaded_bytes(launch, "argument 1") == 6 * 256 * 64 * 2
+
+
 def test_only_boundary_tiles_are_masked(tools):
     def selects(keys):
         attention = Attention(1, (1, 1), (16, keys), (16, 16), causal="bottom_right")

@@ -1,10 +1,12 @@
 """What the generated code may cost: instructions, bank conflicts, registers and workspace."""
 
+import re
+
 import pytest
 
 import sass
 from benchmarks.suites import TWELVE_LAYERS
-from programs import Attention, Conv, Matmul
+from programs import Attention, Conv, FilterGrad, Matmul
 
 PINS = "--config=im2win=off,tile_m=128,tile_n=128"
 
@@ -66,6 +68,23 @@ def test_results_leave_in_whole_sectors(tools):
     stores = launch["global"]
     assert stores["store_bytes"] == 32 * stores["store_sectors"] == 2 * 8 * 8 * 64 * 2
     assert launch["instructions"]["st.global"] * 32 * 16 == stores["store_bytes"]
+
+
+def test_groups_that_share_sectors_run_together(tools):
+    """Otherwise each group's pass over the image would take whole sectors from DRAM again."""
+    conv = Conv(2, 64, 64, (16, 16), (3, 3), pads=(1,) * 4, groups=8)
+    pins = "--config=im2win=off,tile_m=64,tile_n=8,split_k=1"
+    done = tools.attempt("conv-run", tools.write(conv.mlir()), pins, "--blocks=0:8", "--check")
+    # That is all channels of the first 64 pixels.
+    assert re.search(r"passed: 4096 of .* up to element 4095$", done.stdout + done.stderr, re.M)
+
+
+@pytest.mark.parametrize(("gpu", "multiprocessors"), [("a100", 108), ("h100", 132)])
+def test_a_split_sum_fills_the_multiprocessors(tools, gpu, multiprocessors):
+    gradient = FilterGrad(Conv(128, 128, 128, (28, 28), (3, 3), pads=(1,) * 4))
+    [function] = tools.explain(gradient.mlir(), f"--target={gpu}")["functions"]
+    blocks = int(function["launches"][0]["blocks"])
+    assert -blocks % multiprocessors <= 0.1 * blocks
 
 
 @pytest.mark.parametrize("layer", TWELVE_LAYERS)

@@ -1,12 +1,13 @@
 """wgmma, TMA and the two roles: what is chosen, what it costs, and that faults in it show."""
 
 import re
+from itertools import pairwise
 
 import numpy as np
 import pytest
 
 import sass
-from programs import Attention, Conv, Matmul
+from programs import Attention, Conv, Gated, Matmul
 
 HOPPER = "--target=sm_90a"
 RESNET = Conv(128, 256, 256, (14, 14), (3, 3), pads=(1,) * 4)
@@ -34,6 +35,36 @@ def test_consumer_loop(tools):
     assert sass.other(loop, "HGMMA") <= 55
 
 
+@pytest.mark.parametrize("causal", [None, "top_left"])
+@pytest.mark.parametrize("width", [64, 128])
+def test_the_softmax_runs_during_the_second_product(tools, causal, width):
+    mlir = Attention(8, (16, 16), (2048, 2048), (width, width), causal=causal).mlir()
+    code = sass.instructions(tools.sass(mlir, HOPPER, "--config=producer=1,prefetch=1,tile_n=128"))
+    waits = [(index, rest) for index, (_, op, rest) in enumerate(code) if "DEPBAR" in rest]
+    [(first, _), (second, _)] = next(pair for pair in pairwise(waits) if "0x1" in pair[0][1])
+    rows_of_a_thread, columns = 2, 128 // 4
+    assert sum("EX2" in rest for *_, rest in code[first:second]) >= rows_of_a_thread * columns
+
+
+@pytest.mark.parametrize("layout", ["nhwc", "nchw"])
+def test_a_residual_arrives_and_the_result_leaves_by_tma(tools, layout):
+    mlir = Gated(Conv(128, 64, 256, (56, 56), (1, 1), result_layout=layout)).mlir()
+    opcodes = {op for _, op, _ in sass.instructions(tools.sass(mlir, HOPPER))}
+    assert {"UTMALDG", "LDSM", "STSM", "UTMASTG"} <= opcodes
+    assert not {"LDG", "STS", "STG", "LDL"} & opcodes
+    [launch] = tools.stats(mlir, HOPPER, "--blocks=0")
+    assert sum(line["bank_conflicts"] for line in launch["shared_lines"]) == 0
+
+
+def test_a_slot_that_threads_read_is_fenced_before_its_release(tools):
+    """Hardware lets the next fetch overtake an ldmatrix, which the emulator does not model."""
+    ptx = tools.ptx(
+        Gated(Matmul(128, 64, 64)).mlir(), HOPPER, "--config=producer=1,residual_stages=1"
+    )
+    after_read = ptx.rpartition("ldmatrix")[2]
+    assert "fence.proxy.async" in after_read.partition("mbarrier.arrive")[0]
+
+
 @pytest.mark.parametrize(
     ("program", "reason"),
     [
@@ -48,6 +79,15 @@ def test_explain_says_why_tma_is_ruled_out(tools, program, reason):
         "conv-compile", source, HOPPER, "--config=atom=wgmma", "--explain"
     )
     assert reason in tools.refuse("conv-compile", source, HOPPER, "--config=producer=1")
+
+
+def test_a_residual_that_tma_cannot_fetch(tools):
+    mlir = Gated(Matmul(256, 100, 64, transpose_b=True)).mlir()
+    pins = "--config=producer=1,residual_stages=2"
+    assert "of a residual, a stride of 200 bytes" in tools.refuse(
+        "conv-compile", tools.write(mlir), HOPPER, pins
+    )
+    assert "checked" in tools.check(mlir, HOPPER, "--config=producer=1")
 
 
 def test_cluster_fetches_the_second_operand_once_for_two(tools):
@@ -68,6 +108,22 @@ def test_persistent_blocks_take_many_ragged_tiles(tools, cluster):
     report = tools.succeed(*command, "--output=out.npy", "--stats", env=FEW)
     assert int(re.search(r"of (\d+) blocks run", report)[1]) <= 4
     np.testing.assert_array_equal(tools.load("out.npy"), matmul.answer(*inputs))
+
+
+@pytest.mark.parametrize("result_dtype", ["f16", "f32"])
+def test_three_warpgroups_straddle_images_of_a_power_of_two(tools, result_dtype):
+    conv = Conv(3, 16, 16, (8, 16), (1, 1), result_layout="nchw", result_dtype=result_dtype)
+    inputs = Gated(conv).inputs(np.random.default_rng(0))
+    pins = "--config=tile_m=192,warps_m=12,split_k=1,residual_stages=0"
+    [result] = tools.run(Gated(conv).mlir(), inputs, HOPPER, pins)
+    np.testing.assert_array_equal(result, Gated(conv).answer(*inputs))
+
+
+def test_three_warpgroups_take_operands_of_any_height(tools):
+    attention = Attention(1, (1, 1), (200, 100), (72, 72))
+    inputs = attention.inputs(np.random.default_rng(0))
+    pins = "--config=tile_m=192,warps_m=12,tile_n=48"
+    attention.check(tools.run(attention.mlir(), inputs, HOPPER, pins)[0], *inputs)
 
 
 @pytest.mark.parametrize("keys", [0, 40, 200])

@@ -138,8 +138,10 @@ def test_broken_ring_on_hopper_is_reported(tools, driver, name):
         result = np.full((128, 64), np.nan, np.float16)
         with driver.resident(a, b, result) as addresses:
             maps = [
-                driver.tiled_map(address, array, (len(array), 64), FLOAT16, SWIZZLE_128B)
-                for address, array in zip(addresses, (a, b, result), strict=True)
+                driver.tiled_map(address, array, (rows, 64), FLOAT16, SWIZZLE_128B)
+                for address, array, rows in zip(
+                    addresses, (a, b, result), (128, 64, 64), strict=True
+                )
             ]
             driver.run(kernel, [1], *addresses, *maps * producer)
         return result

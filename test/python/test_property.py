@@ -10,7 +10,7 @@ from random import Random
 import numpy as np
 import pytest
 
-from programs import Attention, Conv, FilterGrad, Matmul, Transposed
+from programs import Attention, Conv, FilterGrad, Gated, Matmul, Transposed
 
 FIRST, LAST = map(int, os.environ.get("CONVOPT_SEEDS", "0:40").split(":"))
 SEEDS = range(FIRST, LAST)
@@ -243,6 +243,19 @@ def test_matmul_on_hopper(tools, seed):
     matmul = for_tma(draw, random_matmul(draw), "n")
     matmul.m, matmul.k = draw.choice([8, 200, 256, 500, 512]), draw.choice([8, 72, 200, 512])
     check_exactly(tools, draw, matmul, HOPPER_KEYS | {"tile_k": [16, 32, 64, 128]})
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_residuals_on_hopper(tools, seed):
+    draw = Random(f"residuals {seed}")
+    dtype, outputs = draw.choice(["f16", "bf16"]), draw.choice([16, 40, 64, 136, 256])
+    image = draw.choice([(8, 8), (8, 16), (7, 9), (16, 12)])
+    conv = Conv(draw.randint(1, 4), 32, outputs, image, (3, 3), dtype, pads=(1,) * 4, bias=True)
+    conv.result_layout = draw.choice(["nhwc", "nchw"])
+    matmul = Matmul(draw.choice([8, 200, 512]), outputs, 72, dtype, draw.choice([(), (3,)]))
+    program = Gated(draw.choice([conv, conv, matmul]), draw.choice([1, 1, 2]))
+    keys = HOPPER_KEYS | {"tile_k": [16, 32], "split_k": [1], "residual_stages": [0, 1, 2, 2, 3, 8]}
+    check_exactly(tools, draw, program, keys | {"tile_n": [16, 48, 64, 128, 256]})
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -37,6 +37,7 @@ enum class Key : uint8_t {
   Persistent,
   Cluster,
   Turns,
+  ResidualStages,
   Unroll,
   SplitK,
   VectorBytes,

@@ -28,7 +28,7 @@ struct Swizzle {
 
 /// One warp-wide instruction, and how it repeats to move a whole tile.
 struct SharedAccess {
-  /// ldmatrix, with or without `.trans`, or plain vectors.
+  /// Plain vectors, or ldmatrix and stmatrix, with or without `.trans`.
   enum class Kind : uint8_t { Vector, Matrix, TransposedMatrix } kind;
   /// What each lane's address covers.
   int bytes;

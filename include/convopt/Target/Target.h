@@ -20,6 +20,7 @@ struct Architecture {
   bool hasAsyncCopy() const { return capability >= 80; }
   /// Tensor cores for bf16 and TF32, and the m16n8k16 shape for f16.
   bool hasWideMma() const { return capability >= 80; }
+  bool hasStoreMatrix() const { return capability >= 90; }
   /// wgmma, and with it TMA, clusters and setmaxnreg.
   bool hasWgmma() const { return capability == 90; }
 };

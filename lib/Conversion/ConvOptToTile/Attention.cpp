@@ -25,6 +25,9 @@ using namespace mlir::arith;
 
 /// The columns of the running sum. With eight, mma's lanes add on their own.
 constexpr int kSumWidth = 8;
+/// For ordering the grid: the keys where their number is not known, and more
+/// heads than a GPU has blocks for.
+constexpr int64_t kUsualKeys = 4096, kManyHeads = 512;
 
 namespace {
 /// The keys that a query can see, from `first` up to `end`: scalars or columns.
@@ -71,6 +74,7 @@ private:
                                 source);
   }
 
+  int headsAtOnce();
   Value keyCount();
   Span visibleTo(Value row);
   Steps findTiles(Value firstRow);
@@ -102,6 +106,18 @@ Attention::Attention(AttendOp op, const Config &config, SymbolTable &symbols)
       width(tile::tileWidth(config, kernelKindOf(op))),
       splits(config[Key::SplitK]),
       overlaps(config[Key::Producer] && config[Key::Prefetch]) {}
+
+/// As many as divide the batch, and keep their K and V within half of L2.
+int Attention::headsAtOnce() {
+  int64_t bytes = op.getView(1).extent(Rows).constant().value_or(kUsualKeys) *
+                  (depth + width) * tile::bytesOf(operands);
+  int64_t room = int64_t(tile::targetOf(op).gpu->l2Megabytes) << 19;
+  int heads =
+      std::clamp<int64_t>(room / std::max<int64_t>(bytes, 1), 1, kManyHeads);
+  while (!op.getView(0).extent(Batch).isMultipleOf(heads))
+    --heads;
+  return heads;
+}
 
 Value Attention::keyCount() {
   Value all = size(op.getView(1).extent(Rows));
@@ -291,9 +307,12 @@ void Attention::storeResult(TileIndex index, Value output, Value maximum,
 LogicalResult Attention::build() {
   Size batches = op.getView(0).extent(Batch),
        tiles = op.getView(0).extent(Rows).ceilDiv(rows);
-  SmallVector<Value> grid = splitGrid({batches, splits, tiles});
-  batch = grid[0];
-  // Under a diagonal the last rows see most keys, so they start first.
+  // Under a diagonal the last rows see most keys. They start first, and in many
+  // heads at once, so that only short tiles are left for the last wave.
+  int heads = op.getAfter() ? headsAtOnce() : 1;
+  SmallVector<Value> grid =
+      splitGrid({batches.floorDiv(heads), splits, tiles, heads});
+  batch = joinIndex(grid[0], heads, grid[3]);
   m = op.getAfter() ? make<SubIOp>(size(tiles - 1), grid[2]) : grid[2];
 
   keys = keyCount();
@@ -308,7 +327,7 @@ LogicalResult Attention::build() {
   q = load(0, {batch, m, size(0)}, {rows, depth});
   ValueRange last = overlaps ? buildOverlappedLoop(steps, initial)
                              : buildLoop(steps, initial);
-  storeResult({batchOfPart(grid[1], batches, batch), m, size(0)}, last[0],
+  storeResult({joinIndex(grid[1], batches, batch), m, size(0)}, last[0],
               last[1], last[2]);
   return finish();
 }

@@ -160,19 +160,17 @@ void KernelBuilder::storeInParts(
                   ? tile::stagedColumns(config, kernelKindOf(op))
                   : shape[Cols];
   // Taken whole, a heavy epilogue would need as many registers again as the
-  // sums.
+  // sums. A ring of residuals has parts of its own width.
   if (auto contract = dyn_cast<ContractOp>(op);
-      contract && config.atom() != Atom::Fma && isHeavy(contract))
+      contract && config.atom() != Atom::Fma && isHeavy(contract) &&
+      !config[Key::ResidualStages])
     width = std::min(powerOfTwoIn(width),
                      std::max(kLeastPartColumns, 8 * config[Key::WarpsN]));
   if (width == shape[Cols])
     return store(finish(tiles, index, shape), index);
   for (int part : llvm::seq(shape[Cols] / width)) {
-    TileIndex at = {
-        index.batch, index.row,
-        make<arith::AddIOp>(
-            make<arith::MulIOp>(index.col, size(shape[Cols] / width)),
-            size(part))};
+    TileIndex at = {index.batch, index.row,
+                    joinIndex(index.col, shape[Cols] / width, size(part))};
     // A tile must start within its view.
     InsertionGuard guard(*this);
     Size extent = resultView(op).getValue().extent(Cols);
@@ -216,9 +214,8 @@ Steps KernelBuilder::shareOf(Steps range, Value split, int splits) {
           make<arith::MinSIOp>(make<arith::AddIOp>(first, share), range.end)};
 }
 
-Value KernelBuilder::batchOfPart(Value split, const Size &batches,
-                                 Value batch) {
-  return make<arith::AddIOp>(batch, make<arith::MulIOp>(split, size(batches)));
+Value KernelBuilder::joinIndex(Value outer, const Size &extent, Value inner) {
+  return make<arith::AddIOp>(inner, make<arith::MulIOp>(outer, size(extent)));
 }
 
 Value KernelBuilder::splat(Value value, Coord shape) {

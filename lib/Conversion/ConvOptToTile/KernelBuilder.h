@@ -58,8 +58,8 @@ public:
 
   /// The steps that are this block's, if `splits` blocks share `range`.
   Steps shareOf(Steps range, Value split, int splits);
-  /// `batch` within part `split` of a result that has `batches` in each.
-  Value batchOfPart(Value split, const Size &batches, Value batch);
+  /// The index whose digits are `outer` and, of `extent` values, `inner`.
+  Value joinIndex(Value outer, const Size &extent, Value inner);
 
   /// An op on scalars or on tiles, folded if it can be.
   template <typename Op, typename... Args>

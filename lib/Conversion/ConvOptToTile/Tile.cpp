@@ -32,6 +32,18 @@ static Size tilesOf(const View &view, Dim dim, Coord shape) {
   return view.extent(dim).ceilDiv(shape[dim]);
 }
 
+/// The values of the outermost batch axis, if its neighbours share lines of the
+/// caches, as the groups of a channels-last image do; else 1.
+static int64_t interleavedBatches(ContractOp op) {
+  const auto &axes = op.getView(0).dims[Batch];
+  int64_t line = kLineBytes / tile::bytesOf(kernelKindOf(op).operands),
+          stride =
+              axes.empty() ? 0 : axes.front().stride.constant().value_or(0);
+  return stride > 0 && stride < line
+             ? std::max<int64_t>(axes.front().extent.constant().value_or(1), 1)
+             : 1;
+}
+
 /// Adds the products of `steps` to `sum`. `first` gives a step's first operand.
 static Value sumOver(KernelBuilder &builder, Steps steps, Value sum,
                      Value batch, Value n, function_ref<Value(Value)> first) {
@@ -62,12 +74,14 @@ LogicalResult convopt::tileOp(ContractOp op, SymbolTable &symbols) {
   int group = config[Key::Producer] ? kTileGroup : 1;
   while (!rows.isMultipleOf(group))
     group /= 2;
+  // Blocks that each use a part of a line run together, so DRAM moves it once.
+  int64_t interleaved = interleavedBatches(op);
+  Size inner = batches.floorDiv(interleaved);
   SmallVector<Value> grid =
-      builder.splitGrid({splits, batches, rows.floorDiv(group),
+      builder.splitGrid({splits, inner, rows.floorDiv(group), interleaved,
                          tilesOf(result, Cols, shape), group});
-  Value split = grid[0], batch = grid[1], n = grid[3];
-  Value m = builder.make<arith::AddIOp>(
-      builder.make<arith::MulIOp>(grid[2], builder.size(group)), grid[4]);
+  Value split = grid[0], batch = builder.joinIndex(grid[3], inner, grid[1]),
+        m = builder.joinIndex(grid[2], group, grid[5]), n = grid[4];
 
   Value zero = builder.size(0), sum = builder.splat(0.0f, shape);
   Steps steps = {zero, builder.size(op.getView(1).extent(Cols).ceilDiv(depth))};
@@ -82,8 +96,7 @@ LogicalResult convopt::tileOp(ContractOp op, SymbolTable &symbols) {
     Coord lines = {int(tile::footprintRows(config, kernelKindOf(op))),
                    int(*op.getChunk())};
     auto addChunk = [&](Value chunk, Value before) {
-      Value filter = builder.make<arith::AddIOp>(
-          builder.make<arith::MulIOp>(batch, builder.size(chunks)), chunk);
+      Value filter = builder.joinIndex(batch, chunks, chunk);
       Value source =
           builder.load(0, {batch, zero, chunk}, lines,
                        chunks == 1 ? std::nullopt : std::optional(Cols));
@@ -99,7 +112,7 @@ LogicalResult convopt::tileOp(ContractOp op, SymbolTable &symbols) {
                              sum, addChunk);
   }
   return builder.finishWithRegion(
-      {sum}, 2, {builder.batchOfPart(split, batches, batch), m, n}, shape);
+      {sum}, 2, {builder.joinIndex(split, batches, batch), m, n}, shape);
 }
 
 /// A map is bound by memory, so any tile will do that keeps whole sectors busy

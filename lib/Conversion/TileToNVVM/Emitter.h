@@ -11,6 +11,10 @@
 namespace convopt::tile {
 
 constexpr unsigned kGlobalSpace = 1, kSharedSpace = 3;
+/// Barrier 0 is the block's, and 1 the consumers'. Each of their warpgroups has
+/// one more for its turns, and one for its sends.
+constexpr int kFirstTurnBarrier = 2, kFirstSendBarrier = 6;
+constexpr int kWarpgroupThreads = kWarpgroupWarps * kWarpSize;
 constexpr llvm::StringLiteral kSharedSymbol = "convopt_shared";
 
 /// `value + constant`, where the value may be missing. Keeping the constant
@@ -63,6 +67,8 @@ public:
   /// The tensor maps that are needed, each with a value that stands in for its
   /// address until the sizes are all known.
   llvm::MapVector<Attribute, Value> tensorMaps;
+  /// The loop that each `tile.await` has become.
+  DenseMap<Operation *, Operation *> awaits;
   /// The threads that meet at a barrier, where those are not the whole block.
   std::optional<int> barrierThreads;
 

@@ -13,10 +13,6 @@
 using namespace convopt;
 using namespace convopt::tile;
 
-constexpr int kWarpgroupThreads = kWarpgroupWarps * kWarpSize;
-/// Barrier 0 is the block's, and 1 the consumers'.
-constexpr int kFirstTurnBarrier = 2;
-
 namespace {
 enum Variable : uint8_t { Head, Phase, Tail, kVariables };
 enum class Barrier : uint8_t { Full, Empty };
@@ -129,10 +125,21 @@ LogicalResult tile::lower(Emitter &emitter, AcquireOp op) {
 LogicalResult tile::lower(Emitter &emitter, AwaitOp op) {
   emitter.scalars.map(op.getSlot(),
                       Ring(emitter, op.getRing()).waitForNext(Barrier::Full));
+  emitter.awaits[op] = &*std::prev(emitter.getInsertionPoint());
   return success();
 }
 
+static bool isReadByThreads(Value ring) {
+  return llvm::any_of(ring.getUsers(), [](Operation *user) {
+    return isa<AwaitOp>(user) &&
+           llvm::any_of(user->getUsers(), llvm::IsaPred<ReadOp>);
+  });
+}
+
 LogicalResult tile::lower(Emitter &emitter, ReleaseOp op) {
+  // An arrival orders wgmma's reads before the next fetch, but not ldmatrix's.
+  if (isReadByThreads(op.getRing()))
+    emitter.execute("fence.proxy.async.shared::cta;\n\tbar.warp.sync -1;");
   Ring ring(emitter, op.getRing());
   Value barrier = ring.barrier(Barrier::Empty, {ring.advance(Tail).first});
   // Lane i tells block i of the cluster.
@@ -153,8 +160,9 @@ LogicalResult tile::lower(Emitter &emitter, ReleaseOp op) {
 
 //===----------------------------------------------------------------------===//
 // Roles
-//===----------------------------------------------------------------------===///
-// Waits at this warpgroup's barrier, or arrives at the next one's.
+//===----------------------------------------------------------------------===//
+
+/// Waits at this warpgroup's barrier, or arrives at the next one's.
 static void turn(Emitter &emitter, int groups, bool passes) {
   Int owner =
       emitter.divide({emitter.warpgroupNumber(), passes}, groups).second;
@@ -174,12 +182,13 @@ LogicalResult tile::lower(Emitter &emitter, RolesOp op) {
   auto meetCluster = [&] {
     emitter.execute("barrier.cluster.arrive;\n\tbarrier.cluster.wait;");
   };
-  if (isClustered) {
-    emitter.execute("fence.mbarrier_init.release.cluster;");
-    meetCluster();
-  } else {
+  emitter.execute("fence.mbarrier_init.release.cluster;");
+  Operation *ready = &*std::prev(emitter.getInsertionPoint());
+  // That fence is all the ordering that a fresh block needs.
+  if (isClustered)
+    emitter.execute("barrier.cluster.arrive.relaxed;\n\tbarrier.cluster.wait;");
+  else
     emitter.barrier();
-  }
 
   int groups = config.warps() / kWarpgroupWarps;
   Value group = emitter.warpgroupNumber();
@@ -228,5 +237,12 @@ LogicalResult tile::lower(Emitter &emitter, RolesOp op) {
     awaitSends(emitter);
   if (isClustered)
     meetCluster();
+
+  // The maps are known by now. They travel while the block gets ready.
+  emitter.setInsertionPoint(ready);
+  Value isProducer =
+      isEqual(emitter, emitter.threadNumber(), config.warps() * kWarpSize);
+  for (Value map : llvm::make_second_range(emitter.tensorMaps))
+    emitter.execute("@$1 prefetch.tensormap [$0];", "l,b", {map, isProducer});
   return success();
 }

@@ -33,6 +33,18 @@ static SmallVector<Value> loadMatrices(Emitter &emitter, Value pointer,
       });
 }
 
+static void storeMatrices(Emitter &emitter, Value pointer, ValueRange words,
+                          bool transposed) {
+  auto integers = llvm::map_to_vector(words, [&](Value word) {
+    return emitter.createOrFold<LLVM::BitcastOp>(emitter.getI32Type(), word);
+  });
+  NVVM::StMatrixOp::create(emitter, pointer, integers,
+                           transposed ? NVVM::MMALayout::col
+                                      : NVVM::MMALayout::row,
+                           emitter.getAttr<NVVM::LdStMatrixShapeAttr>(8, 8),
+                           NVVM::LdStMatrixEltType::B16);
+}
+
 static void read(Emitter &emitter, Fragment &result, const SharedAccess &access,
                  function_ref<Value(Coord)> pointerAt) {
   std::pair<Type, int> words =
@@ -99,15 +111,20 @@ LogicalResult tile::lower(Emitter &emitter, GatherOp op) {
 void tile::write(Emitter &emitter, Value tile, TypedValue<SharedType> buffer,
                  Int slot, int vectorBytes) {
   const Fragment &value = emitter.fragment(tile);
-  SharedAccess access = buffer.getType().getLayout().vectorAccess(
-      value.layout(), shapeOf(tile), vectorBytes);
+  SharedAccess access =
+      writeAccess(buffer.getDefiningOp(), buffer.getType().getLayout(),
+                  value.layout(), vectorBytes);
   emitter.onlyIf(emitter.isOwner(value.layout()), [&] {
-    SharedAddresses addresses(emitter, buffer, slot, value.layout());
+    SharedAddresses addresses(emitter, buffer, slot, access.addresses);
     for (Coord place : instructionPlaces(value.places(), access.elements)) {
       auto elements = llvm::map_to_vector(
           access.elements, [&](Coord step) { return value[place + step]; });
-      emitter.storeWords(emitter.pack(elements, value.type),
-                         addresses.at(place));
+      SmallVector<Value> words = emitter.pack(elements, value.type);
+      if (access.kind == SharedAccess::Kind::Vector)
+        emitter.storeWords(words, addresses.at(place));
+      else
+        storeMatrices(emitter, addresses.at(place), words,
+                      access.kind == SharedAccess::Kind::TransposedMatrix);
     }
   });
 }

@@ -49,39 +49,48 @@ static std::string operandList(size_t first, size_t count) {
          "}";
 }
 
+namespace {
+/// The part of a tile that one thread has TMA move.
+struct Part {
+  /// What the tensor map is made for.
+  SharedType type;
+  /// In shared memory.
+  Value start;
+  /// The first element's row, column and batch in the view.
+  std::array<Int, 3> element;
+
+  Part(Emitter &emitter, GlobalAccess access, TypedValue<SharedType> buffer)
+      : type(buffer.getType()), start(emitter.scalars.lookup(buffer)) {
+    Coord shape = type.getLayout().shape;
+    element = {emitter.multiply(emitter.intOf(access.getRow()), shape[Rows]),
+               emitter.multiply(emitter.intOf(access.getCol()), shape[Cols]),
+               emitter.intOf(access.getBatch())};
+  }
+  /// Moves on by `count` parts, each `length` long and `bytes` large.
+  void skip(Emitter &emitter, Int count, Dim dim, int length, int bytes) {
+    start = emitter.advance(start, count, bytes);
+    element[dim] = emitter.add(element[dim], emitter.multiply(count, length));
+  }
+};
+} // namespace
+
 /// Issues `text` for each panel. Its operands are the panel's address, the map,
 /// the coordinates, any im2col offsets, and any `barrier`.
-static void issue(Emitter &emitter, GlobalAccess access,
-                  TypedValue<SharedType> buffer, Int slot, const Tma &tma,
-                  const Twine &text, Value barrier = {}) {
-  SharedLayout layout = buffer.getType().getLayout();
-  Dim along = layout.contiguous, lines = across(along);
-  int shares = sharesOf(access);
-  Int rank = shares > 1
-                 ? Int{NVVM::ClusterId::create(emitter, emitter.getI32Type())}
-                 : Int();
-  Int start = emitter.add(emitter.multiply(slot, layout.bytes()),
-                          emitter.multiply(rank, layout.panelBytes() / shares));
-  for (int first = 0; first < layout.shape[along];
-       first += layout.panelWidth()) {
-    std::array<Int, 3> element = {
-        emitter.multiply(emitter.intOf(access.getRow()), layout.shape[Rows]),
-        emitter.multiply(emitter.intOf(access.getCol()), layout.shape[Cols]),
-        emitter.intOf(access.getBatch())};
-    element[along].constant += first;
-    element[lines] = emitter.add(
-        element[lines], emitter.multiply(rank, layout.shape[lines] / shares));
-    Value panel = emitter.advance(
-        emitter.scalars.lookup(buffer),
-        emitter.add(start, {{}, layout.offsetOf(Coord::along(along, first))}),
-        1);
+static void issue(Emitter &emitter, GlobalAccess access, const Part &part,
+                  const Tma &tma, const Twine &text, Value barrier = {}) {
+  SharedLayout layout = part.type.getLayout();
+  for (int index :
+       llvm::seq(layout.shape[layout.contiguous] / layout.panelWidth())) {
+    Part panel = part;
+    panel.skip(emitter, {{}, index}, layout.contiguous, layout.panelWidth(),
+               layout.panelBytes());
     SmallVector<Value> operands = {
-        LLVM::PtrToIntOp::create(emitter, emitter.getI32Type(), panel),
-        tensorMapOf(emitter, access, buffer.getType())};
+        LLVM::PtrToIntOp::create(emitter, emitter.getI32Type(), panel.start),
+        tensorMapOf(emitter, access, part.type)};
     std::string constraints = "r,l";
-    for (auto [index, coordinate] :
-         llvm::enumerate(coordinatesAt(emitter, tma.coordinates, element))) {
-      bool isOffset = index >= tma.sizes.size();
+    for (auto [axis, coordinate] : llvm::enumerate(
+             coordinatesAt(emitter, tma.coordinates, panel.element))) {
+      bool isOffset = axis >= tma.sizes.size();
       operands.push_back(isOffset
                              ? arith::TruncIOp::create(
                                    emitter, emitter.getI16Type(), coordinate)
@@ -97,7 +106,8 @@ static void issue(Emitter &emitter, GlobalAccess access,
 }
 
 LogicalResult tile::lower(Emitter &emitter, FetchOp op) {
-  Expected<Tma> tma = planTma(op, op.getBuffer().getType().getLayout());
+  SharedLayout layout = op.getBuffer().getType().getLayout();
+  Expected<Tma> tma = planTma(op, layout);
   if (!tma)
     return report(op, tma.takeError());
   size_t axes = tma->sizes.size(), offsets = tma->lowerCorner.size();
@@ -110,7 +120,13 @@ LogicalResult tile::lower(Emitter &emitter, FetchOp op) {
       2 + axes + offsets, offsets ? ", " + operandList(2 + axes, offsets) : "",
       shares > 1 ? ", " + std::to_string((1 << shares) - 1) : "");
   Int slot = emitter.intOf(op.getSlot());
-  issue(emitter, op, op.getBuffer(), slot, *tma, text,
+  Part part(emitter, op, op.getBuffer());
+  part.start = emitter.advance(part.start, slot, layout.bytes());
+  if (Dim lines = across(layout.contiguous); shares > 1)
+    part.skip(emitter, {NVVM::ClusterId::create(emitter, emitter.getI32Type())},
+              lines, layout.shape[lines] / shares,
+              layout.panelBytes() / shares);
+  issue(emitter, op, part, *tma, text,
         fullBarrier(emitter, op.getRing(), slot));
   return success();
 }
@@ -121,21 +137,42 @@ void tile::awaitSends(Emitter &emitter) {
 }
 
 LogicalResult tile::lower(Emitter &emitter, SendOp op) {
-  Expected<Tma> tma = planTma(op, op.getBuffer().getType().getLayout());
+  SharedType buffer = op.getBuffer().getType();
+  SharedLayout slab = slabOf(buffer.getLayout());
+  Expected<Tma> tma = planTma(op, slab);
   if (!tma)
     return report(op, tma.takeError());
+  Config config = configOf(op);
+  int groups = config.warps() / kWarpgroupWarps,
+      slabs = shapeOf(op.getValue())[Rows] / kWarpgroupRows;
+  if (!isWarpgroupSum(op.getValue(), config))
+    return errorAt(
+        op, "a send needs a tile that whole warpgroups hold in wgmma's layout");
+
+  Int group = groups > 1 ? Int{emitter.warpgroupNumber()} : Int();
+  auto meetWarpgroup = [&] {
+    emitter.execute("bar.sync $0, " + Twine(kWarpgroupThreads) + ";", "r",
+                    emitter.valueOf({group.value, kFirstSendBarrier}));
+  };
   awaitSends(emitter);
-  emitter.barrier();
-  write(emitter, op.getValue(), op.getBuffer(), {},
-        configOf(op)[Key::VectorBytes]);
+  meetWarpgroup();
+  write(emitter, op.getValue(), op.getBuffer(), {}, config[Key::VectorBytes]);
   emitter.execute("fence.proxy.async.shared::cta;");
-  emitter.barrier();
-  emitter.onlyIf(emitter.below({emitter.threadNumber()}, {{}, 1}), [&] {
+  meetWarpgroup();
+  Int member =
+      emitter.divide({emitter.threadNumber()}, kWarpgroupThreads).second;
+  emitter.onlyIf(emitter.below(member, {{}, 1}), [&] {
     size_t axes = tma->sizes.size();
-    issue(emitter, op, op.getBuffer(), {}, *tma,
-          "cp.async.bulk.tensor." + Twine(axes) +
-              "d.global.shared::cta.bulk_group [$1, " + operandList(2, axes) +
-              "], [$0];");
+    for (int first = 0; first < slabs; first += groups) {
+      Part part(emitter, op, op.getBuffer());
+      part.type = SharedType::get(1, buffer.getElementType(), slab);
+      part.skip(emitter, {group.value, first}, Rows, kWarpgroupRows,
+                slab.bytes());
+      issue(emitter, op, part, *tma,
+            "cp.async.bulk.tensor." + Twine(axes) +
+                "d.global.shared::cta.bulk_group [$1, " + operandList(2, axes) +
+                "], [$0];");
+    }
     emitter.execute("cp.async.bulk.commit_group;");
   });
   return success();

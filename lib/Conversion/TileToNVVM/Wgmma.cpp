@@ -95,9 +95,8 @@ static bool isZero(Value tile) {
 
 LogicalResult tile::lower(Emitter &emitter, MultiplyOp op) {
   int warps = configOf(op).warps();
-  if (!targetOf(op).architecture->hasWgmma() || warps % kWarpgroupWarps != 0 ||
-      shapeOf(op)[Rows] % (16 * warps) != 0 ||
-      layoutOf(op) != mmaLayouts(2, {warps, 1}).c)
+  if (!targetOf(op).architecture->hasWgmma() ||
+      !isWarpgroupSum(op, configOf(op)))
     return errorAt(op, "wgmma needs sm_90a, and a sum that whole warpgroups "
                        "hold in its layout");
   Fragment &result = emitter.define(op);
@@ -161,7 +160,27 @@ LogicalResult tile::lower(Emitter &emitter, MultiplyOp op) {
   return success();
 }
 
+/// The await of the product that `retire` waits for, if that product is to
+/// overlap arithmetic.
+static AwaitOp overlappedAwait(RetireOp retire) {
+  auto product = retire.getSum().getDefiningOp<MultiplyOp>();
+  if (!product || product->getBlock() != retire->getBlock() ||
+      retire.getPending() > 0 ||
+      llvm::none_of(
+          llvm::make_range(product->getIterator(), retire->getIterator()),
+          [](Operation &op) {
+            return op.hasTrait<OpTrait::Elementwise>() &&
+                   isTile(op.getResultTypes()[0]);
+          }))
+    return {};
+  return product.getBSlot().getDefiningOp<AwaitOp>();
+}
+
 LogicalResult tile::lower(Emitter &emitter, RetireOp op) {
+  // Within a basic block, ptxas hoists a wait above all that does not depend on
+  // it. The loop of an await that has already passed ends the block.
+  if (AwaitOp await = overlappedAwait(op))
+    emitter.clone(*emitter.awaits.at(await));
   const Fragment &sum = emitter.fragment(op.getSum());
   Operands operands(sum.elements.size());
   operands.tie(emitter, sum);

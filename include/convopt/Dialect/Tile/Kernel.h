@@ -40,6 +40,11 @@ void setSymbolRanges(Operation *function, ArrayRef<Interval> ranges);
 /// Also within the regions of the ops that stay.
 void eraseDeadOps(Block &block);
 
+/// How `op`'s kernel fills `buffer` from a tile in `layout`: with stmatrix
+/// where it can, and else with vectors of at most `maxBytes`.
+SharedAccess writeAccess(Operation *op, const SharedLayout &buffer,
+                         const Layout &layout, int maxBytes);
+
 /// `value` as an i32: a constant, or a `tile.size`.
 Value buildSize(OpBuilder &builder, Location loc, const Size &value);
 

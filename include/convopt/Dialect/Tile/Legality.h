@@ -38,6 +38,13 @@ struct Footprint {
 /// number of 16-byte chunks spreads any eight neighbours over all banks.
 int pitchForDot(int width, int elementBytes);
 
+/// Whether an epilogue's input is a residual: of 16 bits, and broadcast along
+/// neither side of a tile. A producer can fetch those ahead.
+inline bool isResidual(const View &view, int elementBytes) {
+  return elementBytes == 2 && !view.dims[Rows].empty() &&
+         !view.dims[Cols].empty();
+}
+
 /// What the rules need to know of a kernel, besides its configuration.
 struct KernelKind {
   Operands operands;
@@ -55,6 +62,8 @@ struct KernelKind {
   /// The operands that pass through shared memory, in order, and their
   /// alignments.
   SmallVector<std::pair<View, int64_t>, 0> streams;
+  /// The epilogue's residuals, and their alignments.
+  SmallVector<std::pair<View, int64_t>, 0> residuals;
   /// Whether a stream ends at an index that is itself in memory.
   bool hasLoadedEnd = false;
   /// Whether blocks with neighbouring rows take the same steps.
@@ -82,8 +91,8 @@ std::optional<Violation> checkLegal(const Config &config,
                                     const KernelKind &kind,
                                     const Architecture &architecture);
 
-/// All rules but the last, which is about TMA. That one is costly, and no key
-/// of the pipeline changes it.
+/// All rules but those about TMA, which are costly, and which no key
+/// of the pipeline changes.
 std::optional<Violation> checkResources(const Config &config,
                                         const KernelKind &kind,
                                         const Architecture &architecture);

@@ -52,6 +52,11 @@ int vectorWidth(GlobalAccess access, Dim dim);
 
 /// The blocks among which a fetch of `access`'s tile is shared out.
 int sharesOf(GlobalAccess access);
+/// Whether `config`'s warps are whole warpgroups, and hold `tile` as wgmma
+/// leaves a sum.
+bool isWarpgroupSum(Value tile, const Config &config);
+/// What one warpgroup sends at a time of a buffer: as many rows as it holds.
+SharedLayout slabOf(SharedLayout buffer);
 /// How TMA moves `access`'s tile to or from a buffer of `layout`.
 Expected<Tma> planTma(GlobalAccess access, const SharedLayout &layout);
 

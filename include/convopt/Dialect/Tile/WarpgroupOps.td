@@ -83,8 +83,10 @@ def Tile_FetchOp : Tile_GlobalOp<"fetch", [MemoryEffects<[MemRead, MemWrite]>]> 
 def Tile_SendOp : Tile_GlobalOp<"send", [MemoryEffects<[MemRead, MemWrite]>]> {
   let summary = "Puts a tile into a buffer, and has TMA store it from there";
   let description = [{
-    The place is as for `tile.load`. It first waits until the send before it has
-    read its buffer, so all sends may share their memory, and nothing else may.
+    The place is as for `tile.load`. The tile is laid out as a sum of wgmma, and
+    each warpgroup sends its own rows without waiting for the others. It first waits
+    until its send before has read its buffer. So sends whose buffers have one type
+    may share their memory, and nothing else may.
   }];
   let arguments = !con((ins Tile_Tile:$value, Tile_SharedType:$buffer), place);
   let assemblyFormat = "$value `through` $buffer `,`" # placeFormat # [{

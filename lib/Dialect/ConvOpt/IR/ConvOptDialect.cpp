@@ -57,6 +57,13 @@ tile::KernelKind convopt::kernelKindOf(Operation *op) {
                    op->getAttrOfType<ArrayAttr>("views")))
       kind.streams.emplace_back(cast<tile::ViewAttr>(view).getValue(),
                                 alignmentOf(input));
+  if (auto contract = dyn_cast<ContractOp>(op))
+    for (auto [index, input] :
+         llvm::drop_begin(llvm::enumerate(contract.getInputs()), 2))
+      if (tile::isResidual(contract.getView(index),
+                           tile::bytesOf(getElementTypeOrSelf(input))))
+        kind.residuals.emplace_back(contract.getView(index),
+                                    alignmentOf(input));
   return kind;
 }
 

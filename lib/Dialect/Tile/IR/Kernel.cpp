@@ -53,6 +53,13 @@ void tile::eraseDeadOps(Block &block) {
   }
 }
 
+SharedAccess tile::writeAccess(Operation *op, const SharedLayout &buffer,
+                               const Layout &layout, int maxBytes) {
+  return targetOf(op).architecture->hasStoreMatrix()
+             ? buffer.readAccess(layout, buffer.shape, maxBytes)
+             : buffer.vectorAccess(layout, buffer.shape, maxBytes);
+}
+
 Value tile::buildSize(OpBuilder &builder, Location loc, const Size &value) {
   if (std::optional<int64_t> constant = value.constant())
     return arith::ConstantIntOp::create(builder, loc, *constant, 32);

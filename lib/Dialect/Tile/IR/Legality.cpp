@@ -86,9 +86,11 @@ static int64_t bufferBytes(const Config &config, const KernelKind &kind) {
 int64_t tile::operandSharedBytes(const Config &config, const KernelKind &kind) {
   if (!config[Key::Producer])
     return bufferBytes(config, kind);
-  int staging = config[Key::TileM] * stagedColumns(config, kind) * 2;
-  return bufferBytes(config, kind) + llvm::alignTo(staging, kBufferAlignment) +
-         kBufferAlignment;
+  int64_t part = llvm::alignTo(
+      config[Key::TileM] * stagedColumns(config, kind) * 2, kBufferAlignment);
+  // One part is staged, and the rings' barriers come last.
+  return bufferBytes(config, kind) + kBufferAlignment +
+         part * (1 + config[Key::ResidualStages] * int(kind.residuals.size()));
 }
 
 int tile::accumulatorRegisters(const Config &config, const KernelKind &kind) {
@@ -149,11 +151,24 @@ Error tile::checkTma(const Config &config, const KernelKind &kind) {
   return Error::success();
 }
 
+static Error checkResiduals(const Config &config, const KernelKind &kind) {
+  for (const auto &[view, alignment] : kind.residuals)
+    if (Error error =
+            Tma::plan(view, alignment,
+                      {{config[Key::TileM], stagedColumns(config, kind)},
+                       2,
+                       view.simplified().closestDim()})
+                .takeError())
+      return makeError("of a residual, {0}", llvm::toString(std::move(error)));
+  return Error::success();
+}
+
 /// Rule 2 for wgmma, and for the keys that need it.
 static std::optional<Violation> checkWarpgroups(const Config &config,
                                                 const KernelKind &kind) {
   bool hasProducer = config[Key::Producer];
-  for (Key key : {Key::Persistent, Key::Cluster, Key::Turns})
+  for (Key key :
+       {Key::Persistent, Key::Cluster, Key::Turns, Key::ResidualStages})
     if (!hasProducer && config[key] != Config()[key])
       return broken(1, 0, "{0}={1} needs producer=1", nameOf(key), config[key]);
   bool isThreeGroups = hasProducer && config.warps() == 3 * kWarpgroupWarps &&
@@ -304,10 +319,15 @@ std::optional<Violation> tile::checkLegal(const Config &config,
   if (std::optional<Violation> violation =
           checkResources(config, kind, architecture))
     return violation;
-  // 6. TMA can reach the operands.
+  // 6. TMA can reach the operands, and 7. the residuals.
   if (Error error =
           config[Key::Producer] ? checkTma(config, kind) : Error::success())
     return broken(6, 0, "producer=1 needs TMA, but {0}",
+                  llvm::toString(std::move(error)));
+  if (Error error = config[Key::ResidualStages] ? checkResiduals(config, kind)
+                                                : Error::success())
+    return broken(7, 0, "residual_stages={0} needs TMA, but {1}",
+                  config[Key::ResidualStages],
                   llvm::toString(std::move(error)));
   return std::nullopt;
 }

@@ -1,5 +1,6 @@
 #include "convopt/Dialect/Tile/Kernel.h"
 
+#include "convopt/Algebra/Atom.h"
 #include "mlir/IR/TypeUtilities.h"
 
 using namespace convopt;
@@ -36,25 +37,39 @@ int tile::sharesOf(GlobalAccess access) {
   return access.getCommon() ? configOf(access)[Key::Cluster] : 1;
 }
 
+bool tile::isWarpgroupSum(Value tile, const Config &config) {
+  int warps = config.warps();
+  return warps % kWarpgroupWarps == 0 &&
+         shapeOf(tile)[Rows] % (16 * warps) == 0 &&
+         layoutOf(tile) == mmaLayouts(2, {warps, 1}).c;
+}
+
+SharedLayout tile::slabOf(SharedLayout buffer) {
+  buffer.shape[Rows] = kWarpgroupRows;
+  return buffer;
+}
+
 Expected<Tma> tile::planTma(GlobalAccess access, const SharedLayout &layout) {
   return Tma::plan(access.getView(),
                    access.getTensor().getType().getAlignment(), layout,
                    sharesOf(access));
 }
 
-static LogicalResult verifyTma(GlobalAccess access, SharedType buffer) {
+static LogicalResult verifyTma(GlobalAccess access, SharedType buffer,
+                               const SharedLayout &moved) {
   if (access.getEnable() || access.getEnd() ||
       access.getTensor().getType().getElementType() != buffer.getElementType())
     return access.emitOpError(
         "needs the tensor's element type, and has no condition and no end");
-  if (Error error = planTma(access, buffer.getLayout()).takeError())
+  if (Error error = planTma(access, moved).takeError())
     return access.emitOpError("cannot use TMA on this view: ")
            << llvm::toString(std::move(error));
   return success();
 }
 
 LogicalResult FetchOp::verify() {
-  return verifyTma(*this, getBuffer().getType());
+  return verifyTma(*this, getBuffer().getType(),
+                   getBuffer().getType().getLayout());
 }
 
 LogicalResult SendOp::verify() {
@@ -63,5 +78,11 @@ LogicalResult SendOp::verify() {
       shapeOf(getValue()) != buffer.getLayout().shape ||
       getElementTypeOrSelf(getValue()) != buffer.getElementType())
     return emitOpError("needs a tile with a layout, that fills the buffer");
-  return verifyTma(*this, buffer);
+  // Slabs then follow one another in the buffer, whichever way it lies.
+  SharedLayout layout = buffer.getLayout();
+  if (layout.elementBytes != 2 || layout.shape[Rows] % kWarpgroupRows != 0 ||
+      (layout.contiguous == Cols && layout.panelWidth() != layout.shape[Cols]))
+    return emitOpError("needs 16-bit elements, in a multiple of 64 rows that "
+                       "are one panel wide");
+  return verifyTma(*this, buffer, slabOf(layout));
 }

@@ -12,6 +12,7 @@
 // wgmma reads the buffers itself, in one `multiply`.
 // A tile that is unfolded is fetched once, and gathered from for each window.
 // With `hoist`, a tile that is loaded outside a loop is also read outside it.
+// With `residual_stages`, the epilogue's residuals are copied and read too.
 
 #include "convopt/Algebra/Atom.h"
 #include "convopt/Dialect/Tile/Legality.h"
@@ -39,6 +40,13 @@ static bool feedsOnlyDots(Value tile) {
 static bool feedsWgmma(Value tile) {
   return tile.getDefiningOp<LoadOp>() && feedsOnlyDots(tile) &&
          configOf(tile.getDefiningOp()).atom() == Atom::Wgmma;
+}
+
+static bool isFetchedResidual(Value tile) {
+  auto load = tile.getDefiningOp<LoadOp>();
+  return load && configOf(load)[Key::ResidualStages] && !load.getStep() &&
+         !feedsOnlyDots(load) &&
+         isResidual(load.getView(), bytesOf(getElementTypeOrSelf(tile)));
 }
 
 static bool isUnfolded(Value tile) {
@@ -119,11 +127,11 @@ Value Promotion::allocate(Value tile, const Layout &writer, int writerBytes) {
   Coord part = shared.shape;
   if (feedsOnlyDots(tile))
     part[Cols] = depthOf(cast<DotOp>(*tile.user_begin()));
-  if (feedsWgmma(tile))
+  if (feedsWgmma(tile) || isFetchedResidual(tile))
     shared.useHardwareSwizzle();
   else if (!isUnfolded(tile))
     shared.chooseSwizzle(
-        {shared.vectorAccess(writer, shared.shape, writerBytes),
+        {writeAccess(kernel, shared, writer, writerBytes),
          shared.readAccess(layoutOf(tile), part, vectorBytes)});
   else if (feedsOnlyDots(tile.user_begin()->getResult(0)))
     shared.pitch = pitchForDot(part[Cols], shared.elementBytes);
@@ -189,8 +197,11 @@ void Promotion::fill(ArrayRef<LoadOp> loads) {
   auto wait =
       WaitOp::create(builder, loc, filled,
                      asynchronous ? builder.getI32IntegerAttr(0) : nullptr);
-  for (LoadOp load : loads)
+  for (LoadOp load : loads) {
     waits[load] = wait;
+    if (isFetchedResidual(load))
+      load.replaceAllUsesWith(part(load, {}, shapeOf(load)));
+  }
 }
 
 void Promotion::fill(ConvertOp convert) {
@@ -271,7 +282,8 @@ void Promotion::run(bool operands) {
   SmallVector<DotOp> dots;
   kernel.walk([&](Operation *op) {
     if (auto load = dyn_cast<LoadOp>(op);
-        load && (isUnfolded(load) || (operands && feedsOnlyDots(load)))) {
+        load && (isUnfolded(load) || (operands && (feedsOnlyDots(load) ||
+                                                   isFetchedResidual(load))))) {
       if (runs.empty() || runs.back().back() != op->getPrevNode())
         runs.emplace_back();
       runs.back().push_back(load);

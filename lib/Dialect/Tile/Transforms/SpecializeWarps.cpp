@@ -10,8 +10,9 @@
 // A slot is awaited just before its first use, and released once the product
 // that reads it has retired. A ring's place carries on from loop to loop. So
 // with `persistent`, where each role loops over the grid's work, the producer
-// fetches the next tile during this one's epilogue. Staged results leave by TMA
-// too. Expects promoted operands.
+// fetches the next tile during this one's epilogue, as it fetches residuals
+// during the last steps. Staged results leave by TMA too. Expects promoted
+// operands.
 
 #include "convopt/Dialect/Tile/Passes.h"
 
@@ -105,7 +106,9 @@ RingOp Specialization::ringFor(const Filling &filling) {
     return ring;
   }
 
-  int slots = CopyOp(filling.front()).getStep() ? config[Key::Stages] : 1,
+  int slots = CopyOp(filling.front()).getStep()
+                  ? config[Key::Stages]
+                  : std::max(config[Key::ResidualStages], 1),
       bytes = 0;
   for (CopyOp copy : filling) {
     SharedType type = copy.getBuffer().getType();
@@ -173,14 +176,19 @@ void Specialization::connect(const Filling &filling) {
 static SharedType bufferForTma(StoreOp store) {
   auto read = store.getValue().getDefiningOp<ReadOp>();
   if (!read || !read->hasOneUse() || read.getBuffer().getNumUses() != 2 ||
-      !isa_and_present<WriteOp>(read->getPrevNode()))
+      !isa_and_present<WriteOp>(read->getPrevNode()) ||
+      !isWarpgroupSum(cast<WriteOp>(read->getPrevNode()).getValue(),
+                      configOf(store)))
     return {};
   SharedLayout layout = read.getBuffer().getType().getLayout();
   layout.contiguous = store.getView().closestDim();
   layout.useHardwareSwizzle();
-  std::optional<Tma> tma = llvm::expectedToOptional(planTma(store, layout));
+  std::optional<Tma> tma =
+      llvm::expectedToOptional(planTma(store, slabOf(layout)));
   // A row's end must not cut a 16-byte chunk.
-  if (!tma || tma->isIm2col() || !layout.swizzle.bits ||
+  if (!tma || tma->isIm2col() || layout.elementBytes != 2 ||
+      layout.shape[Cols] * layout.elementBytes > kLineBytes ||
+      !layout.swizzle.bits ||
       !tma->sizes.front().isMultipleOf(16 / layout.elementBytes))
     return {};
   return SharedType::get(1, read.getType().getElementType(), layout);
