@@ -60,8 +60,11 @@ static std::string keyOf(llvm::MemoryBufferRef text,
                          tunedSizes);
 }
 
-static std::string spell(const std::optional<Tuned> &answer) {
-  return answer ? Encoder::encode(answer->config.str(), answer->measured) : "";
+static std::string spell(ArrayRef<Tuned> answer) {
+  std::string text;
+  for (const auto &[config, measured] : answer)
+    text += Encoder::encode(config.str(), measured);
+  return text;
 }
 
 static Expected<Program> compileText(llvm::MemoryBufferRef text,
@@ -93,7 +96,7 @@ Expected<Program> KernelCache::compile(llvm::MemoryBufferRef text,
 
   Entry entry{};
   // A problem gets one answer, even if a tuner writes meanwhile.
-  std::map<std::string, std::optional<Tuned>> heard;
+  std::map<std::string, std::vector<Tuned>> heard;
   options.lookup = [&, ask = options.lookup](StringRef problem) {
     auto [answer, isNew] = heard.try_emplace(problem.str());
     if (isNew)

@@ -93,16 +93,11 @@ private:
 } // namespace
 
 Expected<Choice> Configure::choose(const Problem &problem) const {
-  for (RankedKey asked{problem.key}; options.lookup; ++asked.rank) {
-    std::optional<Tuned> stored = options.lookup(asked.str());
-    if (!stored)
-      break;
-    if (stored->config.satisfies(problem.pins) &&
-        !llvm::errorToBool(
-            checkConfig(problem, options.target, stored->config)))
-      return Choice{stored->config,
-                    stored->measured ? Origin::Measured : Origin::Predicted};
-  }
+  if (options.lookup)
+    for (const auto &[config, measured] : options.lookup(problem.key))
+      if (config.satisfies(problem.pins) &&
+          !llvm::errorToBool(checkConfig(problem, options.target, config)))
+        return Choice{config, measured ? Origin::Measured : Origin::Predicted};
 
   Expected<std::vector<Candidate>> ranked =
       rankConfigs(problem, options.target, problem.pins);

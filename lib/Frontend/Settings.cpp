@@ -138,31 +138,19 @@ CompileOptions Settings::compileOptions(const WarningHandler &warn) const {
     }
   }
 
-  // Runners-up are asked for one by one, but read together.
-  auto lookup = [opened, giveUp, hardware = hardware(),
-                 known = llvm::StringMap<std::vector<CacheEntry>>()](
-                    StringRef question) mutable -> std::optional<Tuned> {
-    auto [key, rank] = RankedKey::parse(question);
-    std::optional<CacheEntry> entry;
-    auto read = [&]() -> Error {
-      if (rank == 0)
-        return (*opened)->lookup(key, hardware).moveInto(entry);
-      auto [place, isNew] = known.try_emplace(key);
-      if (isNew)
-        if (Error error =
-                (*opened)->ranking(key, hardware).moveInto(place->second))
-          return error;
-      if (rank < place->second.size())
-        entry = place->second[rank];
-      return Error::success();
-    };
-    if (Error error = *opened ? read() : Error::success()) {
-      giveUp(std::move(error));
-      opened->reset();
+  auto lookup = [opened, giveUp, hardware = hardware()](StringRef key) {
+    std::vector<CacheEntry> entries;
+    if (*opened) {
+      if (Error error = (*opened)->ranking(key, hardware).moveInto(entries)) {
+        giveUp(std::move(error));
+        opened->reset();
+      }
     }
-    if (!entry)
-      return std::nullopt;
-    return Tuned{entry->config, entry->measured};
+    std::vector<Tuned> stored;
+    stored.reserve(entries.size());
+    for (const CacheEntry &entry : entries)
+      stored.push_back({entry.config, entry.measured});
+    return stored;
   };
   return {target(),       pins,       dims,
           lookup,         correction, /*verifyEach=*/false,

@@ -59,18 +59,6 @@ selectFor(Database *database, StringRef table, StringRef problem,
                 garbled);
 }
 
-Expected<std::optional<CacheEntry>>
-Cache::lookup(StringRef problem, const Hardware &hardware) const {
-  auto found = selectFor(database.get(), "entries", problem, hardware);
-  if (!found)
-    return found.takeError();
-  if (found->empty())
-    return std::nullopt;
-  return std::ranges::min(*found, {}, [&](const CacheEntry &entry) {
-    return distance(entry, hardware);
-  });
-}
-
 Expected<std::vector<CacheEntry>>
 Cache::ranking(StringRef problem, const Hardware &hardware) const {
   std::vector<CacheEntry> all, samples;

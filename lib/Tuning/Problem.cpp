@@ -188,13 +188,3 @@ FailureOr<Config> convopt::pinsOf(const Fusion &fusion, const Config &pins) {
   }
   return pinned;
 }
-
-RankedKey RankedKey::parse(StringRef text) {
-  auto [key, number] = text.split('\n');
-  size_t rank = 0;
-  return number.getAsInteger(10, rank) ? RankedKey{text} : RankedKey{key, rank};
-}
-
-std::string RankedKey::str() const {
-  return rank ? (key + "\n" + Twine(rank)).str() : key.str();
-}

@@ -26,9 +26,9 @@ struct CompileOptions {
   Config pins;
   /// Bounds on `?` extents, by their names in `convopt.dims`.
   std::map<std::string, Interval> dims;
-  /// Finds the entry for a Problem's key. Where there is none, or it breaks a
-  /// pin or is not legal, the cost model chooses.
-  std::function<std::optional<Tuned>(StringRef key)> lookup;
+  /// What is stored for a Problem's key, the best first. Where all of it breaks
+  /// a pin or is not legal, the cost model chooses.
+  std::function<std::vector<Tuned>(StringRef key)> lookup;
   /// Of the cost model, fitted to this GPU.
   Correction correction;
   /// Verifies the IR after every pass.

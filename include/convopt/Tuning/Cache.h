@@ -117,14 +117,10 @@ public:
   Cache &operator=(Cache &&) noexcept;
   ~Cache();
 
-  /// The best entry of `hardware`'s architecture. A measured one wins over a
-  /// predicted one; then the very GPU's over that of one with the same name,
-  /// that over the architecture's, and that over another GPU's.
-  Expected<std::optional<CacheEntry>> lookup(StringRef problem,
-                                             const Hardware &hardware) const;
-  /// That entry, and then every other configuration that is stored for the
-  /// architecture: in the same order of origins and GPUs, then the fastest
-  /// first.
+  /// Each configuration that is stored for `hardware`'s architecture, the best
+  /// entry first. A measured one comes before a predicted one; then the very
+  /// GPU's before that of one with the same name, that before the
+  /// architecture's, and that before another GPU's; then the fastest.
   Expected<std::vector<CacheEntry>> ranking(StringRef problem,
                                             const Hardware &hardware) const;
   Expected<std::vector<CacheEntry>> entries() const;

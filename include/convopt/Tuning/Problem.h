@@ -39,17 +39,6 @@ struct Problem {
 /// something to it.
 mlir::FailureOr<Config> pinsOf(const Fusion &fusion, const Config &pins);
 
-/// What CompileOptions::lookup is asked: which configuration has this `rank`
-/// among those stored for a problem. The best has rank 0, and goes by the
-/// problem's bare key.
-struct RankedKey {
-  static RankedKey parse(StringRef text);
-  std::string str() const;
-
-  StringRef key;
-  size_t rank = 0;
-};
-
 } // namespace convopt
 
 #endif // CONVOPT_TUNING_PROBLEM_H

@@ -31,8 +31,8 @@ protected:
   int stagesFor(StringRef target) {
     auto found =
         must(must(Cache::openToRead(path))
-                 .lookup("conv", Hardware::of(must(Target::parse(target)))));
-    return found ? found->config[Key::Stages] : -1;
+                 .ranking("conv", Hardware::of(must(Target::parse(target)))));
+    return found.empty() ? -1 : found.front().config[Key::Stages];
   }
   void tamper(const char *sql) {
     sqlite3 *connection = nullptr;
@@ -112,8 +112,9 @@ TEST_F(CacheTest, TheNumberOfMultiprocessorsTellsGpusApart) {
   store(whole);
   EXPECT_EQ(store(slice), 1);
   EXPECT_EQ(stagesFor("a100"), 2);
-  EXPECT_EQ(must(must(openToWrite()).lookup("conv", slice.hardware))->config,
-            slice.config);
+  EXPECT_EQ(
+      must(must(openToWrite()).ranking("conv", slice.hardware)).at(0).config,
+      slice.config);
 }
 
 TEST_F(CacheTest, SamplesOutliveTheJournal) {
