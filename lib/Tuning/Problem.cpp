@@ -10,6 +10,7 @@ using namespace convopt;
 
 /// With no bounds to go by, a problem is ranked where its result is this large.
 constexpr int64_t kTypicalElements = 1 << 23;
+constexpr int64_t kLargestTypical = 1 << 16, kLastResortSize = 64;
 
 namespace {
 /// Copies a fusion, and the view ops that fold into it, to a function of its
@@ -125,29 +126,48 @@ static std::string keyOf(func::FuncOp function, const DimBounds &bounds) {
   return llvm::join(words, " ");
 }
 
-/// A bounded size at its most, and the others as large as makes a usual result.
-static SmallVector<int64_t> typicalSizesOf(func::FuncOp function) {
+/// How far the requirements are from holding at `sizes`.
+static double shortfall(ArrayRef<Constraints::Bound> requirements,
+                        ArrayRef<int64_t> sizes) {
+  double sum = 0;
+  for (const Constraints::Bound &bound : requirements) {
+    int64_t value = bound.value.evaluate(sizes);
+    sum += std::abs(double(value) -
+                    std::clamp(value, bound.range.min, bound.range.max));
+  }
+  return sum;
+}
+
+/// A bounded size at its most, and the others at `free`.
+static SmallVector<int64_t> sizesAt(ArrayRef<Interval> ranges, int64_t free) {
+  return llvm::map_to_vector(ranges, [&](Interval range) {
+    return range.max < kMaxExtent ? range.max : std::max(range.min, free);
+  });
+}
+
+/// Legal sizes that make a result as near to usual as can be, if there are any.
+static std::optional<SmallVector<int64_t>>
+typicalSizesOf(func::FuncOp function) {
   SmallVector<Interval> ranges = tile::symbolRanges(function);
   Size elements =
       product(sizesOf(function.front().getTerminator()->getOperand(0)));
   std::vector<Constraints::Bound> requirements = requirementsOf(function);
-  auto sizesAt = [&](int64_t free) {
-    return llvm::map_to_vector(ranges, [&](Interval range) {
-      return range.max < kMaxExtent ? range.max : std::max(range.min, free);
-    });
-  };
-  std::optional<int64_t> chosen;
-  for (int64_t free = 1; free <= 1 << 16; free *= 2) {
-    SmallVector<int64_t> sizes = sizesAt(free);
-    bool legal =
-        llvm::all_of(requirements, [&](const Constraints::Bound &bound) {
-          int64_t value = bound.value.evaluate(sizes);
-          return Interval{value, value}.within(bound.range);
-        });
-    if (legal && (!chosen || elements.evaluate(sizes) <= kTypicalElements))
-      chosen = free;
+  std::optional<SmallVector<int64_t>> chosen;
+  for (int64_t free = 1; free <= kLargestTypical; free *= 2) {
+    SmallVector<int64_t> sizes = sizesAt(ranges, free);
+    // A tensor that is cropped to the result's size may have to be larger.
+    for (auto [index, range] : llvm::enumerate(ranges)) {
+      SmallVector<int64_t> larger = sizes;
+      while (range.max >= kMaxExtent &&
+             (larger[index] *= 2) <= kLargestTypical &&
+             shortfall(requirements, larger) < shortfall(requirements, sizes))
+        sizes = larger;
+    }
+    if (shortfall(requirements, sizes) == 0 &&
+        (!chosen || elements.evaluate(sizes) <= kTypicalElements))
+      chosen = sizes;
   }
-  return sizesAt(chosen.value_or(64));
+  return chosen;
 }
 
 Problem Problem::isolate(const Fusion &fusion) {
@@ -161,7 +181,12 @@ Problem Problem::isolate(const Fusion &fusion) {
   // This cannot fail: the op passed the same checks where it was, on narrower
   // ranges.
   (void)bindSizes(function, bounds);
-  problem.typicalSizes = typicalSizesOf(function);
+  std::optional<SmallVector<int64_t>> sizes = typicalSizesOf(function);
+  // Only the whole program may know how an epilogue's sizes go with the op's.
+  if (!sizes && !fusion.epilogue.empty())
+    return isolate({fusion.op, {}});
+  problem.typicalSizes =
+      sizes ? *sizes : sizesAt(tile::symbolRanges(function), kLastResortSize);
   return problem;
 }
 

@@ -66,6 +66,28 @@ def test_what_follows_two_ops_is_the_epilogue_of_one(tools):
     assert found == {(False, True), (True, False)}
 
 
+CROPPED = """!x = tensor<1x?x8x16xf16>
+!w = tensor<16x2x2x16xf16>
+func.func @main(%x: !x {convopt.dims = ["", "h", "", ""]}, %w: !w, %skip: !x) -> !x {
+  %y = convopt.conv %x, %w {layout = "nhwc", filter_layout = "ohwi", pads = [3, 1, 3, 0]}
+      : (!x, !w) -> !x
+  %one = arith.constant 1 : index
+  %h = tensor.dim %y, %one : !x
+  %cropped = tensor.extract_slice %skip[0, 1, 0, 0] [1, %h, 8, 16] [1, 1, 1, 1] : !x to !x
+  %out = arith.addf %y, %cropped : !x
+  return %out : !x
+}"""
+
+
+@pytest.mark.parametrize("flags", [[], ["--dim=h=2:64"], ["--dim=h=2:64,arg2_1=9:64"]])
+def test_a_residual_that_is_cropped_at_run_time(tools, flags):
+    """Under the last bounds, the two tensors cannot both be at their largest."""
+    tools.succeed("conv-tune", tools.write(CROPPED), "--trials=1", *flags)
+    assert origins(tools, CROPPED, *flags) == {"predicted"}
+    [entry] = entries(tools)
+    assert ("addf" in entry["problem"]) == ("arg2_1" not in "".join(flags))
+
+
 def test_candidates_are_checked_through_the_epilogue(tools):
     use_mock_gpu(tools, "1:wrong")
     text = tools.succeed("conv-tune", tools.write(followed_by(GATE)), SMALL, "--trials=2")
