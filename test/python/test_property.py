@@ -195,6 +195,19 @@ def test_transposed(tools, seed):
     check_exactly(tools, draw, Transposed(random_conv(draw, keys is DEPTHWISE_KEYS)), keys)
 
 
+@pytest.mark.parametrize("seed", SEEDS[::4])
+def test_blackwell(tools, seed):
+    """LLVM mixes 16-bit operands into f32 arithmetic there, and results leave by stmatrix."""
+    draw = Random(f"blackwell {seed}")
+    conv = random_conv(draw, depthwise=seed % 8 == 0)
+    conv.dtype, conv.precision, conv.bias = draw.choice(["f16", "bf16"]), None, True
+    conv.result_dtype = conv.dtype
+    program = Gated(conv)
+    inputs = program.inputs(np.random.default_rng(seed))
+    [got] = tools.run(program.mlir(), inputs, f"--target={draw.choice(['sm_100', 'sm_120'])}")
+    np.testing.assert_array_equal(got, program.answer(*inputs))
+
+
 @pytest.mark.parametrize("seed", SEEDS[::2])
 def test_filter_grad(tools, seed):
     draw = Random(f"filter gradient {seed}")

@@ -268,14 +268,35 @@ Value decodeOperation(Decoder &decoder, Type type, const Inputs &in) {
                      : decodeNative<float>(decoder, in);
 }
 
+/// In `add`, `sub` and `fma` on f32, a second type may follow. It is that of
+/// all sources but the last.
+Inputs takeHalfSources(Decoder &decoder, Type type) {
+  std::string_view opcode = decoder.opcode();
+  if (type != F32 || (opcode != "add" && opcode != "sub" && opcode != "fma"))
+    return {};
+  std::string_view format = decoder.takeOneOf({"f16", "bf16"});
+  if (format.empty())
+    return {};
+  decoder.requireArchitecture(100);
+  Inputs inputs;
+  for (unsigned index = 1; index < inputCount(decoder, type); ++index)
+    inputs.push_back(format == "f16"
+                         ? decoder.apply<Half::decode>(
+                               decoder.source(index, {Type::Float, 16}))
+                         : decoder.apply<BFloat::decode>(
+                               decoder.source(index, {Type::BFloat, 16})));
+  return inputs;
+}
+
 } // namespace
 
 void decodeFloatArithmetic(Decoder &decoder, Type type) {
   if (type.kind == Type::BFloat)
     decoder.requireArchitecture(80);
-  bool flushes = decoder.take("ftz");
-  Inputs inputs;
-  for (unsigned index = 1; index <= inputCount(decoder, type); ++index) {
+  Inputs inputs = takeHalfSources(decoder, type);
+  bool flushes = inputs.empty() && decoder.take("ftz");
+  for (unsigned index = inputs.size() + 1; index <= inputCount(decoder, type);
+       ++index) {
     Value input = decoder.source(index, type);
     inputs.push_back(flushes ? flushSubnormals(decoder, type, input) : input);
   }
