@@ -188,7 +188,7 @@ static Error planHalo(Tma &tma, const View &view, const SharedLayout &tile) {
   int vector = kAlignment / tile.elementBytes;
   if (!isPlanar)
     addChannels(tile.pitch);
-  else if (view.vectorWidth(Rows, vector) != vector ||
+  else if (view.simplified().vectorWidth(Rows, vector) != vector ||
            view.extent(Rows) != tile.pitch || tile.bytes() % kLineBytes != 0)
     return makeError("its rows do not start and end at multiples of {0} bytes",
                      kAlignment);

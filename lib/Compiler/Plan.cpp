@@ -270,7 +270,7 @@ static Kernel describeKernel(Operation *kernel) {
       config.str(),
       origin,
       config.clusterSize(),
-      bool(config[Key::Persistent]),
+      config.isPersistent(),
       tile::targetOf(kernel).architecture->hasDependentLaunch()};
   if (auto notes = kernel->getAttrOfType<ArrayAttr>(tile::kNotesAttr))
     for (StringRef note : notes.getAsValueRange<StringAttr>())

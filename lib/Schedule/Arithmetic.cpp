@@ -134,8 +134,10 @@ Cost Multiplication::onWgmma() const {
                .shared = lines * depth * bytes / kSharedBytesPerCycle};
   // It takes descriptors, and a first operand from registers only whole.
   int descriptors = 4, whole = warpRows * depth * bytes / 4 / kWarpSize;
+  // With `resident`, the next step's is gathered meanwhile.
   if (!product.isChained())
-    return {load, descriptors + (kernel.gathers(product) ? whole : 0)};
+    return {load, descriptors + kernel.gathers(product) * whole *
+                                    (1 + config[Key::Resident])};
   // A chained one mostly takes the place of the f32 tile that it is rounded
   // from, unless the next step's is under way by then.
   return {load, descriptors + (block.prefetches ? whole : whole / 3)};
@@ -148,8 +150,13 @@ Cost Multiplication::fromPlanes() const {
   Coord tile = kernel.shapeOf(stream, config);
   int run = tile::runOfProduct(config);
   // Four lanes read four planes, two apart. Those lie an even number of chunks
-  // from one another, and so meet the next lanes' if the runs do too.
-  int pitch = footprint.layout(tile, bytes, config).pitch,
+  // from one another, as do the rows of a tap block, and so meet the next
+  // lanes' if the runs do too.
+  if (footprint.hasTapBlocks)
+    tile[Cols] = tile::kTapBlockSide;
+  int pitch = footprint.hasTapBlocks
+                  ? 1
+                  : footprint.layout(tile, bytes, config).pitch,
       runBytes = run * footprint.stride * bytes,
       conflicts = std::clamp(powerOfTwoIn(pitch) * bytes / kChunkBytes, 1, 4) *
                   (runBytes % (2 * kChunkBytes) == 0 ? 2 : 1),
@@ -179,8 +186,10 @@ Cost Multiplication::fromPlanes() const {
              elements, lone + lines * (1 + std::ceil((span - 1.0) / vector)));
   // Pairing two channels takes an instruction at half rate. mma.sync keeps the
   // pairs for the taps that follow, and wgmma takes all at once.
-  double pairs = block.isWgmma ? elements / 2
-                               : std::min(elements / 2, lines * span),
+  double pairs = footprint.hasWholePairs ? lines * span / 2
+                 : block.isWgmma && !footprint.hasTapBlocks
+                     ? elements / 2
+                     : std::min(elements / 2, lines * span),
          live = std::min(lines, warpRows / 8.0 / run * tile[Cols] / 4) *
                 std::min(span, (run - 1) * footprint.stride + 1 +
                                    kChunkBytes / bytes);
@@ -200,10 +209,18 @@ Cost Multiplication::cost() const {
     int chunk = kernel.lengthOf(kernel.streams[*product.a].tile.cols, config);
     cost.registers += warpRows / (block.isFma ? 4 : 16) + 4;
     // ldmatrix reads eight rows at once. If those lie on several lines of the
-    // patch, they meet in banks.
-    if (!block.isFma && config[Key::PatchW] < 8)
-      cost.load.shared +=
-          block.warps * warpRows * depth * bytes / kSharedBytesPerCycle;
+    // patch, or an even stride apart, they meet in banks. Where a slice lies
+    // within a tap, a selection for each register halves the latter.
+    if (!block.isFma) {
+      double fragmentBytes = block.warps * warpRows * depth * bytes;
+      int ways = powerOfTwoIn(kernel.streams[*product.a].footprint->stride | 8);
+      if (ways > 1 && chunk * bytes % (2 * kChunkBytes) == 0) {
+        ways /= 2;
+        cost.load.issue += 2 * fragmentBytes / (4 * kWarpSize) / kSchedulers;
+      }
+      ways = std::max(ways, config[Key::PatchW] < 8 ? 2 : 1);
+      cost.load.shared += (ways - 1) * fragmentBytes / kSharedBytesPerCycle;
+    }
     cost.load.issue +=
         (chunk % depth ? 12 * depth / 16 : 12) * block.warps / kSchedulers;
   }

@@ -70,7 +70,8 @@ private:
   int splits;
   /// How much of the tile this block stores.
   double storedShare = 1;
-  bool isPipelined = kernel.isPipelined();
+  bool isResident = config[Key::Resident];
+  bool isPipelined = kernel.isPipelined() && !isResident;
   bool turnsAtExponentials = config[Key::Turns] == 2;
   double blocks, ownBlocks;
   double steps = 1;
@@ -158,6 +159,10 @@ void Estimate::addStream(const Stream &stream, const Traffic &traffic,
     pointwise.shared += bytes / kSharedBytesPerCycle;
     otherRegisters += bytes / 4 / threads;
   }
+  if (stream.cadence == Cadence::EachStep && isResident) {
+    once += fetch.load * (steps / ownBlocks);
+    return;
+  }
   if (stream.cadence == Cadence::EachStep)
     return addRing(fetch);
   if (stream.cadence == Cadence::EachChunk)
@@ -197,9 +202,20 @@ void Estimate::addChunks(const Fetch &fetch) {
   if (hasProducer) {
     fetches += fetch.load * (chunks / steps);
     // Each step finds its place in the slot, and waits for its own product.
-    fetches.issue += 30.0 * warps / kSchedulers;
+    fetches.issue += !isResident * 30.0 * warps / kSchedulers;
     drains += 2 * fetch.load.memory() / kFetchLatency /
               (config[Key::Persistent] ? ownBlocks : 1);
+    return;
+  }
+  // A block that loops over patches keeps most of a fetch's addresses. With a
+  // second slot, the next halo arrives during this one's products, unless it
+  // has to wait in registers.
+  if (isResident) {
+    once += fetch.load * chunks;
+    drains = stages > 1 ? 0.75 : 1.5 * chunks + 0.5;
+    earlyRegisters = std::max(earlyRegisters, fetch.registers);
+    otherRegisters +=
+        fetch.registers / (stages > 1 && !fetch.asynchronous ? 1 : 2);
     return;
   }
   // All warps fetch at once, and such a burst overlaps with little, even of
@@ -323,7 +339,9 @@ double Estimate::workOfStep() const {
     // The wait for it then comes before the exponentials.
     if (turnsAtExponentials)
       hidden /= 2;
-    multiplying += (count - prefetches) * kWgmmaLatency - hidden;
+    // So do the unrolled steps of a resident filter, during the next gather.
+    multiplying +=
+        (count - prefetches - isResident / 2.0) * kWgmmaLatency - hidden;
   } else if (!isFma) {
     // Only a large warp tile has work enough to fill a slice's latency.
     multiplying = together(multiplying, slices * kSliceLatency) +
@@ -347,7 +365,7 @@ double Estimate::stepsAhead() const {
   bool isLone = kernel.products.size() == 1;
   // A producer gets no further ahead than the next halo.
   if (hasProducer && kernel.hasFootprint())
-    return std::min(stages - 1.0, tripCount(1) * (tile::kHaloSlots - 1));
+    return std::min(stages - 1.0, tripCount(1) * (tile::haloSlots(config) - 1));
   // It refills a slot as soon as the product that reads it is done, which with
   // `prefetch` is a little later.
   if (hasProducer)

@@ -59,7 +59,7 @@ static constexpr KeyInfo kKeys[kKeyCount] = {
      "With im2win=shared: the width of a block's patch of outputs.", 0, 0, 512},
     {"halo", Owner::Arrangement, kOnChip,
      "With im2win=shared: the channels of the bare halo that are on chip at "
-     "once; 0 builds window rows.",
+     "once; 0 builds window rows, or in planes tap blocks.",
      0, 0, 128},
     {"planar", Owner::Arrangement, kOnChip,
      "With im2win=shared: keeps a channels-first halo as it lies, a plane for "
@@ -116,6 +116,10 @@ static constexpr KeyInfo kKeys[kKeyCount] = {
      1},
     {"persistent", Owner::Tiling, kWithProducer,
      "With a producer: each block loops over tiles.", 0, 0, 1},
+    {"resident", Owner::Contraction, kOnChip,
+     "With im2win=shared: each block loops over patches, and keeps the whole "
+     "filter on chip.",
+     0, 0, 1},
     {"cluster", Owner::Tiling, kWithProducer,
      "With a producer: the blocks that share each fetch of the second operand.",
      1, 1, 2},

@@ -10,6 +10,9 @@ constexpr int kMaxWarps = 32;
 /// What a thread needs besides accumulators, at the very least.
 constexpr int kLeastOtherRegisters = 32;
 
+/// The most steps that a resident filter unrolls.
+constexpr int kMostResidentSteps = 32;
+
 using Verdict = std::optional<Violation>;
 
 template <typename... Args>
@@ -69,6 +72,47 @@ static Verdict checkClusterSum(const KernelDescription &kernel,
     return broken(Rule::Target, 0,
                   "cluster_sum=1 needs the sum of one matrix product, which "
                   "this kernel is not; use cluster_sum=0");
+  return std::nullopt;
+}
+
+/// All work items multiply by the same tiles, in few enough steps to unroll.
+static Verdict checkResident(const KernelDescription &kernel,
+                             const Config &config, const Architecture &) {
+  if (!config[Key::Resident])
+    return std::nullopt;
+  if (kernel.products.empty() || !kernel.gathers(kernel.products.front()))
+    return broken(Rule::Tiles, 0,
+                  "resident=1 needs a matrix product over a halo, which this "
+                  "kernel is not; use resident=0");
+  for (auto [key, value] : {std::pair{Key::SplitK, 1},
+                            {Key::Prefetch, 0},
+                            {Key::Unroll, 1},
+                            {Key::Persistent, config[Key::Producer]}})
+    if (config[key] != value)
+      return broken(Rule::Tiles, 0, "here resident=1 needs {0}={1}",
+                    nameOf(key), value);
+  auto [chunks, steps] = residentTiles(kernel, config);
+  if (int stages = config[Key::Stages];
+      stages == 0 || (stages > 1 && chunks > 1 && !config[Key::Producer]))
+    return broken(Rule::Residency, 0,
+                  "with resident=1, stages={0} counts halos: use 1, or more "
+                  "with a producer or a halo of all the channels",
+                  stages);
+
+  const View &filter = kernel.streams[1].view;
+  Size batches = 1;
+  for (const Axis &axis : filter.dims[Batch])
+    batches *= axis.stride == 0 ? 1 : axis.extent;
+  if (batches != chunks || filter.extent(Rows).ceilDiv(config[Key::TileN]) != 1)
+    return broken(
+        Rule::Residency, INT64_MAX,
+        "resident=1 needs one group, and a tile_n of at least its {0} "
+        "outputs",
+        filter.extent(Rows));
+  if (chunks * steps > kMostResidentSteps)
+    return broken(Rule::Residency, chunks * steps,
+                  "resident=1 unrolls at most {0} steps, not {1}; raise tile_k",
+                  kMostResidentSteps, chunks * steps);
   return std::nullopt;
 }
 
@@ -310,7 +354,7 @@ Verdict tile::checkResources(const KernelDescription &kernel,
                              const Config &config,
                              const Architecture &architecture) {
   for (auto check : {checkClusterSum, checkAtom, checkWarps, checkTiles,
-                     checkRegisters, checkSharedMemory})
+                     checkResident, checkRegisters, checkSharedMemory})
     if (Verdict violation = check(kernel, config, architecture))
       return violation;
   return std::nullopt;

@@ -25,8 +25,11 @@ static int64_t streamBytes(const KernelDescription &kernel,
     SharedLayout buffer =
         stream.footprint->layout(shape, stream.elementBytes(), config);
     shape[buffer.contiguous] = buffer.pitch;
-    return bufferBytes(shape, stream.bits,
-                       config[Key::Producer] ? kHaloSlots : 1);
+    return bufferBytes(shape, stream.bits, haloSlots(config));
+  }
+  if (config[Key::Resident]) {
+    auto [chunks, steps] = residentTiles(kernel, config);
+    return bufferBytes(shape, stream.bits) * chunks * steps;
   }
   // With no stages, a product reads its operands straight from global memory.
   int stages = config[Key::Stages];
@@ -34,6 +37,19 @@ static int64_t streamBytes(const KernelDescription &kernel,
     stages = std::max(stages, 1);
   return bufferBytes(shape, stream.stacked * stream.bits,
                      stream.isPipelined() ? stages : std::min(stages, 1));
+}
+
+int tile::haloSlots(const Config &config) {
+  return config[Key::Resident] ? config[Key::Stages]
+                               : 1 + config[Key::Producer];
+}
+
+std::pair<int64_t, int64_t> tile::residentTiles(const KernelDescription &kernel,
+                                                const Config &config) {
+  auto count = [&](const Loop &loop) {
+    return *loop.extent.ceilDiv(kernel.lengthOf(loop.step, config)).constant();
+  };
+  return {count(kernel.loops.front()), count(kernel.loops.back())};
 }
 
 int64_t tile::sharedBytes(const KernelDescription &kernel,
@@ -57,6 +73,16 @@ int64_t tile::sharedBytes(const KernelDescription &kernel,
   if (config[Key::Producer] && !config[Key::ClusterSum])
     bytes += bufferBytes({config[Key::TileM], stagedColumns(kernel, config)},
                          /*bits=*/16);
+  // Beside a resident filter, a staged result can take only a lone halo's
+  // place.
+  if (config[Key::Resident] && !config[Key::Producer]) {
+    const Output &result = kernel.outputs.front();
+    int64_t staged =
+                bufferBytes(kernel.shapeOf(result.tile, config), result.bits),
+            vacated = streamBytes(kernel, kernel.streams.front(), config);
+    bytes +=
+        haloSlots(config) > 1 ? staged : std::max<int64_t>(staged - vacated, 0);
+  }
   // Stacked sums meet where the rings were.
   for (const Product &product : kernel.products)
     if (product.stacked > 1)

@@ -9,15 +9,17 @@
 
 using namespace convopt;
 
+constexpr int kLeastResidentWaves = 3;
+
 namespace {
 /// The configurations that share one arrangement of the operands. The first
 /// kernel suggests the values, which must be legal for all.
 class Tilings {
 public:
   Tilings(const Workload &work, const Target &target, const Config &pins,
-          const Config &arrangement, bool triesClusterSum, TilingSpace &space)
+          const Config &arrangement, bool hasPinnedTile, TilingSpace &space)
       : work(work), kernel(work.kernels.front()), target(target), pins(pins),
-        config(arrangement), triesClusterSum(triesClusterSum), space(space) {}
+        config(arrangement), hasPinnedTile(hasPinnedTile), space(space) {}
   void add();
 
 private:
@@ -32,6 +34,7 @@ private:
   Values splits() const;
   void addTiles(bool everyShape);
   void addRoles();
+  void addResidency();
   void addSums();
   void addPipelines();
 
@@ -39,7 +42,7 @@ private:
   const SizedKernel &kernel;
   const Target &target;
   Config pins, config;
-  bool triesClusterSum;
+  bool hasPinnedTile;
   TilingSpace &space;
 };
 } // namespace
@@ -115,7 +118,10 @@ Values Tilings::depths() const {
   // In planes, the taps of a row share their reads, and so a step.
   if (const tile::Stream &first = kernel.streams.front();
       first.footprint && first.footprint->isPlanar) {
-    int row = first.footprint->taps * kernel.lengthOf(first.tile.cols, config);
+    int row = first.footprint->taps *
+              (first.footprint->hasTapBlocks
+                   ? tile::kTapBlockSide
+                   : kernel.lengthOf(first.tile.cols, config));
     if (row > 0 && row % slice == 0 && row <= kMostTerms)
       usual = {row};
   }
@@ -236,15 +242,16 @@ void Tilings::addRoles() {
                     Key::ResidualStages})
       if (pins.has(key))
         config.set(key, pins[key]);
-    addSums();
+    addResidency();
     config = before;
     return;
   }
   auto addResiduals = [&] {
     if (pins.has(Key::ResidualStages) ||
         llvm::any_of(kernel.streams, std::mem_fn(&tile::Stream::isResidual)))
-      return each(Key::ResidualStages, residualSlots(), [&] { addSums(); });
-    addSums();
+      return each(Key::ResidualStages, residualSlots(),
+                  [&] { addResidency(); });
+    addResidency();
   };
   size_t count = space.candidates.size();
   each(Key::Producer, {1, 0}, [&] {
@@ -265,13 +272,32 @@ void Tilings::addRoles() {
   config = before;
 }
 
+/// `resident` is left out unless it is 1, or pinned.
+void Tilings::addResidency() {
+  if (pins.has(Key::Resident))
+    return each(Key::Resident, {}, [&] { addSums(); });
+  addSums();
+  // It pays only where a block takes several tiles.
+  if (hasPinnedTile || !kernel.hasFootprint() || pins[Key::ClusterSum] ||
+      config[Key::Persistent] != config[Key::Producer] ||
+      kernel.tileCount(config) <
+          kLeastResidentWaves * target.gpu->multiprocessors)
+    return;
+  Config before = config;
+  config.set(Key::Resident, 1);
+  addPipelines();
+  config = before;
+}
+
 /// `cluster_sum` is left out unless it is 1, or pinned.
 void Tilings::addSums() {
   if (pins.has(Key::ClusterSum))
     return each(Key::ClusterSum, {}, [&] { addPipelines(); });
   size_t count = space.candidates.size();
   addPipelines();
-  if (!triesClusterSum || space.candidates.size() == count || mostSplits() < 2)
+  if (hasPinnedTile || !has(*target.architecture, kWgmma) ||
+      config[Key::Resident] || space.candidates.size() == count ||
+      mostSplits() < 2)
     return;
   Config before = config;
   each(Key::ClusterSum, {1}, [&] {
@@ -283,13 +309,15 @@ void Tilings::addSums() {
 
 void Tilings::addPipelines() {
   // First the least that the pins allow.
+  int leastSplit = 1 + config[Key::ClusterSum];
+  bool limitsSplit = config[Key::ClusterSum] || config[Key::Resident];
   config.set(Key::VectorBytes, pins[Key::VectorBytes])
-      .set(Key::SplitK, config[Key::ClusterSum]
-                            ? (pins.has(Key::SplitK) ? pins[Key::SplitK] : 2)
-                            : 1)
+      .set(Key::SplitK, limitsSplit && pins.has(Key::SplitK) ? pins[Key::SplitK]
+                                                             : leastSplit)
       .set(Key::Prefetch, pins.has(Key::Prefetch) && pins[Key::Prefetch]);
   config.set(Key::Stages, pins.has(Key::Stages) ? pins[Key::Stages]
                                                 : tile::leastStages(config));
+  config.set(Key::Unroll, pins[Key::Unroll]);
   if (!isLegal())
     return;
 
@@ -324,6 +352,10 @@ void Tilings::addPipelines() {
   if (config[Key::Planar] && steps <= 4 &&
       steps * config[Key::TileK] > loopExtent(Key::TileK).value_or(INFINITY))
     unrollings = {int(steps)};
+  if (config[Key::Resident]) {
+    stages = config[Key::Producer] ? Values{2, 3} : Values{1, 2};
+    prefetches = {0}, unrollings = {1};
+  }
   size_t first = space.candidates.size();
   each(Key::Stages, stages, [&] {
     bool pipelined = config[Key::Stages] > 1;
@@ -364,14 +396,14 @@ void TilingSpace::addTilings(const Workload &work, const Target &target,
   for (Key key : allKeys())
     if (arrangement.has(key))
       fixed.set(key, arrangement[key]);
-  // A pinned tile or split was chosen for a sum that a second kernel adds.
-  bool triesClusterSum =
-      has(*target.architecture, kWgmma) &&
-      llvm::none_of(std::array{Key::TileM, Key::TileN, Key::SplitK},
-                    [&](Key key) { return pins.has(key); });
+  // A pinned tile or split was chosen with no thought of `cluster_sum` or
+  // `resident`.
+  bool hasPinnedTile =
+      llvm::any_of(std::array{Key::TileM, Key::TileN, Key::SplitK},
+                   [&](Key key) { return pins.has(key); });
   // A transposed convolution may be cropped to outputs that no tap reaches.
   if (work.kernels.empty())
     candidates.push_back({fixed, 0});
   else
-    Tilings(work, target, fixed, arrangement, triesClusterSum, *this).add();
+    Tilings(work, target, fixed, arrangement, hasPinnedTile, *this).add();
 }

@@ -149,8 +149,9 @@ static Fetch fetchByThreads(const ConfiguredBlock &block, const Stream &stream,
   int busy = std::min(block.threads, powerOfTwoIn(shape[dim]) / vector *
                                          powerOfTwoIn(shape[across(dim)]));
   int vectors = elements / vector / busy;
-  int along =
-      std::min(vectors, shape[dim] / vector / std::min(busy, width / vector));
+  int abreast = std::max(std::min(busy, width / vector),
+                         busy / powerOfTwoIn(shape[across(dim)])),
+      along = std::min(vectors, shape[dim] / vector / abreast);
   int fixedLines = dim == stepping ? vectors / along : along,
       steppingLines = vectors / fixedLines;
   bool guarded = !traffic.view.guards.empty(),
@@ -171,9 +172,15 @@ static Fetch fetchByThreads(const ConfiguredBlock &block, const Stream &stream,
       vectors / 2 + (uniform ? 0 : 2 * steppingLines + guarded * vectors);
   registers += traffic.isWide * (fixedLines + steppingLines + 4) +
                traffic.isDynamic * (2 + 2 * guarded * steppingLines);
-  // Each line of a footprint is decoded, not stepped to.
-  if (stream.footprint)
+  // Each line of a footprint is decoded, not stepped to: for each patch, unless
+  // a block takes many.
+  if (block.config[Key::Resident] && stream.footprint)
+    load.issue = (5.0 * vectors + 20) * block.warps / kSchedulers;
+  else if (stream.footprint)
     load.issue += 4.0 * registers * block.warps / kSchedulers;
+  // A lone chunk's addresses are dropped as soon as they are used.
+  if (stream.footprint && stream.footprint->hasTapBlocks && !asynchronous)
+    registers = std::min(registers, vectors + 32);
   return {{load, registers}, asynchronous};
 }
 

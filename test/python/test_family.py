@@ -1,5 +1,6 @@
 """The work that on-chip windows, depthwise kernels and gradients do, as the emulator counts it."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -35,6 +36,28 @@ def test_a_stem_in_planes_is_fetched_by_wide_copies(tools, layout, filter_layout
     )
     *_, launch = launches(tools, conv.mlir(), "--config=planar=1,halo=0")
     assert "ld.global" not in launch["instructions"]
+
+
+@pytest.mark.parametrize(("layout", "filter_layout"), [("nhwc", "ohwi"), ("nchw", "oihw")])
+def test_a_stem_in_planes_is_fetched_about_once_by_tma(tools, layout, filter_layout):
+    conv = Conv(
+        1, 3, 64, (64, 256), (7, 7), "f16", layout, filter_layout, strides=(2, 2), pads=(3,) * 4
+    )
+    pins = "planar=1,halo=0,producer=1,tile_m=256,tile_n=64,patch_h=8,patch_w=32,split_k=1"
+    *_, launch = tools.stats(conv.mlir(), "--target=sm_90a", f"--config={pins}")
+    assert launch["tma"]["load_bytes"] == launch["global"]["load_bytes"]
+    # Window rows would take 3.5 times the input.
+    assert input_bytes(launch) <= 2 * 64 * 256 * 3 * 2
+
+
+@pytest.mark.parametrize("pins", ["atom=mma", "atom=wgmma,producer=0", "atom=wgmma,producer=1"])
+def test_a_stride_of_two_meets_no_bank_twice(tools, pins):
+    mlir = Conv(1, 32, 64, (32, 32), (3, 3), strides=(2, 2), pads=(1,) * 4).mlir()
+    pins += ",im2win=shared,halo=32,tile_m=64,patch_w=16,tile_k=32,split_k=1"
+    [launch] = tools.stats(mlir, "--target=sm_90a", f"--config={pins}")
+    reads = [line for line in launch["shared_lines"] if line["opcode"] == "ldmatrix"]
+    assert reads
+    assert not [line for line in reads if line["bank_conflicts"]]
 
 
 def test_shared_loads_less_than_half(tools):
@@ -137,7 +160,7 @@ def test_filter_gradient_splits_its_sum_and_repeats_exactly(tools):
 
 
 @pytest.mark.parametrize("finite", [False, True])
-def test_only_finite_inputs_put_depthwise_on_tensor_cores(tools, finite):
+def test_only_finite_inputs_get_a_banded_filter(tools, finite):
     conv = Conv(
         2,
         8,
@@ -151,7 +174,8 @@ def test_only_finite_inputs_put_depthwise_on_tensor_cores(tools, finite):
         groups=8,
         finite_inputs=finite,
     )
-    assert any(each["mma_multiply_adds"] for each in launches(tools, conv.mlir())) == finite
+    *_, kernel = tools.explain(conv.mlir(), "--target=sm_80")["kernels"]
+    assert bool(re.search("band=(16|32)", kernel["config"])) == finite
     if not finite:
         assert "finite_inputs" in tools.refuse(
             "conv-compile", tools.write(conv.mlir()), "--config=band=16"

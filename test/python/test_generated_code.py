@@ -75,6 +75,8 @@ PROGRAMS = {
     "packed operands": ("sm_80", STEM, "im2win=off,pack_input=1,pack_filter=1"),
     "halo": ("sm_80", CONV, "im2win=shared,halo=32"),
     "window rows": ("sm_80", STEM, "im2win=shared,halo=0"),
+    "tap blocks": ("sm_80", STEM, "im2win=shared,planar=1,halo=0"),
+    "resident filter": ("sm_80", CONV, "resident=1,halo=64,atom=mma,stages=2"),
     "stencil": ("sm_80", DEPTHWISE, "im2win=shared,atom=fma"),
     "banded": ("sm_80", BANDED, "band=16,atom=mma"),
     "Winograd in the workspace": ("sm_80", F32_CONV, "winograd=global"),

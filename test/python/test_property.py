@@ -238,6 +238,45 @@ def test_planes_by_tma(tools, seed):
     check_exactly(tools, draw, conv, keys | {"halo": [16, 32], "patch_w": [8, 16, 32]})
 
 
+def random_stem(draw):
+    conv = with_rows(draw, random_conv(draw))
+    while len(conv.image) == 1:
+        conv = with_rows(draw, random_conv(draw))
+    conv.dtype, conv.precision = draw.choice(["f16", "bf16"]), None
+    conv.groups, conv.channels, conv.outputs = 1, draw.choice([1, 2, 3, 3, 5]), draw.choice([5, 32])
+    conv.layout = draw.choice([f"nc{conv.axes}", f"n{conv.axes}c"])
+    conv.bias, conv.finite_inputs, conv.result_dtype = False, False, "f32"
+    return conv
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_tap_blocks_keep_a_nan_in_its_windows(tools, seed):
+    draw = Random(f"tap blocks {seed}")
+    conv = random_stem(draw)
+    if draw.random() < 0.25:
+        conv.groups = conv.outputs = conv.channels
+    keys = draw.choice([SHARED_KEYS, HOPPER_KEYS]) | PLANAR_KEYS | {"halo": [0], "pack_input": [0]}
+    x, *others = conv.inputs(np.random.default_rng(seed))
+    x.flat[draw.randrange(x.size)] = np.nan
+    got = run_with_legal_pins(tools, draw, conv, keys | {"tile_k": [16, 32, 48, 96]}, [x, *others])
+    np.testing.assert_array_equal(got, conv.answer(x, *others), strict=True)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_resident_filter(tools, seed):
+    draw = Random(f"resident {seed}")
+    conv = random_stem(draw) if draw.random() < 0.3 else with_rows(draw, random_conv(draw))
+    keys = SHARED_KEYS | {"atom": ["fma", "mma", "mma", "mma"], "stages": [1, 2, 2, 3]}
+    if draw.random() < 0.5:
+        conv, keys = for_tma(draw, conv), HOPPER_KEYS | {"halo": [0, 16, 32]}
+    conv.channels, conv.outputs, conv.groups = min(conv.channels, 48), min(conv.outputs, 48), 1
+    conv.kernel = tuple(min(taps, 3 if len(conv.image) > 1 else 7) for taps in conv.kernel)
+    conv.batch *= 3
+    keys = {key: keys[key] for key in keys if key not in {"persistent", "cluster", "merge_groups"}}
+    keys |= {"im2win": ["shared"], "resident": [1], "planar": [0, 1]}
+    check_exactly(tools, draw, conv, keys | {"split_k": [1], "prefetch": [0], "unroll": [1]})
+
+
 @pytest.mark.parametrize("seed", SEEDS[::2])
 def test_merged_groups_keep_a_nan_in_its_own(tools, seed):
     draw = Random(f"diagonal {seed}")

@@ -12,7 +12,7 @@ constexpr int kWarpSize = 32;
 constexpr int kWarpgroupWarps = 4;
 constexpr int kWarpgroupRows = 64;
 /// The most rows or columns of a tile.
-constexpr int kMaxTileExtent = 4096;
+constexpr int kMaxTileExtent = 16384;
 
 /// A place in a tile, a step through it, or its shape: {row, column}.
 struct Coord : std::array<int, 2> {

@@ -45,6 +45,7 @@ enum class Key : uint8_t {
   Hoist,
   Producer,
   Persistent,
+  Resident,
   Cluster,
   Turns,
   ResidualStages,
@@ -96,6 +97,11 @@ public:
 
   /// With the producer's warpgroup, if there is one.
   int threads() const { return (warps() + 4 * (*this)[Key::Producer]) * 32; }
+
+  /// Whether each block loops over tiles.
+  bool isPersistent() const {
+    return (*this)[Key::Persistent] || (*this)[Key::Resident];
+  }
 
   /// The blocks of a cluster: those that share a sum, or else their fetches.
   int clusterSize() const {

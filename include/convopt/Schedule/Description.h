@@ -57,6 +57,10 @@ struct GlobalView {
   int elementBytes() const { return bits / 8; }
 };
 
+/// Of few channels in planes, a tensor core's slice of the sum is so many rows
+/// of the window, by as many taps: a tap block.
+constexpr int kTapBlockSide = 4;
+
 /// All rows of a view, brought on chip as one tile to be unfolded.
 struct Footprint {
   static Footprint of(const View &view, int elementBytes, const Config &config);
@@ -81,6 +85,10 @@ struct Footprint {
   int64_t terms = 0;
   /// Of that dot's window, along the last spatial axis.
   int taps = 1, stride = 1, dilation = 1;
+  /// Whether each tap's terms are rows of the window, and not channels.
+  bool hasTapBlocks = false;
+  /// Whether a register's two terms are one word on chip.
+  bool hasWholePairs = false;
 };
 
 /// When a stream's tile is fetched.

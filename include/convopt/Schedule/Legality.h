@@ -15,6 +15,7 @@ enum class Rule : uint8_t {
   Atom,
   Warps,
   Tiles,
+  Residency,
   Registers,
   SharedMemory,
   OperandTma,

@@ -8,8 +8,12 @@
 
 namespace convopt::tile {
 
-/// A producer fetches the next halo while the consumers read this one.
-constexpr int kHaloSlots = 2;
+/// A producer fetches the next halo while the consumers read this one. With
+/// `resident`, the halo's is the only ring, and has `stages` slots.
+int haloSlots(const Config &config);
+/// The chunks of a resident operand, and the steps of each.
+std::pair<int64_t, int64_t> residentTiles(const KernelDescription &kernel,
+                                          const Config &config);
 
 /// The shared memory that the kernel cannot do without: its buffers, each
 /// rounded up to their alignment, and with a producer its barriers and the part

@@ -75,7 +75,7 @@ Value KernelBuilder::size(const Size &value) {
 Value KernelBuilder::distribute(const Size &count) {
   blocks = count;
   Value first = tile::BlockIdOp::create(*this);
-  if (!config[Key::Persistent])
+  if (!config.isPersistent())
     return first;
   // The launch cuts the grid to what the GPU holds at once.
   Value step = tile::GridSizeOp::create(*this, getI32Type());

@@ -9,9 +9,10 @@
 // With a footprint, `a` is unfolded from a tile that an outer loop loads for
 // each chunk. A map has no loop. Blocks that share a tile of `a`, the larger
 // operand in a convolution, are neighbours in the grid, and so meet it in L2.
-// With `cluster_sum`, a block stores only its share of its cluster's sum.
-// Expects ops over views, each but the maps and reductions with a
-// configuration.
+// With `resident`, all of `b` is loaded before the work loop, and the other
+// loops are unrolled. With `cluster_sum`, a block stores only its share of its
+// cluster's sum. Expects ops over views, each but the maps and reductions with
+// a configuration.
 
 #include "WorkLoop.h"
 #include "convopt/Conversion/Passes.h"
@@ -49,17 +50,17 @@ static TileOrder orderForReuse(const WorkItems &items,
           .interleaved = interleavedBatches(first)};
 }
 
-/// Adds the products of `steps` to `sum`. `first` gives a step's first operand.
-static Value sumOver(KernelBuilder &builder, ContractOp op, Steps steps,
-                     Value sum, Value batch, Value n,
-                     function_ref<Value(Value)> first) {
-  return builder.loop(steps, sum, [&](Value k, Value before) {
-    Value a = first(k);
-    Value b = builder.stream(1, {batch, n, k});
-    return builder.make<tile::DotOp>(sum.getType(), a, b, before,
-                                     op.getDiagonalAttr(),
-                                     /*first=*/IntegerAttr());
-  });
+/// Every tile of the second operand, by chunk and then by step.
+static SmallVector<KernelBuilder::Tiles> loadResident(KernelBuilder &builder) {
+  auto [chunks, steps] =
+      tile::residentTiles(builder.getDescription(), builder.getConfig());
+  SmallVector<KernelBuilder::Tiles> tiles(chunks);
+  for (int64_t chunk : llvm::seq(chunks))
+    for (int64_t k : llvm::seq(steps))
+      tiles[chunk].push_back(builder.load(
+          1, {builder.size(chunk), builder.size(0), builder.size(k)},
+          builder.tileOf(1)));
+  return tiles;
 }
 
 LogicalResult convopt::tileOp(ContractOp op, SymbolTable &symbols) {
@@ -74,6 +75,9 @@ LogicalResult convopt::tileOp(ContractOp op, SymbolTable &symbols) {
   WorkItems items = WorkItems::covering(op.getResultView(), shape);
   items.batches = items.batches.floorDiv(config.storedParts());
   items.splits = splits;
+  SmallVector<KernelBuilder::Tiles> resident;
+  if (config[Key::Resident])
+    resident = loadResident(builder);
   WorkLoop work(
       builder, items,
       orderForReuse(items, builder.getDescription().streams[0], config));
@@ -88,25 +92,44 @@ LogicalResult convopt::tileOp(ContractOp op, SymbolTable &symbols) {
   KernelBuilder::Tiles early = builder.loadEarly(2, own.index, stored);
   Value zero = builder.size(0), sum = builder.splat(0.0f, shape);
   Steps steps = {zero, builder.size(op.getView(1).extent(Cols).ceilDiv(depth))};
+  auto multiply = [&](Value a, Value b, Value before) {
+    return builder.make<tile::DotOp>(sum.getType(), a, b, before,
+                                     op.getDiagonalAttr(),
+                                     /*first=*/IntegerAttr());
+  };
   if (!op.getFootprint()) {
-    sum = sumOver(builder, op, work.shareOf(steps), sum, batch, n,
-                  [&](Value k) { return builder.stream(0, {batch, m, k}); });
+    sum = builder.loop(work.shareOf(steps), sum, [&](Value k, Value before) {
+      Value a = builder.stream(0, {batch, m, k});
+      return multiply(a, builder.stream(1, {batch, n, k}), before);
+    });
   } else {
     Size chunks = op.getView(0).extent(Cols).ceilDiv(*op.getChunk());
-    auto addChunk = [&](Value chunk, Value before) {
-      Value filter = builder.joinIndex(batch, chunks, chunk);
-      Value source =
-          builder.load(0, {batch, zero, chunk}, builder.tileOf(0),
-                       chunks == 1 ? std::nullopt : std::optional(Cols));
-      return sumOver(builder, op, steps, before, filter, n, [&](Value k) {
-        return builder.unfold(source, *op.getFootprint(), zero, k,
-                              {shape[Rows], depth});
+    auto footprintOf = [&](Value chunk) {
+      return builder.load(0, {batch, zero, chunk}, builder.tileOf(0),
+                          chunks == 1 ? std::nullopt : std::optional(Cols));
+    };
+    auto windows = [&](Value source, Value k) {
+      return builder.unfold(source, *op.getFootprint(), zero, k,
+                            {shape[Rows], depth});
+    };
+    auto addChunk = [&](Value chunk, Value earlier) {
+      Value filter = builder.joinIndex(batch, chunks, chunk),
+            source = footprintOf(chunk);
+      return builder.loop(steps, earlier, [&](Value k, Value before) {
+        Value a = windows(source, k);
+        return multiply(a, builder.stream(1, {filter, n, k}), before);
       });
     };
-    sum = chunks == 1 && splits == 1
-              ? addChunk(zero, sum)
-              : builder.loop(work.shareOf({zero, builder.size(chunks)}), sum,
-                             addChunk);
+    for (auto [chunk, filters] : llvm::enumerate(resident)) {
+      Value source = footprintOf(builder.size(chunk));
+      for (auto [k, filter] : llvm::enumerate(filters))
+        sum = multiply(windows(source, builder.size(k)), filter, sum);
+    }
+    if (resident.empty())
+      sum = chunks == 1 && splits == 1
+                ? addChunk(zero, sum)
+                : builder.loop(work.shareOf({zero, builder.size(chunks)}), sum,
+                               addChunk);
   }
   if (inCluster)
     sum = tile::ClusterSumOp::create(

@@ -249,6 +249,14 @@ ViewAddresses::Address ViewAddresses::at(Coord place, int back) {
 // SharedAddresses
 //===----------------------------------------------------------------------===//
 
+Value tile::slotOf(Emitter &emitter, GatherOp gather) {
+  return emitter.advance(
+      emitter.scalars.lookup(gather.getBuffer()),
+      emitter.multiply(emitter.intOf(gather.getSlot()),
+                       gather.getBuffer().getType().getLayout().bytes()),
+      1);
+}
+
 SharedAddresses::SharedAddresses(Emitter &emitter,
                                  TypedValue<SharedType> buffer, Int slot,
                                  const Layout &layout)

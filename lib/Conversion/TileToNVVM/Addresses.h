@@ -109,6 +109,9 @@ private:
   std::array<std::map<int, Line>, 2> lines;
 };
 
+/// The start of the slot that `gather` reads.
+Value slotOf(Emitter &emitter, GatherOp gather);
+
 /// Addresses in a slot of a shared buffer.
 ///
 /// The swizzle is linear over GF(2), and a thread's origin shares no bit with a

@@ -42,9 +42,13 @@ LogicalResult tile::gatherFromPlanes(Emitter &emitter, GatherOp op) {
       widest = std::min(std::max(configOf(op)[Key::VectorBytes] / bytes, 1),
                         powerOfTwoIn(op.getBuffer().getType().getPitch())),
       vector = commonVector(op, result.layout(), widest);
-  ViewAddresses addresses(emitter, Placement(op),
-                          {shapeOf(op)[Rows], int(op.getWidth())},
-                          result.layout());
+  // What fails a guard is read all the same, since its neighbours need it.
+  Placement unguarded(op);
+  while (!unguarded.view.guards.empty())
+    unguarded.view.removeGuard(0);
+  Coord shape = {shapeOf(op)[Rows], int(op.getWidth())};
+  ViewAddresses addresses(emitter, unguarded, shape, result.layout()),
+      guarded(emitter, Placement(op), shape, result.layout());
 
   // Within a run, addresses are at constant distances from the first.
   int run = result.layout().runLength(shapeOf(op), Rows);
@@ -63,19 +67,21 @@ LogicalResult tile::gatherFromPlanes(Emitter &emitter, GatherOp op) {
       auto [pointer, exists] =
           addresses.at({place[Rows] & -run, place[Cols]},
                        position - view.offsetAt(Rows, place[Rows] % run));
-      // Past the last column, any read will do, and gives way to a zero.
+      // Past the last column, any read of the slot will do, and gives way to a
+      // zero.
       if (exists)
-        pointer = LLVM::SelectOp::create(
-            emitter, exists, pointer, emitter.scalars.lookup(op.getBuffer()));
+        pointer = LLVM::SelectOp::create(emitter, exists, pointer,
+                                         slotOf(emitter, op));
       element = emitter.unpack(
           emitter.loadWords(pointer, emitter.wordsFor(result.type, vector),
                             /*invariant=*/false),
           result.type)[position];
-      if (exists)
-        element = {arith::SelectOp::create(
-            emitter, exists, emitter.scalar(element, result.type),
-            arith::ConstantOp::create(emitter,
-                                      emitter.getZeroAttr(result.type)))};
+      // Whole words, so that two elements which share one stay in it.
+      if (Value holds = guarded.at({0, place[Cols]}).exists)
+        element.word = arith::SelectOp::create(
+            emitter, holds, element.word,
+            arith::ConstantOp::create(
+                emitter, emitter.getZeroAttr(element.word.getType())));
     }
     result[own] = element;
   }

@@ -97,6 +97,59 @@ LogicalResult tile::lower(Emitter &emitter, ReadOp op) {
   return success();
 }
 
+namespace {
+/// Under a stride of 2, rows 4 to 7 of each of ldmatrix's matrices lie on the
+/// banks of rows 0 to 3, however the lines are padded. So those rows read the
+/// two chunks of their slice in the other order, and change them back in
+/// registers.
+class CrossedRead {
+public:
+  static bool helps(const View &view, const SharedAccess &access, int bytes) {
+    int chunk = kChunkBytes / bytes;
+    const Axis &terms = view.dims[Cols].back();
+    return access.kind == SharedAccess::Kind::Matrix &&
+           access.addresses.lanes[4] == Coord{0, chunk} &&
+           terms.extent.isMultipleOf(2 * chunk) &&
+           view.offsetAt(Rows, 4) * bytes % kLineBytes == 0;
+  }
+
+  explicit CrossedRead(Emitter &emitter) : emitter(emitter) {}
+
+  /// Lane 16 c + 8 i + j gives the address of row j in chunk c.
+  Value cross(Value pointer) {
+    Value other = select(hasBit(16), emitter.i32(-1), emitter.i32(1));
+    return emitter.advance(pointer, {select(hasBit(4), other, emitter.i32(0))},
+                           kChunkBytes);
+  }
+  /// Lanes 4 j to 4 j + 3 receive row j.
+  void restore(Fragment &result) {
+    int chunk = kChunkBytes / bytesOf(result.type);
+    Value isCrossed = hasBit(16);
+    for (Coord place : result.places()) {
+      if (place[Cols] & chunk)
+        continue;
+      Value &low = result[place].word,
+            &high = result[place + Coord{0, chunk}].word;
+      std::tie(low, high) =
+          std::pair(select(isCrossed, high, low), select(isCrossed, low, high));
+    }
+  }
+
+private:
+  Value hasBit(int bit) {
+    return emitter.isEqual(arith::AndIOp::create(emitter,
+                                                 emitter.threadNumber(),
+                                                 emitter.i32(bit)),
+                           bit);
+  }
+  Value select(Value condition, Value yes, Value no) {
+    return arith::SelectOp::create(emitter, condition, yes, no);
+  }
+
+  Emitter &emitter;
+};
+} // namespace
+
 LogicalResult tile::lower(Emitter &emitter, GatherOp op) {
   if (op.getBuffer().getType().getContiguous() == Rows)
     return gatherFromPlanes(emitter, op);
@@ -112,6 +165,10 @@ LogicalResult tile::lower(Emitter &emitter, GatherOp op) {
                           {shapeOf(op)[Rows], int(op.getWidth())},
                           access.addresses);
 
+  std::optional<CrossedRead> crossed;
+  if (CrossedRead::helps(op.getView(), access, shared.elementBytes))
+    crossed.emplace(emitter);
+
   std::map<Coord, Value> pointers;
   read(emitter, result, access, [&](Coord place) {
     place = addresses.canonical(place + Coord{0, int(op.getFirst())});
@@ -119,13 +176,17 @@ LogicalResult tile::lower(Emitter &emitter, GatherOp op) {
     if (pointer)
       return pointer;
     auto [inside, exists] = addresses.at(place);
+    if (crossed)
+      inside = crossed->cross(inside);
     if (!exists)
       return pointer = inside;
     Value zeros =
-        emitter.advance(emitter.scalars.lookup(op.getBuffer()),
+        emitter.advance(slotOf(emitter, op),
                         {{}, shared.offsetOf({shared.shape[Rows] - 1, 0})}, 1);
     return pointer = LLVM::SelectOp::create(emitter, exists, inside, zeros);
   });
+  if (crossed)
+    crossed->restore(result);
   return success();
 }
 

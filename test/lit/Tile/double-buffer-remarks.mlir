@@ -44,18 +44,18 @@ func.func @carried_address(%x: !pointer, %steps: i32, %b: !b, %zeros: !sum)
   return
 }
 
-// CHECK-LABEL: func @unknown_step
+// CHECK-LABEL: func @wide_step
 // CHECK: tile.alloc : !tile.shared<1x16x32xf16
 // CHECK-NEXT: tile.ring
 // CHECK-NEXT: scf.for
-func.func @unknown_step(%x: !pointer, %steps: i32, %b: !b, %zeros: !sum)
+func.func @wide_step(%x: !pointer, %steps: index, %k: i32, %b: !b, %zeros: !sum)
     attributes {tile.config = #config} {
   %c0 = arith.constant 0 : i32
-  %c1 = arith.constant 1 : i32
+  %first = arith.constant 0 : index
   %buffer = tile.alloc : !buffer
   %ring = tile.ring %buffer : !buffer
-  // expected-remark @+1 {{not pipelined: its step is not an i32 of 1}}
-  scf.for %k = %c0 to %steps step %steps iter_args(%before = %zeros) -> !sum : i32 {
+  // expected-remark @+1 {{not pipelined: its step is not an i32}}
+  scf.for %i = %first to %steps step %steps iter_args(%before = %zeros) -> !sum {
     %empty = tile.acquire %ring
     tile.copy #view of %x[%c0, %c0, %k] step 1 by #runs into %buffer[%empty] : !pointer -> !buffer
     tile.commit %ring

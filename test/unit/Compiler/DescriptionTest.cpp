@@ -78,6 +78,9 @@ static int64_t spareBytes(const tile::KernelDescription &description,
   if (config[Key::Producer])
     spare +=
         buffer(tile::stagedColumns(description, config), 2) + kBufferAlignment;
+  else if (config[Key::Resident])
+    spare +=
+        buffer(config[Key::TileN], description.outputs.front().elementBytes());
   // With one stage, a chained operand may take the buffer of a spent one.
   for (const tile::Product &product : description.products)
     if (product.isChained() && config[Key::Stages] == 1 &&
@@ -139,6 +142,7 @@ TEST(DescriptionTest, SharedBytesAreThoseAllocated) {
       {"sm_90a", "atom=wgmma,producer=0"},
       {"sm_90a", "atom=wgmma,producer=1"},
       {"sm_90a", "cluster_sum=1"},
+      {"sm_90a", "resident=1"},
       {"sm_90a", "atom=wgmma,hoist=1,stages=2"}};
   int checked = 0;
   for (const std::string &text : programs()) {

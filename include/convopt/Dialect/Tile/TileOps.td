@@ -210,10 +210,10 @@ def Tile_UnfoldOp : Tile_Op<"unfold", [Pure, AllElementTypesMatch<["source", "re
   let summary = "A tile of a view that is laid over another tile";
   let description = [{
     As `tile.load` reads a tensor, this reads `source`, in row-major order. The
-    view has constant sizes and no guards. One axis of its columns runs along a
-    row of the source, and the others step by whole rows. Its rows fill the result.
-    Where its columns end early it gives zeros, which the source's last row must
-    hold unless the kernel is `planar`.
+    view has constant sizes. One axis of its columns runs along a row of the
+    source, and the others step by whole rows. Its rows fill the result. Where
+    its columns end early or fail a guard it gives zeros, which the source's last
+    row must hold unless the kernel is `planar`.
 
     Promotion puts the source in shared memory, so that overlapping windows cost
     no more global traffic.

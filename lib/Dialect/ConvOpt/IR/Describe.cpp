@@ -71,6 +71,15 @@ static void describeWindow(const View &windows, int width,
   if (rows.empty() || cols.size() < 2)
     return;
   footprint.stride = *rows.back().stride.constant() / width;
+  if (footprint.isPlanar && !windows.guards.empty()) {
+    footprint.hasTapBlocks = true;
+    footprint.taps = 2 * *cols.end()[-3].extent.constant();
+    footprint.dilation = *cols.back().stride.constant() / width;
+    footprint.hasWholePairs = footprint.dilation == 1 &&
+                              footprint.stride % 2 == 0 &&
+                              windows.offset.isMultipleOf(2 * width);
+    return;
+  }
   if (cols.back().stride != 1) {
     footprint.taps = 0;
     return;

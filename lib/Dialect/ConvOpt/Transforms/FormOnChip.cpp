@@ -7,15 +7,19 @@
 //
 // Window rows are im2win's own order. They suit few channels, since one tap's
 // channels would not fill a vector. The patches become batches, so the
-// footprint is a plain view, and so is the operand within it. With `planar`,
-// the views are the same, but each row of pixels grows to whole vectors.
+// footprint is a plain view, and so is the operand within it.
+//
+// With `planar`, each row of pixels grows to whole vectors. Few channels then
+// keep the bare halo too, and the sum takes their taps in blocks.
 
 #include "Form.h"
 #include "convopt/Dialect/ConvOpt/Passes.h"
+#include "convopt/Schedule/Description.h"
 
 #include "mlir/IR/TypeUtilities.h"
 
 using namespace convopt;
+using tile::kTapBlockSide;
 
 /// Makes batches of the patches, and leaves one patch in the rows, of the image
 /// and of the `other` view that has positions.
@@ -27,9 +31,9 @@ static void cutPatches(View &image, View &other, ArrayRef<int64_t> patch) {
       view->dims[Batch].push_back(view->splitAxis(Rows, axis, extent));
 }
 
-/// Starts each row of the patch where one of the image's widest vectors does,
+/// Starts each row of the halo where one of the image's widest vectors does,
 /// and gives it whole chunks. Returns the pixels that it has gained in front.
-static int64_t widenToVectors(Sliding &conv, bool oddChunks) {
+static int64_t widenToVectors(Sliding &conv) {
   View &image = conv.image.view;
   int bytes = tile::bytesOf(getElementTypeOrSelf(conv.image.base)),
       chunk = kChunkBytes / bytes;
@@ -40,11 +44,10 @@ static int64_t widenToVectors(Sliding &conv, bool oddChunks) {
        ; vector /= 2) {
     View wide = image;
     Axis &row = wide.dims[Rows].back();
-    int64_t gained = llvm::mod(first.value_or(0), vector),
-            chunks = llvm::divideCeil(*row.extent.constant() + gained, chunk);
+    int64_t gained = llvm::mod(first.value_or(0), vector);
     wide.offset += row.stride * -gained;
     wide.guards[conv.rank() - 1].offset += -gained;
-    row.extent = (chunks | (oddChunks && vector == chunk)) * chunk;
+    row.extent = (row.extent + gained).alignUp(chunk);
     if (wide.simplified().vectorWidth(Rows, vector) == vector) {
       image = wide;
       return gained;
@@ -52,11 +55,18 @@ static int64_t widenToVectors(Sliding &conv, bool oddChunks) {
   }
 }
 
+/// Lengthens `line` to an odd number of `unit`s.
+static void makeOdd(Axis &line, int64_t unit = 1) {
+  line.extent = (*line.extent.ceilDiv(unit).constant() | 1) * unit;
+}
+
 /// Replaces the image's positions along the spatial axes from `first` on by the
-/// pixels that their windows cover. Returns where, among those lines, each
-/// place of the patch (rows) and each of those taps (columns) lies.
+/// pixels that their windows cover, which `pad` may then lengthen. Returns
+/// where, among those lines, each place of the patch (rows) and each of those
+/// taps (columns) lies.
 static View coverWindows(Sliding &conv, unsigned first, int64_t width,
-                         const Config &config, bool oddRows) {
+                         const Config &config,
+                         function_ref<void(MutableArrayRef<Axis>)> pad) {
   auto &lines = conv.image.view.dims[Rows], &taps = conv.image.view.dims[Cols];
   SmallVector<Axis, 3> positions = lines, covered;
   for (unsigned axis : llvm::seq(first, conv.rank())) {
@@ -69,17 +79,9 @@ static View coverWindows(Sliding &conv, unsigned first, int64_t width,
   }
 
   View footprint;
-  auto makeOdd = [](Axis &line) { line.extent = *line.extent.constant() | 1; };
-  if (config[Key::Planar]) {
-    // TMA leaves no gap between planes, so only an odd number of chunks in each
-    // puts them on different banks.
-    bool mayUseTma = config.atom() == Atom::Wgmma && first == 0;
-    footprint.offset = width * widenToVectors(conv, mayUseTma);
-    if (mayUseTma)
-      llvm::for_each(MutableArrayRef(lines).drop_front().drop_back(), makeOdd);
-  } else if (oddRows) {
-    makeOdd(lines.back());
-  }
+  if (config[Key::Planar])
+    footprint.offset = width * widenToVectors(conv);
+  pad(MutableArrayRef(lines).drop_front());
 
   SmallVector<Size> pitches =
       denseStrides(llvm::map_to_vector(lines, std::mem_fn(&Axis::extent)));
@@ -116,44 +118,155 @@ static bool foldChannelsIntoWidth(Sliding &conv) {
   return true;
 }
 
-static Value formContraction(OpBuilder &builder, ConvLike op, Sliding &conv,
-                             const Config &config, const Epilogue &epilogue) {
+/// Gives the filter a batch for each of the image's patches.
+static void repeatForPatches(Sliding &conv) {
   View &filter = conv.filter.view;
-  int64_t chunk = config[Key::Halo];
-  unsigned last = conv.rank() - 1;
-  if (chunk == 0) {
-    // The terms that a row of pixels holds go first, and the rest make a line.
-    unsigned inRow = 1 + (config[Key::Planar] && foldChannelsIntoWidth(conv));
-    auto *terms = filter.dims[Cols].begin();
-    std::rotate(terms, terms + last, terms + last + inRow);
-    conv.filter = buildPacked(
-        builder, op.getLoc(), conv.filter, conv.rank() + 1 - inRow,
-        kChunkBytes / tile::bytesOf(getElementTypeOrSelf(conv.filter.base)));
-    chunk = *filter.dims[Cols].back().extent.constant();
-  }
-  View footprint =
-      coverWindows(conv, config[Key::Halo] ? 0 : last, chunk, config,
-                   /*oddRows=*/false);
-  footprint.dims[Cols].push_back({"c", chunk, 1});
-
-  Axis &channel = filter.dims[Cols].back();
-  channel.setWeight(filter.addGuard(0, channel.extent), 1);
   filter.dims[Batch].push_back({"patch",
                                 conv.coordinates.extent(Batch).floorDiv(
                                     *filter.extent(Batch).constant()),
                                 0});
+}
+
+namespace {
+/// The first operand, as a view of a footprint whose lines are `chunk` long.
+struct Windows {
+  View view;
+  int64_t chunk;
+};
+} // namespace
+
+/// The sum takes a chunk of channels at a time, or one of window rows.
+static Windows inChunks(OpBuilder &builder, Location loc, Sliding &conv,
+                        const Config &config) {
+  View &filter = conv.filter.view;
+  int64_t chunk = config[Key::Halo];
+  int vector =
+      kChunkBytes / tile::bytesOf(getElementTypeOrSelf(conv.filter.base));
+  unsigned last = conv.rank() - 1;
+  if (chunk == 0) {
+    auto *terms = filter.dims[Cols].begin();
+    std::rotate(terms, terms + last, terms + last + 1);
+    conv.filter = buildPacked(builder, loc, conv.filter, conv.rank(), vector);
+    chunk = *filter.dims[Cols].back().extent.constant();
+  }
+  // TMA leaves no gap between planes, so only an odd number of chunks in each
+  // puts them on different banks.
+  auto padForTma = [&](MutableArrayRef<Axis> lines) {
+    if (!config[Key::Planar] || config.atom() != Atom::Wgmma)
+      return;
+    for (Axis &line : lines)
+      makeOdd(line, &line == &lines.back() ? vector : 1);
+  };
+  View windows = coverWindows(conv, config[Key::Halo] ? 0 : last, chunk, config,
+                              padForTma);
+  windows.dims[Cols].push_back({"c", chunk, 1});
+
+  Axis &channel = filter.dims[Cols].back();
+  channel.setWeight(filter.addGuard(0, channel.extent), 1);
+  repeatForPatches(conv);
   filter.dims[Batch].push_back(
       filter.splitAxis(Cols, filter.dims[Cols].size() - 1, chunk));
   // From planes, the windows can be gathered in any order. So the sum takes the
   // filter's, which is then read as it lies.
   if (config[Key::Planar] && channel.stride != 1)
-    orderLikeFilter(footprint, filter);
+    orderLikeFilter(windows, filter);
+  return {windows, chunk};
+}
 
+/// Puts the last two axes of `view`'s columns, a window's rows and the taps in
+/// each, into the order in which a tensor core deals terms to its threads: two
+/// taps to a register, and four rows to the four threads that share a pixel.
+static void orderInTapBlocks(View &view) {
+  auto &terms = view.dims[Cols];
+  size_t row = terms.size() - 2;
+  Axis outer[] = {view.splitAxis(Cols, row, kTapBlockSide),
+                  view.splitAxis(Cols, row + 1, 2)};
+  terms.insert(terms.begin() + row, std::begin(outer), std::end(outer));
+}
+
+/// A copy of the filter with its terms in tap blocks, and zeros for the added
+/// taps. A row of the window is its last `inRow` axes.
+static Viewed packTapBlocks(OpBuilder &builder, Location loc, Viewed filter,
+                            unsigned inRow) {
+  View &from = filter.view;
+  auto &terms = from.dims[Cols];
+  Axis &row = terms.end()[-int(inRow) - 1];
+  row.setWeight(from.addGuard(0, row.extent), 1);
+  row.extent = row.extent.alignUp(kTapBlockSide);
+
+  View packed;
+  Size groups = from.extent(Batch), outputs = from.extent(Rows);
+  from.dims[Rows] = llvm::to_vector<3>(llvm::concat<const Axis>(
+      from.dims[Batch], from.dims[Rows], ArrayRef(terms).drop_back(inRow)));
+  from.dims[Batch].clear();
+  terms.erase(terms.begin(), terms.end() - inRow);
+
+  Size taps = from.extent(Cols).alignUp(kTapBlockSide),
+       blocks = from.extent(Rows).floorDiv(kTapBlockSide),
+       length =
+           (from.extent(Rows) * taps).floorDiv(*(groups * outputs).constant());
+  View to;
+  to.dims[Rows] = {{"ro", blocks, taps * kTapBlockSide},
+                   {"r", kTapBlockSide, 2}};
+  to.dims[Cols] = {{"so", taps.floorDiv(2), 2 * kTapBlockSide}, {"s", 2, 1}};
+  packed.dims[Batch] = {{"g", groups, outputs * length}};
+  packed.dims[Rows] = {{"k", outputs, length}};
+  packed.dims[Cols] = {{"c", length, 1}};
+  SmallVector<Size> sizes = {groups * outputs, length};
+  return {buildMove(builder, loc, "pack", filter,
+                    {tensorType(sizes, getElementTypeOrSelf(filter.base)),
+                     sizes, to}),
+          packed};
+}
+
+/// The sum takes 4x4 taps of one channel at a time, so that each thread reads
+/// along one row of the halo. The taps that fill up the last blocks are
+/// guarded, since a zero in the filter would not stop a NaN.
+static Windows inTapBlocks(OpBuilder &builder, Location loc, Sliding &conv,
+                           const Config &config) {
+  auto &weights = conv.filter.view.dims[Cols];
+  bool isFolded = foldChannelsIntoWidth(conv);
+  if (!isFolded)
+    std::rotate(weights.begin(), weights.end() - 1, weights.end());
+  conv.filter = packTapBlocks(builder, loc, conv.filter, 1 + isFolded);
+  repeatForPatches(conv);
+
+  auto &terms = conv.image.view.dims[Cols];
+  int64_t channels = *terms.back().extent.constant();
+  SmallVector<Size, 2> taps;
+  for (Axis &tap : MutableArrayRef(terms).drop_back().take_back(2))
+    taps.push_back(
+        std::exchange(tap.extent, tap.extent.alignUp(kTapBlockSide)));
+  // Four rows that are an odd number of double chunks apart leave a chunk's
+  // room between them for the next pixels' reads. TMA needs slots of whole
+  // lines of the caches.
+  auto pad = [&](MutableArrayRef<Axis> lines) {
+    int bytes = tile::bytesOf(getElementTypeOrSelf(conv.image.base));
+    makeOdd(lines.back(), 2 * kChunkBytes / bytes);
+    if (Axis &height = lines.end()[-2]; config.atom() == Atom::Wgmma)
+      height.extent = height.extent.alignUp(kLineBytes / (2 * kChunkBytes));
+  };
+  View windows = coverWindows(conv, 0, channels, config, pad);
+  auto &window = windows.dims[Cols];
+  for (auto [tap, count] :
+       llvm::zip_equal(MutableArrayRef(window).take_back(2), taps))
+    tap.setWeight(windows.addGuard(0, count), 1);
+  window.insert(window.begin(), {"c", channels, 1});
+  orderInTapBlocks(windows);
+  return {windows, channels};
+}
+
+static Value formContraction(OpBuilder &builder, ConvLike op, Sliding &conv,
+                             const Config &config, const Epilogue &epilogue) {
+  bool hasTapBlocks =
+      config[Key::Planar] && config[Key::Halo] == 0 && conv.rank() > 1;
+  auto [windows, chunk] = (hasTapBlocks ? inTapBlocks : inChunks)(
+      builder, op.getLoc(), conv, config);
   conv.image.keepsForm = config.atom() == Atom::Wgmma;
   SmallVector<Viewed, 0> inputs = {conv.image, conv.filter};
   inputs.append(epilogue.inputs(conv.coordinates));
   conv.attributes.append(
-      {{"footprint", builder.getAttr<tile::ViewAttr>(footprint)},
+      {{"footprint", builder.getAttr<tile::ViewAttr>(windows)},
        {"chunk", builder.getI32IntegerAttr(chunk)}});
   return buildContraction(builder, op, inputs,
                           epilogue.destination(conv.coordinates), epilogue,
@@ -172,9 +285,12 @@ static Value formStencil(OpBuilder &builder, ConvLike op, Sliding &conv,
   int width = config[Key::TileN],
       bytes = tile::bytesOf(getElementTypeOrSelf(conv.image.base));
   // Lanes that lie on different rows of the halo then meet different banks.
-  bool oddRows = sliding == conv.rank() - 1 && conv.rank() > 1 &&
-                 width * bytes < kLineBytes;
-  View footprint = coverWindows(conv, 0, width, config, oddRows);
+  auto pad = [&](MutableArrayRef<Axis> lines) {
+    if (!config[Key::Planar] && sliding == conv.rank() - 1 && conv.rank() > 1 &&
+        width * bytes < kLineBytes)
+      makeOdd(lines.back());
+  };
+  View footprint = coverWindows(conv, 0, width, config, pad);
   footprint.dims[Batch] =
       std::exchange(footprint.dims[Cols], {{"c", width, 1}});
 

@@ -298,7 +298,7 @@ LogicalResult WriteOp::verify() {
   return verifyExchange(*this, getValue(), buffer);
 }
 
-/// Whether `view` has constant sizes and no guards, and lies within `elements`.
+/// Whether `view` has constant sizes, and lies within `elements`.
 static bool liesWithin(const View &view, int64_t elements) {
   Size last = view.offset;
   for (const auto &axes : view.dims) {
@@ -308,8 +308,8 @@ static bool liesWithin(const View &view, int64_t elements) {
       last += (axis.extent - 1) * axis.stride;
     }
   }
-  return view.guards.empty() && view.offset.constant() >= 0 &&
-         !view.dims[Cols].empty() && last.constant() < elements;
+  return view.offset.constant() >= 0 && !view.dims[Cols].empty() &&
+         last.constant() < elements;
 }
 
 /// `view` lies within `rows` rows that are `pitch` apart.
@@ -320,12 +320,13 @@ static LogicalResult verifyUnfolding(Operation *op, const View &view, int rows,
   };
   auto along = llvm::filter_to_vector(view.dims[Cols], leavesRows);
   bool isPlain = liesWithin(view, int64_t(rows) * pitch) &&
-                 view.offset.isMultipleOf(pitch) && along.size() == 1 &&
-                 along.front().stride == 1 &&
+                 view.offset.isMultipleOf(pitch) &&
+                 along.size() == (pitch > 1) &&
+                 (along.empty() || along.front().stride == 1) &&
                  llvm::none_of(view.dims[Rows], leavesRows) &&
                  llvm::none_of(view.dims[Batch], leavesRows);
   if (!isPlain)
-    return op->emitOpError("needs a constant view with no guards, that steps "
+    return op->emitOpError("needs a constant view that steps "
                            "by rows and stays within its source");
   return success();
 }
@@ -348,7 +349,6 @@ LogicalResult GatherOp::verify() {
     return verifyUnfolding(*this, getView(), buffer.getRows(),
                            buffer.getPitch());
   if (!liesWithin(getView(), int64_t(buffer.getCols()) * buffer.getPitch()))
-    return emitOpError(
-        "needs a constant view with no guards, that stays within its source");
+    return emitOpError("needs a constant view that stays within its source");
   return success();
 }

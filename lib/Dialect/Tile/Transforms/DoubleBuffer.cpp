@@ -29,6 +29,8 @@
 // With wgmma, `prefetch` keeps a product in flight instead. That holds a slot,
 // so the fills lead by one step less.
 //
+// With `resident`, the loop is the work loop, and the ring is the halo's.
+//
 // This file writes the schedule. Pipeliner.h expands the loop.
 
 #include "convopt/Dialect/Tile/Passes.h"
@@ -128,6 +130,9 @@ Error Pipeline::matchFills() {
 }
 
 Error Pipeline::matchReaders() {
+  // Nothing but gathers can read a halo, and they stay where they are.
+  if (configOf(loop)[Key::Resident])
+    return Error::success();
   unsigned reads = 0;
   for (DotOp dot : loop.getOps<DotOp>()) {
     Slice slice{dot};
@@ -249,7 +254,13 @@ struct DoubleBuffer : tile::impl::DoubleBufferPassBase<DoubleBuffer> {
     for (func::FuncOp kernel : kernelsOf(getOperation())) {
       Config config = configOf(kernel);
       // A producer runs ahead by itself.
-      if (config[Key::Stages] < 2 || !kernel.getOps<WarpSpecializeOp>().empty())
+      if (!kernel.getOps<WarpSpecializeOp>().empty())
+        continue;
+      // Each step's windows are then gathered during the product before.
+      if (config[Key::Resident] && config[Key::Stages] < 2)
+        for (scf::ForOp loop : kernel.getOps<scf::ForOp>())
+          delayDotWaits(loop, /*acrossSteps=*/false);
+      if (config[Key::Stages] < 2)
         continue;
       for (scf::ForOp loop : innermostLoopsOf(kernel)) {
         if (Expected<Pipeline> pipeline = Pipeline::match(loop, config))

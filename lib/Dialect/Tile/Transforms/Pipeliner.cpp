@@ -116,8 +116,10 @@ Error Expander::checkUse(OpOperand &use, const DenseSet<Operation *> &earlier) {
 }
 
 Error Expander::check() {
-  if (loop.getConstantStep() != APInt(32, 1))
-    return makeError("its step is not an i32 of 1");
+  if (!loop.getStep().getType().isInteger(32))
+    return makeError("its step is not an i32");
+  if (lags && loop.getConstantStep() != APInt(32, 1))
+    return makeError("a stage that is behind needs a step of 1");
   if (lags && llvm::any_of(schedule.stages,
                            [](const Stage &stage) { return stage.lead != -1; }))
     return makeError("if one stage is behind, all must be, by just one step");
@@ -138,7 +140,8 @@ Error Expander::check() {
 }
 
 Value Expander::stepsAfter(Value step, int count) {
-  Value distance = buildSize(builder, loc, std::abs(count));
+  Value distance = builder.createOrFold<arith::MulIOp>(
+      loc, buildSize(builder, loc, std::abs(count)), loop.getStep());
   return count < 0 ? builder.createOrFold<arith::SubIOp>(loc, step, distance)
                    : builder.createOrFold<arith::AddIOp>(loc, step, distance);
 }

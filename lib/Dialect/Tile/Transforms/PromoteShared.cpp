@@ -291,13 +291,14 @@ Value Promotion::gather(UnfoldOp unfold, int first, Coord shape) {
   Coord steps = {shared.pitch, shared.pitch};
   steps[shared.contiguous] = 1;
   View view = unfold.getView();
-  view.offset = view.offset.floorDiv(shared.shape[Cols]) * steps[Rows];
+  auto place = [&](Size &distance) {
+    int64_t elements = *distance.constant(), width = shared.shape[Cols];
+    distance = elements / width * steps[Rows] + elements % width * steps[Cols];
+  };
+  place(view.offset);
   for (auto &axes : view.dims)
     for (Axis &axis : axes)
-      axis.stride =
-          axis.stride == 1
-              ? steps[Cols]
-              : axis.stride.floorDiv(shared.shape[Cols]) * steps[Rows];
+      place(axis.stride);
   return GatherOp::create(builder, unfold.getLoc(), reshaped(unfold, shape),
                           buffer, slotOf(unfold.getSource()), unfold.getBatch(),
                           unfold.getCol(),
@@ -381,10 +382,13 @@ static void releaseAfterReaders(AwaitOp await) {
 }
 
 /// Each await is a barrier, so adjacent loads share one. A producer's awaits
-/// are not, so there a tile waits only for the other operand of its dot.
+/// are not, so there a tile waits only for the other operand of its dot, unless
+/// both are resident.
 static bool sharesRing(LoadOp before, LoadOp load) {
+  Config config = configOf(load);
   return before == load->getPrevNode() &&
-         (!configOf(load)[Key::Producer] ||
+         (!config[Key::Producer] ||
+          (config[Key::Resident] && feedsOnlyDots(load)) ||
           (feedsOnlyDots(load) &&
            isProducersTile(before, plainLayout(before)) ==
                isProducersTile(load, plainLayout(load)) &&

@@ -91,9 +91,12 @@ static void mergeRings(ArrayRef<AcquireOp> fillings) {
 
 static int slotsFor(CopyOp copy, const Config &config) {
   if (copy.getBuffer().getType().getPitch())
-    return kHaloSlots;
-  return copy.getStep() ? config[Key::Stages]
-                        : std::max(config[Key::ResidualStages], 1);
+    return haloSlots(config);
+  if (copy.getStep())
+    return config[Key::Stages];
+  bool isOperand =
+      llvm::any_of(copy.getBuffer().getUsers(), llvm::IsaPred<AsyncDotOp>);
+  return isOperand ? 1 : std::max(config[Key::ResidualStages], 1);
 }
 
 static void fillByTma(AcquireOp filling, const Config &config) {

@@ -135,7 +135,7 @@ func.func @unfold_no_load(%halo: tensor<16x8xf16>, %i: i32) {
 #windows = #tile.view<[], [q = 8], [s = 3, c = 8] -> q * 8 + s * 8 + c>
 func.func @unfold_outside(%x: !tile.global<f16, align 16>, %i: i32) {
   %halo = tile.load #view of %x[%i, %i, %i] : !tile.global<f16, align 16> -> tensor<8x8xf16>
-  // expected-error @+1 {{needs a constant view with no guards, that steps by rows and stays within its source}}
+  // expected-error @+1 {{needs a constant view that steps by rows and stays within its source}}
   %a = tile.unfold #windows of %halo[%i, %i] : tensor<8x8xf16> -> tensor<8x8xf16>
   return
 }
@@ -167,7 +167,7 @@ func.func @gather_element(%buffer: !tile.shared<1x16x8xf32, cols, pitch 8>, %i: 
 #windows = #tile.view<[], [q = 8], [s = 3, c = 8] -> q * 8 + s * 8 + c>
 #layout = #tile.layout<registers = [[0, 1]], lanes = [[0, 2], [0, 4], [1, 0], [2, 0], [4, 0]], warps = []>
 func.func @gather_between_rows(%buffer: !tile.shared<1x16x8xf16, cols, pitch 24>, %i: i32) {
-  // expected-error @+1 {{needs a constant view with no guards, that steps by rows and stays within its source}}
+  // expected-error @+1 {{needs a constant view that steps by rows and stays within its source}}
   %a = tile.gather #windows of %buffer[%i][%i, %i] at 0 of 8
       : !tile.shared<1x16x8xf16, cols, pitch 24> -> tensor<8x8xf16, #layout>
   return

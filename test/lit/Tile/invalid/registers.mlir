@@ -12,7 +12,7 @@ func.func @rank(%x: f32) {
 
 func.func @too_long(%x: f32) {
   // expected-error @+1 {{must be tile: a static tensor of rank 2 that its layout fits}}
-  %a = tile.splat %x : tensor<8192x8xf32>
+  %a = tile.splat %x : tensor<32768x8xf32>
   return
 }
 
