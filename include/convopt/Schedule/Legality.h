@@ -9,11 +9,21 @@
 
 namespace convopt::tile {
 
-/// In the order in which they are checked.
+/// In the order in which they are checked. Where no configuration is legal, the
+/// last rule that any reaches is what the pins run into. So a check that the
+/// search can satisfy by other values must not share a rule with a later one.
 enum class Rule : uint8_t {
   Target,
   Atom,
   Warps,
+  WgmmaWidth,
+  Turns,
+  Prefetch,
+  Stages,
+  Cluster,
+  TileRows,
+  TileColumns,
+  TileDepth,
   Tiles,
   Residency,
   Registers,

@@ -497,7 +497,7 @@ def ConvOpt_ReduceOp : ConvOpt_MultiResultViewOp<"reduce"> {
     `x` are the first `reduced` inputs, and `t` runs over the first `batch_axes`
     batch axes of their views. With `columns` it runs over their columns too, and
     the results have one. An element of `x` that fails a guard reads as `fill`,
-    or else as zero. If it is `indexed`, each term also takes its column, as an `i32`.
+    and with none gives no term. If it is `indexed`, each term also takes its column, as an `i32`.
 
     Each kind is `"sum"` or `"max"`, and is taken in f32. A maximum passes over
     NaNs, and that of no terms is `-inf`. A term sees the totals before its own,

@@ -57,6 +57,15 @@ LogicalResult verifyStatedSizes(Operation *op);
 /// `value` as an i32: a constant, or a `tile.size`.
 Value buildSize(OpBuilder &builder, Location loc, const Size &value);
 
+/// How far a load's tiles of `length` move back, for the last to stop at its
+/// `end`.
+Value buildShift(OpBuilder &builder, Location loc, Value end, int length);
+
+/// The side along which a cluster's sum of the shape `whole` is cut.
+inline Dim sideCutInto(Coord share, Coord whole) {
+  return whole[Rows] == share[Rows] ? Cols : Rows;
+}
+
 } // namespace convopt::tile
 
 #endif // CONVOPT_DIALECT_TILE_KERNEL_H

@@ -111,3 +111,13 @@ Value tile::buildSize(OpBuilder &builder, Location loc, const Size &value) {
   return SizeOp::create(builder, loc, builder.getI32Type(),
                         SizeAttr::get(builder.getContext(), value));
 }
+
+Value tile::buildShift(OpBuilder &builder, Location loc, Value end,
+                       int length) {
+  Value last = buildSize(builder, loc, length - 1),
+        rounded = builder.createOrFold<arith::AddIOp>(loc, end, last);
+  return builder.createOrFold<arith::SubIOp>(
+      loc, last,
+      builder.createOrFold<arith::RemUIOp>(loc, rounded,
+                                           buildSize(builder, loc, length)));
+}
