@@ -185,6 +185,25 @@ def _dependent_launches(bench: Bench) -> Record:
     return _agree(*pairs)
 
 
+def _pinned_matmul(config: str, bench: Bench) -> Record:
+    """It has 540 tiles of 64 x 48, and so several for each multiprocessor."""
+    a, b = _random(bench, (1700, 128), (952, 128))
+    wanted = _exact(a) @ _exact(b).T
+    *operands, result = (_mlir.tensor_type(each.shape, "f16") for each in (a, b, wanted))
+    text = _function("matmul", {"transpose_b": True}, operands, result)
+    return _agree((_compile_or_refuse(bench, text, f"tile_m=64,tile_n=48,{config}")(a, b), wanted))
+
+
+def _merged_phases(config: str, bench: Bench) -> Record:
+    x, w = _random(bench, (2, 9, 11, 64), (64, 3, 3, 32))
+    image, taps = (_exact(each).movedim(3, 1) for each in (x, w))
+    wanted = functional.conv_transpose2d(image, taps, stride=2, padding=1).movedim(1, 3)
+    *operands, result = (_mlir.tensor_type(each.shape, "f16") for each in (x, w, wanted))
+    attributes = {**_CHANNELS_LAST, "filter_layout": "ihwo", "strides": [2, 2]}
+    text = _function("conv_transpose", attributes, operands, result)
+    return _agree((_compile_or_refuse(bench, text, f"merge_phases=1,{config}")(x, w), wanted))
+
+
 def _packed_matmul(bench: Bench) -> Record:
     a, b = _random(bench, (200, 131), (131, 77))
     wanted = _exact(a) @ _exact(b)
@@ -424,6 +443,12 @@ CASES: dict[str, Callable[[Bench], Record]] = {
     "dependent_launches": _dependent_launches,
     "cluster_sum_mma": partial(_pinned_conv, "cluster_sum=1,split_k=3,atom=mma", 128, 1),
     "cluster_sum_producer": partial(_pinned_conv, "cluster_sum=1,split_k=8,producer=1", 128, 1),
+    "ping_pong": partial(_pinned_matmul, "ping_pong=1"),
+    "store_stages": partial(_pinned_matmul, "persistent=1,store_stages=2"),
+    "split_tiles": partial(_pinned_matmul, "tile_k=32,split_k=3,split_tiles=12"),
+    "sliced_k": partial(_pinned_conv, "warps_k=4", 128, 1),
+    "merged_phases_mma": partial(_merged_phases, "atom=mma"),
+    "merged_phases_tma": partial(_merged_phases, "persistent=1"),
     "packed_matmul": _packed_matmul,
     "kv_lengths": _kv_lengths,
     "groups_of_seven": _groups_of_seven,

@@ -29,7 +29,8 @@ bool convopt::keepsDefault(Key key, const Config &pins) {
            llvm::any_of(allKeys(), [&](Key other) {
              return pins.has(other) && ownerOf(other) == Owner::Arrangement;
            });
-  return (key == Key::Planar || ownerOf(key) == Owner::Matrices) &&
+  return (key == Key::Planar || key == Key::MergePhases ||
+          ownerOf(key) == Owner::Matrices) &&
          hasPinnedTile(pins);
 }
 
@@ -382,7 +383,15 @@ void Arrangements::addPlacement(Config config) {
   for (Key key : allKeys())
     if (ownerOf(key) == Owner::Arrangement && pins.has(key))
       config.set(key, pins[key]);
-  if (suits(config))
+  if (!suits(config))
+    return;
+  found.push_back(config);
+  // A step of merged phases lies within one tap.
+  auto hasPhases = [](const Window &window) { return window.period() > 1; };
+  if (isa<ConvTransposeOp>(conv) && !pins.has(Key::MergePhases) &&
+      !keepsDefault(Key::MergePhases, pins) && channels % (2 * vector) == 0 &&
+      llvm::any_of(conv.getWindows(), hasPhases) &&
+      suits(config.set(Key::MergePhases, 1)))
     found.push_back(config);
 }
 
@@ -413,8 +422,9 @@ void Arrangements::addWinograd() {
 
 void Arrangements::addDirect() {
   Config config;
-  if (pins.has(Key::Winograd))
-    config.set(Key::Winograd, Winograd::Off);
+  for (Key key : {Key::Winograd, Key::MergePhases})
+    if (pins.has(key))
+      config.set(key, pins[key]);
   AxisOrder second = isa<ConvFilterGradOp>(conv) ? conv.getResultOrder()
                                                  : conv.getFilterOrder();
   auto place = [&] {

@@ -31,6 +31,7 @@ add_convopt_library(ConvOptConversion IR
   ConvOptToTile/DefaultConfigs.cpp
   ConvOptToTile/KernelBuilder.cpp
   ConvOptToTile/Mix.cpp
+  ConvOptToTile/PhaseSteps.cpp
   ConvOptToTile/Reduce.cpp
   ConvOptToTile/Stencil.cpp
   ConvOptToTile/Tile.cpp

@@ -10,6 +10,7 @@ add_convopt_library(ConvOptTile IR
   Tile/Transforms/AllocateShared.cpp
   Tile/Transforms/DelayDotWaits.cpp
   Tile/Transforms/DoubleBuffer.cpp
+  Tile/Transforms/PingPong.cpp
   Tile/Transforms/Pipeliner.cpp
   Tile/Transforms/PromoteClusterSum.cpp
   Tile/Transforms/PromoteShared.cpp

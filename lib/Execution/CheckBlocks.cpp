@@ -7,6 +7,9 @@
 // the values come out wrong, the ends grow, until nothing is left out; only
 // then is the kernel to blame. They stop growing short of the host's memory.
 //
+// Kernels that share a result may depend on each other in the same way: one
+// reads the other's partial sums, or writes over its zeros.
+//
 // A persistent kernel gets its whole grid, so that each block does one piece of
 // its work, as in any other kernel. A block runs with the rest of its cluster.
 
@@ -19,16 +22,29 @@ using namespace convopt;
 constexpr int64_t kFirstElementReach = 1 << 23, kFirstBlockReach = 64;
 constexpr int64_t kGrowth = 4, kMaxScale = 1024;
 
+static bool holds(ArrayRef<BufferRef> buffers, const BufferRef &wanted) {
+  return llvm::any_of(buffers, [&](const BufferRef &buffer) {
+    return buffer.kind == wanted.kind && buffer.index == wanted.index;
+  });
+}
+
 /// Whether the launch writes a result that no later launch reads.
 static bool isFinal(const Launch &launch, ArrayRef<Launch> later) {
   return llvm::any_of(launch.written(), [&](const BufferRef &written) {
-    auto isWritten = [&](const BufferRef &buffer) {
-      return buffer.kind == written.kind && buffer.index == written.index;
-    };
     return written.kind == BufferRef::Kind::Result &&
            llvm::none_of(later, [&](const Launch &other) {
-             return llvm::any_of(other.read(), isWritten);
+             return holds(other.read(), written);
            });
+  });
+}
+
+/// Whether other launches of `all` write one of its results too.
+static bool sharesResult(const Launch &launch, ArrayRef<Launch> all) {
+  return llvm::any_of(launch.written(), [&](const BufferRef &written) {
+    return written.kind == BufferRef::Kind::Result &&
+           llvm::count_if(all, [&](const Launch &other) {
+             return holds(other.written(), written);
+           }) > 1;
   });
 }
 
@@ -70,7 +86,13 @@ static Selection select(const Invocation &invocation, ArrayRef<int64_t> chosen,
       for (int64_t block : chosen)
         if (liesIn(block, grid))
           add(block < 0 ? grid + block : block);
-      continue;
+      if (!sharesResult(launch, launches))
+        continue;
+      // Most need nothing of each other, which the first attempt shows.
+      if (reach <= kFirstBlockReach) {
+        selection.complete = false;
+        continue;
+      }
     }
     SmallVector<Stretch, 2> ends = endsOf(grid, reach);
     selection.complete &= ends.size() == 1;

@@ -108,7 +108,8 @@ Cost Multiplication::onMma() const {
   double share =
       diagonal ? (diagonal->depth % 16 ? 2.0 : 1.0) / diagonal->groups : 1;
   int lines = (holdsFirst ? 0 : warpRows) + int(warpCols * share);
-  double fragmentBytes = block.warps * lines * depth * bytes;
+  double fragmentBytes =
+      block.warps * lines * depth * bytes / config[Key::WarpsK];
   Load load = {.math = share * tensorCycles() / block.architecture.mmaShare,
                .issue = (share * products * bytes / 4096 + fragmentBytes / 512 +
                          (block.operands.isRounded ? fragmentBytes / 64 : 0)) /

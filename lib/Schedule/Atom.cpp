@@ -58,6 +58,14 @@ AtomLayouts convopt::mmaLayouts(Operands operands, Coord warps, int run) {
   return layouts;
 }
 
+AtomLayouts convopt::slicedLayouts(AtomLayouts layouts, Operands operands,
+                                   int rows, int count) {
+  for (Layout *operand : {&layouts.a, &layouts.b})
+    spread(operand->warps, Cols, sliceDepth(Atom::Mma, operands), count);
+  spread(layouts.c.warps, Rows, rows, count);
+  return layouts;
+}
+
 int convopt::runOf(const Layout &mma) {
   return std::max(mma.lanes[2][Rows], 1);
 }

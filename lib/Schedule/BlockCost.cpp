@@ -21,6 +21,8 @@ constexpr double kWgmmaLatency = 140, kReductionLatency = 250;
 constexpr double kSliceLatency = 30, kFragmentLatency = 15;
 /// From one warpgroup's last exponential to the next one's first.
 constexpr double kTurnLatency = 100;
+/// From a TMA store until its slot is free again, beyond the time of its bytes.
+constexpr double kStoreLatency = 80;
 /// The blocks of a cluster wait for each other as they start and end.
 constexpr double kClusterLatency = 400;
 
@@ -46,7 +48,8 @@ ConfiguredBlock::ConfiguredBlock(const SizedKernel &kernel,
 namespace {
 class Estimate : ConfiguredBlock {
 public:
-  Estimate(const ConfiguredBlock &block, const Transfers &transfers);
+  Estimate(const ConfiguredBlock &block, const Transfers &transfers,
+           const GridPart &grid);
   BlockCost total() const;
 
 private:
@@ -68,6 +71,7 @@ private:
   double cyclesOfStep() const;
 
   int splits;
+  bool storesParts;
   /// How much of the tile this block stores.
   double storedShare = 1;
   bool isResident = config[Key::Resident];
@@ -80,6 +84,9 @@ private:
   /// How often the block waits for global memory with nothing else to do: for
   /// its first operands, for its stores, and about half as long to start.
   double drains = 2.5;
+  /// Of the stores: the cycles on the link that no warp waits for, and those of
+  /// waiting for a slot.
+  double unawaited = 0, storeWaits = 0;
   /// Whether each of the loop's fetches is a copy.
   bool asynchronous = true;
   /// Whether a step waits for loads of its own, between its products.
@@ -95,12 +102,16 @@ private:
 };
 } // namespace
 
-Estimate::Estimate(const ConfiguredBlock &block, const Transfers &transfers)
-    : ConfiguredBlock(block), splits(config[Key::SplitK]),
-      blocks(kernel.tileCount(config) * splits),
-      ownBlocks(std::ceil(
-          blocks / tile::usedMultiprocessors(gpu, config.clusterSize()))),
+Estimate::Estimate(const ConfiguredBlock &block, const Transfers &transfers,
+                   const GridPart &grid)
+    : ConfiguredBlock(block), splits(grid.splits),
+      storesParts(grid.storesParts), blocks(grid.tiles * splits),
       sharedBytes(tile::sharedBytes(kernel, config)) {
+  // A persistent block takes all the phases of a tile.
+  int inRow = config[Key::Persistent] ? kernel.phases() : 1;
+  ownBlocks =
+      inRow * std::ceil(blocks / inRow /
+                        tile::usedMultiprocessors(gpu, config.clusterSize()));
   for (unsigned loop : llvm::seq(kernel.loops.size()))
     steps *= tripCount(loop);
   if (config[Key::ClusterSum]) {
@@ -129,9 +140,9 @@ Estimate::Estimate(const ConfiguredBlock &block, const Transfers &transfers)
     addStream(stream, traffic, fetch);
   addArithmetic();
   addEpilogueInputs(transfers.reads);
-  for (auto [output, store] : llvm::zip_equal(
-           kernel.outputs, config.storedParts() > 1 ? transfers.partialWrites
-                                                    : transfers.writes))
+  for (auto [output, store] :
+       llvm::zip_equal(kernel.outputs, storesParts ? transfers.partialWrites
+                                                   : transfers.writes))
     addOutput(output, store);
 
   // Multiprocessors that run out of blocks leave their share of L2 to the rest.
@@ -244,13 +255,13 @@ void Estimate::addArithmetic() {
   for (const tile::Product &product : kernel.products) {
     add(productCost(*this, product));
     slices += kernel.lengthOf(product.depth, config) /
-              sliceDepth(config.atom(), kernel.operands);
+              sliceDepth(config.atom(), kernel.operands) / config[Key::WarpsK];
     // Stacked sums are written to shared memory and read again, between
     // barriers that leave no other work to do.
-    if (product.stacked > 1) {
-      once.shared += 2 * sizeof(float) * product.stacked *
-                     elementsOf(product.tile) / kSharedBytesPerCycle;
-      drains += 1;
+    if (int stacked = product.stacked * config[Key::WarpsK]; stacked > 1) {
+      once.shared += 2 * sizeof(float) * stacked * elementsOf(product.tile) /
+                     kSharedBytesPerCycle;
+      drains += product.stacked > 1 ? 1 : 0.25;
     }
   }
   for (const tile::SlidingSum &sum : kernel.slidingSums)
@@ -285,7 +296,7 @@ void Estimate::addEpilogueInputs(ArrayRef<Fetch> loads) {
     if (stream.cadence != Cadence::Epilogue)
       continue;
     ++count;
-    if (config.storedParts() > 1 || input.view.dims[Rows].empty() ||
+    if (storesParts || input.view.dims[Rows].empty() ||
         input.view.dims[Cols].empty())
       continue;
     int cols = kernel.lengthOf(stream.tile.cols, config);
@@ -299,6 +310,9 @@ void Estimate::addEpilogueInputs(ArrayRef<Fetch> loads) {
     // Tensor cores' sums go through the epilogue in parts, each of which waits
     // for its own loads.
     waits = isFma ? 1 : std::max(1.0, cols / 64.0);
+    // A lone warpgroup has nothing to do until the last of them is there.
+    if (config[Key::PingPong])
+      waits *= 6;
     // A thread's sums lie in pairs along the columns. Other distances each take
     // registers, if they are no constants.
     if (input.isDynamic && (input.contiguous != Cols || input.vector == 1))
@@ -310,6 +324,17 @@ void Estimate::addEpilogueInputs(ArrayRef<Fetch> loads) {
 
 void Estimate::addOutput(const tile::Output &output, const Store &store) {
   once += store.load * storedShare;
+  if (store.isAsynchronous) {
+    // The last parts of a tile leave during the next one's products.
+    double slots = config[Key::StoreStages],
+           parts = kernel.lengthOf(output.tile.cols, config) /
+                   tile::stagedColumns(kernel, config);
+    if (slots == 1)
+      storeWaits = std::max(parts - 4, 0.0) * kStoreLatency;
+    else if (config[Key::Persistent])
+      unawaited = store.load.link * std::min((slots - 1) / (parts - 1), 1.0) *
+                  (1 - 1 / ownBlocks);
+  }
   if (store.isStaged)
     sharedBytes = std::max<int>(
         sharedBytes, tile::stagingBytes(kernel, output, config, architecture));
@@ -402,14 +427,24 @@ double Estimate::cyclesOfStep() const {
 BlockCost Estimate::total() const {
   // A warp issues at most one instruction in a cycle.
   double outside =
-      drains * kFetchLatency + together(once.onChip(warps), once.memory(),
-                                        once.issue * kSchedulers / warps);
+      drains * kFetchLatency + storeWaits +
+      together(once.onChip(warps), std::max(once.link - unawaited, once.l2),
+               once.issue * kSchedulers / warps);
   if (config[Key::Cluster] > 1)
     outside += kClusterLatency / (config[Key::Persistent] ? ownBlocks : 1);
   // Warpgroups that take turns end most of a step apart.
   double inside =
       (steps + (turnsAtExponentials ? 0.4 : 0.75 * config[Key::Turns])) *
       cyclesOfStep();
+  double latency = outside + inside;
+  Load loop = (fetches + products + pointwise) * steps;
+  // Each epilogue but the last runs during the other warpgroup's products, and
+  // takes a little from them.
+  if (config[Key::PingPong]) {
+    double rivalry = 0.5 * ((loop + once).cycles(warps) - loop.cycles(warps));
+    latency = std::min(latency, together(inside + rivalry, latency / 2) +
+                                    (outside + 2 * kFetchLatency) / ownBlocks);
+  }
   int registers = kBaseRegisters +
                   std::max(carriedRegisters + otherRegisters, earlyRegisters);
   if (!isFma && !isWgmma && kernel.products.size() > 1 &&
@@ -418,14 +453,14 @@ BlockCost Estimate::total() const {
                             kYieldingRegisters);
   return {.blocks = blocks,
           .ownBlocks = ownBlocks,
-          .load = (fetches + products + pointwise) * steps + once,
-          .latency = outside + inside,
+          .load = loop + once,
+          .latency = latency,
           .outside = outside,
           .registers = registers,
           .sharedBytes = sharedBytes};
 }
 
 BlockCost convopt::blockCost(const ConfiguredBlock &block,
-                             const Transfers &transfers) {
-  return Estimate(block, transfers).total();
+                             const Transfers &transfers, const GridPart &grid) {
+  return Estimate(block, transfers, grid).total();
 }

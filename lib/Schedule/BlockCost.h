@@ -20,7 +20,16 @@ struct BlockCost {
   int sharedBytes = 0;
 };
 
-BlockCost blockCost(const ConfiguredBlock &block, const Transfers &transfers);
+/// Tiles whose blocks are all alike.
+struct GridPart {
+  double tiles;
+  /// The blocks of each tile, and whether each stores a part of its sum.
+  int splits;
+  bool storesParts;
+};
+
+BlockCost blockCost(const ConfiguredBlock &block, const Transfers &transfers,
+                    const GridPart &grid);
 
 } // namespace convopt
 

@@ -34,9 +34,12 @@ static constexpr auto kAtomNames = [] {
 }();
 
 static constexpr std::optional<Condition> kAlways,
+    kInPlace = Condition{Key::Im2win, int(Im2win::Off)},
     kOnChip = Condition{Key::Im2win, int(Im2win::Shared)},
+    kWithMma = Condition{Key::Atom, int(Atom::Mma)},
     kWithWgmma = Condition{Key::Atom, int(Atom::Wgmma)},
-    kWithProducer = Condition{Key::Producer, 1};
+    kWithProducer = Condition{Key::Producer, 1},
+    kPersistent = Condition{Key::Persistent, 1};
 
 /// In the order of Key, which is only that in which they are spelled. The
 /// defaults make a kernel that any target can run.
@@ -71,6 +74,8 @@ static constexpr KeyInfo kKeys[kKeyCount] = {
     {"merge_groups", Owner::Arrangement, kAlways,
      "Multiplies this many groups as one block-diagonal matrix.", 1, 1, 32,
      true},
+    {"merge_phases", Owner::Arrangement, kInPlace,
+     "One kernel takes all the phases of a transposed convolution.", 0, 0, 1},
     {"winograd", Owner::Arrangement, kAlways,
      "Uses Winograd's F(2x2, 3x3), with its transforms in a workspace or on "
      "chip.",
@@ -104,6 +109,9 @@ static constexpr KeyInfo kKeys[kKeyCount] = {
     {"warps_m", Owner::Tiling, kAlways, "The warps along tile_m.", 2, 1, 16},
     {"warps_n", Owner::Tiling, kAlways, "The warps along tile_n.", 2, 1, 16,
      true},
+    {"warps_k", Owner::Contraction, kWithMma,
+     "With atom=mma: the warps along tile_k, whose sums meet after the loop.",
+     1, 1, 8, true},
     {"stages", Owner::Tiling, kAlways,
      "The slots in each ring of shared memory.", 2, 0, 8},
     {"prefetch", Owner::Tiling, kAlways,
@@ -120,6 +128,10 @@ static constexpr KeyInfo kKeys[kKeyCount] = {
      "With im2win=shared: each block loops over patches, and keeps the whole "
      "filter on chip.",
      0, 0, 1},
+    {"ping_pong", Owner::Contraction, kPersistent,
+     "In a persistent kernel: two warpgroups take tiles in turn, so that one's "
+     "epilogue overlaps the other's products.",
+     0, 0, 1},
     {"cluster", Owner::Tiling, kWithProducer,
      "With a producer: the blocks that share each fetch of the second operand.",
      1, 1, 2},
@@ -131,10 +143,17 @@ static constexpr KeyInfo kKeys[kKeyCount] = {
      "With a producer: the slots in the ring of each epilogue input that is as "
      "large as the result; 0 loads those straight into registers.",
      0, 0, 8},
+    {"store_stages", Owner::Contraction, kWithProducer,
+     "With a producer: the parts of a result that can wait in shared memory "
+     "for TMA to store them.",
+     1, 1, 4},
     {"unroll", Owner::Tiling, kAlways,
      "The steps in one pass through the loop.", 1, 1, 16},
     {"split_k", Owner::Tiling, kAlways, "The blocks that share one sum.", 1, 1,
      kMaxSplit},
+    {"split_tiles", Owner::Contraction, kAlways,
+     "Only so many tiles, the last, have their sums split; 0 means all.", 0, 0,
+     1024},
     {"cluster_sum", Owner::Contraction, kAlways,
      "The blocks that share a sum are a cluster, and add their parts on chip.",
      0, 0, 1},

@@ -49,12 +49,15 @@ static double mapSeconds(const Traffic &from, const Traffic &to,
 
 /// The kernel that adds up a split sum. The operands have by then pushed about
 /// half of the parts out of L2, or all if they are many.
-static double mergeSeconds(const SizedKernel &kernel, int splits,
+static double mergeSeconds(const SizedKernel &kernel, const Config &config,
                            const Gpu &gpu) {
-  double partials = kernel.partialBytes(splits),
-         evicted = std::max(0.5, evictedShare(partials, gpu));
-  return kLaunchSeconds * (1 + splits / 48.0) +
-         dramSeconds(partials * evicted + kernel.writes.front().bytes, gpu);
+  double partials = kernel.partialBytes(config),
+         evicted = std::max(0.5, evictedShare(partials, gpu)),
+         written = kernel.writes.front().bytes;
+  if (config.tailTiles())
+    written *= config.tailTiles() / kernel.tileCount(config);
+  return kLaunchSeconds * (1 + config[Key::SplitK] / 48.0) +
+         dramSeconds(partials * evicted + written, gpu);
 }
 
 /// With `cluster_sum`, each block receives its share from all the others. The
@@ -71,7 +74,7 @@ static int blocksPerMultiprocessor(int registers, int sharedBytes,
                                    const Config &config,
                                    const Architecture &architecture) {
   // Where roles trade registers, a block has all of them.
-  if (config[Key::Producer] && config.warps() > kWarpgroupWarps)
+  if (config[Key::Producer] && config.computingWarps() > kWarpgroupWarps)
     return 1;
   // Each scheduler has 512 registers a lane, for its own warps.
   int threads = config.threads(),
@@ -113,9 +116,16 @@ static double handicap(const Config &config, const Store &store, int spilled) {
   // The model rates wide tiles over planes too well, and a cheap split would
   // favour just those.
   bool isDoubtful = config[Key::ClusterSum] && config[Key::Planar];
+  // Blocks that end as they please, and at a higher clock, even out much of a
+  // last wave by themselves.
+  double tail =
+      config.tailTiles() ? (config[Key::Persistent] ? 0.02 : 0.06) : 0;
   double features = 0.05 * isDoubtful + 0.12 * (1 - store.sectorShare) +
                     0.004 * (config[Key::Unroll] - 1) +
                     0.005 * (config.clusterSize() - 1) +
+                    0.002 * config[Key::PingPong] + tail +
+                    0.001 * (config[Key::StoreStages] - 1) +
+                    0.02 * (config[Key::WarpsK] > 1) +
                     0.002 * config[Key::Prefetch] + 0.001 * config[Key::Stages];
   return (1 + features) * (spilled > 0 ? 3 + spilled / 16.0 : 1);
 }
@@ -127,7 +137,10 @@ static void addKernel(Prediction &total, const ConfiguredBlock &configured,
   const SizedKernel &kernel = configured.kernel;
   const Config &config = configured.config;
   const Gpu &gpu = configured.gpu;
-  BlockCost block = blockCost(configured, transfers);
+  int splits = config[Key::SplitK], tail = config.tailTiles();
+  BlockCost block = blockCost(configured, transfers,
+                              {kernel.tileCount(config) - tail,
+                               tail ? 1 : splits, config.storedParts() > 1});
   // Beside a producer, only work between products tempts ptxas to take more.
   bool isLean = config[Key::Producer] && kernel.pointwise.empty();
   int needed = registers.value_or(block.registers),
@@ -145,8 +158,13 @@ static void addKernel(Prediction &total, const ConfiguredBlock &configured,
              gpu),
          hidden = hiddenSeconds(configured.architecture),
          others = kLaunchSeconds - hidden;
-  if (int splits = config.storedParts(); splits > 1)
-    others += mergeSeconds(kernel, splits, gpu) - hidden;
+  if (tail)
+    compute += cycle * gridCycles(kernel,
+                                  blockCost(configured, transfers,
+                                            {double(tail), splits, true}),
+                                  config, gpu, resident);
+  if (tail || config.storedParts() > 1)
+    others += mergeSeconds(kernel, config, gpu) - hidden;
   if (config[Key::ClusterSum])
     others += exchangeCycles(kernel, config, block.ownBlocks) * cycle;
   total.seconds += (others + together(compute, memory)) *

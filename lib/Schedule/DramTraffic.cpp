@@ -33,8 +33,8 @@ double convopt::dramBytes(const ConfiguredBlock &block,
   const Config &config = block.config;
   const Gpu &gpu = block.gpu;
   const Traffic &result = kernel.writes.front();
-  int splits = config[Key::SplitK];
-  double written = kernel.partialBytes(config.storedParts());
+  int splits = config.tailTiles() ? 1 : config[Key::SplitK];
+  double written = kernel.partialBytes(config);
   if (config.storedParts() == 1)
     for (const Traffic &write : kernel.writes)
       written += write.bytes;

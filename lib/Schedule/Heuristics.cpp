@@ -1,5 +1,6 @@
 #include "convopt/Schedule/Heuristics.h"
 
+#include "convopt/Algebra/Tma.h"
 #include "convopt/Schedule/Resources.h"
 
 using namespace convopt;
@@ -67,4 +68,24 @@ bool StoredTile::paysToStage(const Layout &held, const Layout &coalesced,
     return false;
   return vectorIn(held) < vectorIn(coalesced) ||
          (span * elementBytes < kSectorBytes && span < spanIn(coalesced));
+}
+
+std::optional<SharedLayout> tile::layoutForTmaStore(const View &view,
+                                                    int64_t alignment,
+                                                    Coord shape,
+                                                    int elementBytes) {
+  SharedLayout layout = {shape, elementBytes, view.closestDim()};
+  layout.useHardwareSwizzle();
+  if (elementBytes != 2 || shape[Cols] * elementBytes > kLineBytes ||
+      !layout.swizzle.bits)
+    return std::nullopt;
+  SharedLayout slab = layout;
+  slab.shape[Rows] = kWarpgroupRows;
+  std::optional<Tma> tma =
+      llvm::expectedToOptional(Tma::plan(view, alignment, slab));
+  // A row's end must not cut a 16-byte chunk.
+  if (!tma || tma->isIm2col() ||
+      !tma->sizes.front().isMultipleOf(kChunkBytes / elementBytes))
+    return std::nullopt;
+  return layout;
 }

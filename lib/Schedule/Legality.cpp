@@ -1,6 +1,7 @@
 #include "convopt/Schedule/Legality.h"
 
 #include "convopt/Algebra/Tma.h"
+#include "convopt/Schedule/Heuristics.h"
 #include "convopt/Schedule/Keys.h"
 
 using namespace convopt;
@@ -50,6 +51,25 @@ static Verdict checkAtom(const KernelDescription &kernel, const Config &config,
   return std::nullopt;
 }
 
+/// Unless it has its default, `key` rules out the `others`, and needs a kernel
+/// that sums one product.
+static Verdict checkExclusive(const KernelDescription &kernel,
+                              const Config &config, Key key,
+                              ArrayRef<Key> others) {
+  if (config[key] == Config()[key])
+    return std::nullopt;
+  for (Key other : others)
+    if (int byDefault = Config()[other]; config[other] != byDefault)
+      return broken(Rule::Target, 0, "{0}={1} needs {2}={3}", nameOf(key),
+                    config[key], nameOf(other), byDefault);
+  if (!kernel.isContraction())
+    return broken(Rule::Target, 0,
+                  "{0}={1} needs the sum of one matrix product, which "
+                  "this kernel is not; use {0}={2}",
+                  nameOf(key), config[key], Config()[key]);
+  return std::nullopt;
+}
+
 /// The blocks that share a sum can be one cluster.
 static Verdict checkClusterSum(const KernelDescription &kernel,
                                const Config &config,
@@ -64,14 +84,57 @@ static Verdict checkClusterSum(const KernelDescription &kernel,
     return broken(Rule::Target, 0,
                   "cluster_sum=1 needs split_k from 2 to {0}, not {1}",
                   kMaxClusterSize, splits);
-  for (Key key : {Key::Persistent, Key::Cluster, Key::ResidualStages})
-    if (int byDefault = Config()[key]; config[key] != byDefault)
-      return broken(Rule::Target, 0, "cluster_sum=1 needs {0}={1}", nameOf(key),
-                    byDefault);
-  if (kernel.products.size() != 1 || kernel.products.front().stacked > 1)
-    return broken(Rule::Target, 0,
-                  "cluster_sum=1 needs the sum of one matrix product, which "
-                  "this kernel is not; use cluster_sum=0");
+  return checkExclusive(kernel, config, Key::ClusterSum,
+                        {Key::Persistent, Key::Cluster, Key::ResidualStages,
+                         Key::StoreStages, Key::SplitTiles, Key::WarpsK});
+}
+
+/// The other ways to share a sum suit the rest of the keys.
+static Verdict checkSharing(const KernelDescription &kernel,
+                            const Config &config, const Architecture &) {
+  if (int tail = config[Key::SplitTiles]; tail && config[Key::SplitK] == 1)
+    return broken(Rule::Target, 0, "split_tiles={0} needs split_k above 1",
+                  tail);
+  if (Verdict violation =
+          checkExclusive(kernel, config, Key::SplitTiles, Key::MergePhases))
+    return violation;
+  return checkExclusive(kernel, config, Key::WarpsK,
+                        {Key::Planar, Key::MergeGroups});
+}
+
+/// Some tiles come before the tail, which starts with a cluster's first block.
+static Verdict checkTail(const KernelDescription &kernel, const Config &config,
+                         const Architecture &) {
+  int tail = config[Key::SplitTiles];
+  if (!tail)
+    return std::nullopt;
+  const View &result = kernel.outputs.front().view;
+  Size tiles = result.extent(Batch) *
+               result.extent(Rows).ceilDiv(config[Key::TileM]) *
+               result.extent(Cols).ceilDiv(config[Key::TileN]);
+  if (tiles.constant() <= tail)
+    return broken(Rule::Tiles, 0,
+                  "split_tiles={0} needs more tiles than that, and no ? size "
+                  "among them; use split_tiles=0",
+                  tail);
+  if (tail % config[Key::Cluster] != 0)
+    return broken(Rule::Tiles, 0, "split_tiles={0} must be even for cluster=2",
+                  tail);
+  return std::nullopt;
+}
+
+/// The warps along the sum have whole slices, and their sums can be stacked.
+static Verdict checkSlices(const KernelDescription &kernel,
+                           const Config &config, const Architecture &) {
+  int count = config[Key::WarpsK], rows = config[Key::TileM],
+      depth = count * sliceDepth(config.atom(), kernel.operands);
+  if (count == 1)
+    return std::nullopt;
+  if (!llvm::isPowerOf2_32(rows) || config[Key::TileK] % depth != 0)
+    return broken(Rule::Tiles, 0,
+                  "warps_k={0} needs a power of two for tile_m, and a multiple "
+                  "of {1} for tile_k",
+                  count, depth);
   return std::nullopt;
 }
 
@@ -87,6 +150,8 @@ static Verdict checkResident(const KernelDescription &kernel,
   for (auto [key, value] : {std::pair{Key::SplitK, 1},
                             {Key::Prefetch, 0},
                             {Key::Unroll, 1},
+                            {Key::WarpsK, 1},
+                            {Key::PingPong, 0},
                             {Key::Persistent, config[Key::Producer]}})
     if (config[key] != value)
       return broken(Rule::Tiles, 0, "here resident=1 needs {0}={1}",
@@ -131,6 +196,12 @@ static Verdict checkWarpgroups(const KernelDescription &kernel,
     return broken(Rule::Warps, 0,
                   "atom=wgmma takes warps_n=1 and whole warpgroups: warps_m=4 "
                   "or 8; 12 with a producer, or 16 without");
+  // The residuals of one tile would hold up the operands of the next.
+  if (config[Key::PingPong] &&
+      (config.warps() != kWarpgroupWarps || config[Key::ResidualStages]))
+    return broken(Rule::Warps, 0,
+                  "ping_pong=1 gives each tile one warpgroup, which loads any "
+                  "residual itself; use warps_m=4 and residual_stages=0");
   // Further from legal than what follows, which no other width would mend.
   if (config[Key::TileN] % 16 != 0 || config[Key::TileN] > 256)
     return broken(
@@ -187,11 +258,12 @@ static Verdict checkWarps(const KernelDescription &kernel, const Config &config,
     if (Verdict violation = checkWarpgroups(kernel, config))
       return violation;
   if (config.warps() > kMaxWarps)
-    return broken(Rule::Warps, config.warps(),
-                  "warps_m={0} by warps_n={1} is {2} warps, but a block has at "
-                  "most {3}; use fewer",
-                  config[Key::WarpsM], config[Key::WarpsN], config.warps(),
-                  kMaxWarps);
+    return broken(
+        Rule::Warps, config.warps(),
+        "warps_m={0} by warps_n={1}{4} is {2} warps, but a block has at "
+        "most {3}; use fewer",
+        config[Key::WarpsM], config[Key::WarpsN], config.warps(), kMaxWarps,
+        config[Key::WarpsK] > 1 ? " by warps_k" : "");
   for (const Product &product : kernel.products)
     if (product.isChained() && config[Key::WarpsN] > 1)
       return broken(Rule::Warps, config[Key::WarpsN],
@@ -271,6 +343,12 @@ static Verdict checkTiles(const KernelDescription &kernel, const Config &config,
                     "{0}={1} must be a multiple of the atom's depth, {2}",
                     nameOf(*key), config[*key], depth);
   }
+  for (const Loop &loop : kernel.loops)
+    if (loop.tapLength % config[Key::TileK] != 0)
+      return broken(Rule::Tiles, 0,
+                    "with merge_phases=1, tile_k={0} must divide a group's {1} "
+                    "input channels",
+                    config[Key::TileK], loop.tapLength);
   for (const Stream &stream : kernel.streams)
     if (int rows = stream.tile.rows.divisor;
         stream.repeats &&
@@ -353,8 +431,9 @@ static Verdict checkSharedMemory(const KernelDescription &kernel,
 Verdict tile::checkResources(const KernelDescription &kernel,
                              const Config &config,
                              const Architecture &architecture) {
-  for (auto check : {checkClusterSum, checkAtom, checkWarps, checkTiles,
-                     checkResident, checkRegisters, checkSharedMemory})
+  for (auto check : {checkClusterSum, checkSharing, checkAtom, checkWarps,
+                     checkTiles, checkSlices, checkTail, checkResident,
+                     checkRegisters, checkSharedMemory})
     if (Verdict violation = check(kernel, config, architecture))
       return violation;
   return std::nullopt;
@@ -405,6 +484,14 @@ static Error checkResiduals(const KernelDescription &kernel,
   return Error::success();
 }
 
+bool tile::storesByTma(const KernelDescription &kernel, const Config &config) {
+  const Output &result = kernel.outputs.front();
+  return config[Key::Producer] && !config[Key::ClusterSum] &&
+         layoutForTmaStore(result.view, result.alignment,
+                           {config[Key::TileM], stagedColumns(kernel, config)},
+                           storedBytes(result, config));
+}
+
 Verdict tile::checkLegal(const KernelDescription &kernel, const Config &config,
                          const Architecture &architecture) {
   if (Verdict violation = checkResources(kernel, config, architecture))
@@ -418,5 +505,10 @@ Verdict tile::checkLegal(const KernelDescription &kernel, const Config &config,
       return broken(
           Rule::ResidualTma, 0, "residual_stages={0} needs TMA, but {1}",
           config[Key::ResidualStages], llvm::toString(std::move(error)));
+  if (config[Key::StoreStages] > 1 && !storesByTma(kernel, config))
+    return broken(Rule::ResidualTma, 0,
+                  "store_stages={0} needs a 16-bit result that TMA can store; "
+                  "use store_stages=1",
+                  config[Key::StoreStages]);
   return std::nullopt;
 }

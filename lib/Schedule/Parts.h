@@ -49,6 +49,8 @@ struct Store {
   Load load;
   /// Whether it goes through shared memory, to leave in wider vectors.
   bool isStaged = false;
+  /// Whether TMA takes it from there, while the warps go on.
+  bool isAsynchronous = false;
   /// The share of the sectors that it touches which it fills.
   double sectorShare = 1;
 };

@@ -69,10 +69,11 @@ int64_t tile::sharedBytes(const KernelDescription &kernel,
   // The rings' barriers come last.
   if (config[Key::Producer])
     bytes += kBufferAlignment;
-  // One part of a 16-bit result is staged, unless a cluster has laid it out.
+  // Parts of a 16-bit result are staged, unless a cluster has laid it out.
   if (config[Key::Producer] && !config[Key::ClusterSum])
-    bytes += bufferBytes({config[Key::TileM], stagedColumns(kernel, config)},
-                         /*bits=*/16);
+    bytes += config.tilesAtOnce() *
+             bufferBytes({config[Key::TileM], stagedColumns(kernel, config)},
+                         /*bits=*/16, config[Key::StoreStages]);
   // Beside a resident filter, a staged result can take only a lone halo's
   // place.
   if (config[Key::Resident] && !config[Key::Producer]) {
@@ -85,9 +86,9 @@ int64_t tile::sharedBytes(const KernelDescription &kernel,
   }
   // Stacked sums meet where the rings were.
   for (const Product &product : kernel.products)
-    if (product.stacked > 1)
+    if (int stacked = product.stacked * config[Key::WarpsK]; stacked > 1)
       bytes = std::max(bytes, bufferBytes(kernel.shapeOf(product.tile, config),
-                                          /*bits=*/32, product.stacked));
+                                          /*bits=*/32, stacked));
   bytes = std::max(early, bytes);
   // The parts of a cluster's sum may land while the rings are still in use.
   if (config[Key::ClusterSum])
@@ -163,7 +164,7 @@ int tile::accumulatorRegisters(const KernelDescription &kernel,
     Coord shape = kernel.shapeOf(tile, config);
     elements += shape[Rows] * shape[Cols];
   }
-  return elements / (config.warps() * kWarpSize);
+  return elements * config[Key::WarpsK] / (config.warps() * kWarpSize);
 }
 
 int tile::launchRegisters(int threads) {
@@ -171,14 +172,14 @@ int tile::launchRegisters(int threads) {
 }
 
 int tile::producerRegisters(const Config &config) {
-  return config.warps() > 2 * kWarpgroupWarps ? 32 : 40;
+  return config.computingWarps() > 2 * kWarpgroupWarps ? 32 : 40;
 }
 
 int tile::registerBudget(const Config &config) {
   int each = launchRegisters(config.threads());
   if (config[Key::Producer])
     each += llvm::alignDown((each - producerRegisters(config)) *
-                                kWarpgroupWarps / config.warps(),
+                                kWarpgroupWarps / config.computingWarps(),
                             8);
   return std::min(kMaxRegisters, each);
 }

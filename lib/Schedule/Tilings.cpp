@@ -24,6 +24,8 @@ public:
 
 private:
   void each(Key key, ArrayRef<int> values, llvm::function_ref<void()> next);
+  void optionally(Key key, ArrayRef<int> values,
+                  llvm::function_ref<void()> next);
   bool isLegal(Workload::Rules rules = tile::checkLegal);
   bool isWgmma() const { return config.atom() == Atom::Wgmma; }
   std::optional<double> loopExtent(Key step) const;
@@ -32,6 +34,9 @@ private:
   Values residualSlots() const;
   double mostSplits() const;
   Values splits() const;
+  Values slicings() const;
+  Values storeSlots() const;
+  std::optional<std::pair<int, int>> bestTail() const;
   void addTiles(bool everyShape);
   void addRoles();
   void addResidency();
@@ -42,6 +47,7 @@ private:
   const SizedKernel &kernel;
   const Target &target;
   Config pins, config;
+  /// Or a pinned split.
   bool hasPinnedTile;
   TilingSpace &space;
 };
@@ -56,6 +62,21 @@ void Tilings::each(Key key, ArrayRef<int> values,
   int byDefault = Config()[key];
   forEachValue(pins, config, key,
                takesEffect(key, config) ? values : ArrayRef(byDefault), next);
+}
+
+/// For a key that a configuration leaves out unless it is pinned, or has one of
+/// `values`. A pinned tile or split was chosen without those.
+void Tilings::optionally(Key key, ArrayRef<int> values,
+                         llvm::function_ref<void()> next) {
+  if (pins.has(key))
+    return each(key, {}, next);
+  next();
+  if (hasPinnedTile || values.empty() ||
+      !llvm::is_contained(work.owners, ownerOf(key)))
+    return;
+  Config before = config;
+  forEachValue(pins, config, key, values, next);
+  config = before;
 }
 
 bool Tilings::isLegal(Workload::Rules rules) {
@@ -152,6 +173,10 @@ double Tilings::mostSplits() const {
 /// Powers of two, and the splits that just fill the multiprocessors once or
 /// twice.
 Values Tilings::splits() const {
+  if (config[Key::SplitTiles]) {
+    std::optional<std::pair<int, int>> tail = bestTail();
+    return {tail ? tail->second : 2};
+  }
   bool inCluster = config[Key::ClusterSum];
   Values splits = {inCluster ? 2 : 1};
   // A split sum leaves the epilogue to a kernel of its own.
@@ -172,6 +197,58 @@ Values Tilings::splits() const {
         split > 2 && split <= most && !llvm::is_contained(splits, split))
       splits.push_back(split);
   return splits;
+}
+
+/// Warps along the sum pay where the tiles are too few to give a multiprocessor
+/// a second block, and too small to keep four warps busy.
+Values Tilings::slicings() const {
+  Values counts;
+  if (config.atom() != Atom::Mma || !kernel.isContraction() ||
+      config[Key::TileM] * config[Key::TileN] > 64 * 64 ||
+      kernel.tileCount(config) > target.gpu->multiprocessors)
+    return counts;
+  for (int warps : {4, 8})
+    if (int count = warps / config[Key::WarpsM] / config[Key::WarpsN];
+        count > 1 && count <= 4)
+      counts.push_back(count);
+  return counts;
+}
+
+/// Two slots, or four narrow ones.
+Values Tilings::storeSlots() const {
+  int width = tile::stagedColumns(kernel, config),
+      parts = config[Key::TileN] / width;
+  if (!config[Key::Producer] || parts < (config[Key::Persistent] ? 2 : 5))
+    return {};
+  return {std::clamp(64 / width, 2, 4)};
+}
+
+/// The tiles of a last, partly empty wave, and the split that evens it out
+/// best, if that is likely to pay.
+std::optional<std::pair<int, int>> Tilings::bestTail() const {
+  // What a further block of a tile costs, and the second launch, in terms.
+  constexpr double kPartTerms = 192, kLaunchTerms = 256;
+  int64_t tiles = kernel.tileCount(config),
+          places = target.gpu->multiprocessors, tail = tiles % places;
+  if (tiles < places || tail == 0 || !kernel.isContraction())
+    return std::nullopt;
+  double parts = kernel.tripCount(0, config),
+         terms = llvm::product_of(kernel.extents) /
+                 (kernel.hasFootprint() ? kernel.extents.front() / parts : 1);
+  auto length = [&](int split) {
+    return llvm::divideCeil(tail * split, places) *
+           (terms * std::ceil(parts / split) / parts + kPartTerms);
+  };
+  int best = 1;
+  for (int rounds : {1, 2, 3})
+    if (int split =
+            std::min<double>({double(rounds * places / tail), parts, 16});
+        split > 1 && length(split) < length(best))
+      best = split;
+  double whole = llvm::divideCeil(tiles, places) * length(1);
+  if (length(1) - length(best) - kLaunchTerms < 0.03 * whole)
+    return std::nullopt;
+  return std::pair<int, int>{tail, best};
 }
 
 /// With `everyShape`, also adds the shapes that only unusual pins call for.
@@ -215,19 +292,29 @@ void Tilings::addTiles(bool everyShape) {
   int most = 64 * (1 + kernel.products.size());
   auto isUsual = [&] {
     int accumulators = tile::accumulatorRegisters(kernel, config);
+    if (config[Key::PingPong])
+      return config.warps() == kWarpgroupWarps && accumulators >= 64;
     return config.warps() <= (isWgmma() ? 12 : 8) && accumulators <= most &&
            (accumulators >= 16 || config.warps() <= 4);
   };
   if (infoOf(config.atom()).operands == MemorySpace::Registers)
     hoists.push_back(1);
+  auto addDepths = [&] {
+    if (everyShape || isUsual())
+      each(Key::TileK, steps,
+           [&] { each(Key::Hoist, hoists, [&] { addRoles(); }); });
+  };
+  auto addWarps = [&] {
+    bool alternates = isWgmma() && !kernel.hasFootprint() &&
+                      kernel.tileCount(config) > target.gpu->multiprocessors;
+    optionally(Key::WarpsK, slicings(), [&] {
+      optionally(Key::PingPong, alternates ? Values{1} : Values{}, addDepths);
+    });
+  };
   each(Key::TileM, rows, [&] {
     each(Key::TileN, withFittedWidths(cols), [&] {
       each(Key::WarpsM, warps, [&] {
-        each(Key::WarpsN, splitsColumns ? warps : Values{1}, [&] {
-          if (everyShape || isUsual())
-            each(Key::TileK, steps,
-                 [&] { each(Key::Hoist, hoists, [&] { addRoles(); }); });
-        });
+        each(Key::WarpsN, splitsColumns ? warps : Values{1}, addWarps);
       });
     });
   });
@@ -272,45 +359,42 @@ void Tilings::addRoles() {
   config = before;
 }
 
-/// `resident` is left out unless it is 1, or pinned.
 void Tilings::addResidency() {
-  if (pins.has(Key::Resident))
-    return each(Key::Resident, {}, [&] { addSums(); });
-  addSums();
   // It pays only where a block takes several tiles.
-  if (hasPinnedTile || !kernel.hasFootprint() || pins[Key::ClusterSum] ||
-      config[Key::Persistent] != config[Key::Producer] ||
-      kernel.tileCount(config) <
-          kLeastResidentWaves * target.gpu->multiprocessors)
-    return;
-  Config before = config;
-  config.set(Key::Resident, 1);
-  addPipelines();
-  config = before;
+  bool pays = kernel.hasFootprint() && !pins[Key::ClusterSum] &&
+              config[Key::Persistent] == config[Key::Producer] &&
+              kernel.tileCount(config) >=
+                  kLeastResidentWaves * target.gpu->multiprocessors;
+  optionally(Key::Resident, pays ? Values{1} : Values{}, [&] { addSums(); });
 }
 
-/// `cluster_sum` is left out unless it is 1, or pinned.
 void Tilings::addSums() {
-  if (pins.has(Key::ClusterSum))
-    return each(Key::ClusterSum, {}, [&] { addPipelines(); });
   size_t count = space.candidates.size();
-  addPipelines();
-  if (hasPinnedTile || !has(*target.architecture, kWgmma) ||
-      config[Key::Resident] || space.candidates.size() == count ||
-      mostSplits() < 2)
-    return;
-  Config before = config;
-  each(Key::ClusterSum, {1}, [&] {
-    if (config[Key::ClusterSum])
+  // What rules out the plain kernel is the reason to give.
+  auto isFurther = [&](Key key) { return config.has(key) && !pins.has(key); };
+  auto add = [&] {
+    if (space.candidates.size() > count ||
+        llvm::none_of(
+            std::array{Key::StoreStages, Key::ClusterSum, Key::SplitTiles},
+            isFurther))
       addPipelines();
+  };
+  bool maySplit = !config[Key::Resident],
+       clusters =
+           maySplit && has(*target.architecture, kWgmma) && mostSplits() >= 2;
+  std::optional<std::pair<int, int>> tail =
+      maySplit ? bestTail() : std::nullopt;
+  optionally(Key::StoreStages, storeSlots(), [&] {
+    optionally(Key::ClusterSum, clusters ? Values{1} : Values{}, [&] {
+      optionally(Key::SplitTiles, tail ? Values{tail->first} : Values{}, add);
+    });
   });
-  config = before;
 }
 
 void Tilings::addPipelines() {
   // First the least that the pins allow.
-  int leastSplit = 1 + config[Key::ClusterSum];
-  bool limitsSplit = config[Key::ClusterSum] || config[Key::Resident];
+  int leastSplit = config[Key::ClusterSum] || config[Key::SplitTiles] ? 2 : 1;
+  bool limitsSplit = leastSplit > 1 || config[Key::Resident];
   config.set(Key::VectorBytes, pins[Key::VectorBytes])
       .set(Key::SplitK, limitsSplit && pins.has(Key::SplitK) ? pins[Key::SplitK]
                                                              : leastSplit)
@@ -328,7 +412,9 @@ void Tilings::addPipelines() {
   // cluster's takes shared memory.
   Values shares, stages = {1};
   each(Key::SplitK, splits(), [&] {
-    if (isLegal(tile::checkResources))
+    if (isLegal(config[Key::StoreStages] > 1 && config.storedParts() > 1
+                    ? tile::checkLegal
+                    : tile::checkResources))
       shares.push_back(config[Key::SplitK]);
   });
   if (shares.empty())
@@ -396,8 +482,6 @@ void TilingSpace::addTilings(const Workload &work, const Target &target,
   for (Key key : allKeys())
     if (arrangement.has(key))
       fixed.set(key, arrangement[key]);
-  // A pinned tile or split was chosen with no thought of `cluster_sum` or
-  // `resident`.
   bool hasPinnedTile =
       llvm::any_of(std::array{Key::TileM, Key::TileN, Key::SplitK},
                    [&](Key key) { return pins.has(key); });

@@ -275,7 +275,7 @@ static Layout layoutOfSums(const ConfiguredBlock &block, Coord shape) {
   if (block.kernel.products.empty())
     return tile::slidingLayout(shape, block.operandBytes, block.config);
   if (const Traffic &result = block.kernel.writes.front();
-      block.kernel.products.front().stacked > 1)
+      block.kernel.products.front().stacked * block.config[Key::WarpsK] > 1)
     return Layout::coalesced(shape, result.contiguous, result.vector,
                              block.warps, kLineBytes / result.elementBytes);
   if (block.isFma)
@@ -328,14 +328,17 @@ static Store storeCost(const ConfiguredBlock &block, const tile::Output &output,
                kSchedulers;
   double sectorShare = total.bytes / (total.sectors * kSectorBytes);
   if (!stages)
-    return {load, /*isStaged=*/false, sectorShare};
+    return {.load = load, .sectorShare = sectorShare};
   double writes =
       double(elements) / kWarpSize /
       std::min(held.runLength(shape, traffic.contiguous), 16 / bytes);
   load.shared += std::max(writes, elements * bytes / kSharedBytesPerCycle) +
                  requests.cyclesOfL1();
   load.issue += (writes + requests.count) / kSchedulers;
-  return {load, /*isStaged=*/true, sectorShare};
+  return {load, /*isStaged=*/true,
+          /*isAsynchronous=*/bytes == 2 &&
+              tile::storesByTma(block.kernel, config),
+          sectorShare};
 }
 
 Transfers::Transfers(const ConfiguredBlock &block) {

@@ -107,7 +107,7 @@ double SizedKernel::tileCount(const Config &config) const {
 
 double SizedKernel::tripCount(unsigned loop, const Config &config) const {
   int step = lengthOf(loops[loop].step, config);
-  double all = std::ceil(extents[loop] / step);
+  double all = std::ceil(extents[loop] / step) / loops[loop].phases;
   const std::optional<tile::Band> &band = loops[loop].band;
   if (!band)
     return all;
@@ -121,7 +121,12 @@ double SizedKernel::tripCount(unsigned loop, const Config &config) const {
   return std::clamp((visible[loop] + ends * margin) / step, 1.0, all);
 }
 
-int64_t SizedKernel::partialBytes(int splits) const {
+int64_t SizedKernel::partialBytes(const Config &config) const {
+  if (int64_t tail = config.tailTiles())
+    return llvm::alignTo(4 * tail * config[Key::SplitK] * config[Key::TileM] *
+                             config[Key::TileN],
+                         256);
+  int splits = config.storedParts();
   if (splits == 1)
     return 0;
   int64_t bytes = 0;
@@ -137,7 +142,7 @@ std::optional<tile::Violation> Workload::check(const Config &config,
   for (const SizedKernel &kernel : kernels) {
     if (auto violation = rules(kernel, config, architecture))
       return violation;
-    bytes += kernel.partialBytes(config.storedParts());
+    bytes += kernel.partialBytes(config);
   }
   if (bytes <= workspaceLimit)
     return std::nullopt;

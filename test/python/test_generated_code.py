@@ -82,6 +82,9 @@ PROGRAMS = {
     "Winograd in the workspace": ("sm_80", F32_CONV, "winograd=global"),
     "Winograd on chip": ("sm_80", F32_CONV, "winograd=shared"),
     "transposed": ("sm_80", TRANSPOSED, "im2win=off"),
+    "merged phases": ("sm_80", TRANSPOSED, "merge_phases=1"),
+    "split tail": ("sm_80", FUSED, "tile_m=64,tile_n=64,split_k=2,split_tiles=3"),
+    "sliced-K": ("sm_80", CONV, "im2win=off,warps_k=4,split_k=1"),
     "filter gradient": ("sm_80", GRADIENT, "split_k=4"),
     "run-time sizes": ("sm_80", layers.DYNAMIC, "im2win=off,tile_m=64"),
     "TF32 on mma": ("sm_80", matmul("f32", precision="tf32"), "atom=mma"),
@@ -94,6 +97,7 @@ PROGRAMS = {
     "TF32 on wgmma": ("sm_90a", matmul("f32", precision="tf32"), "atom=wgmma,split_k=1"),
     "staged residual": ("sm_90a", FUSED, "atom=wgmma,producer=1,residual_stages=2"),
     "sum in a cluster": ("sm_90a", FUSED, "atom=wgmma,producer=1,split_k=3,cluster_sum=1"),
+    "ping-pong consumers": ("sm_90a", FUSED, "ping_pong=1,store_stages=2"),
     "ping-pong attention": ("sm_90a", attention("f16"), "atom=wgmma,producer=1,turns=1"),
     "turns at exponentials": ("sm_90a", attention("f16"), "persistent=1,prefetch=1,turns=2"),
 }

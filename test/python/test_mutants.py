@@ -22,6 +22,7 @@ COMMON = "im2win=off,pack_filter=0,tile_m=64,tile_n=64,warps_m=2,warps_n=2,split
 KERNELS = {
     "mma": ("sm_80", "f16", "tile_k=32,stages=3,prefetch=1,unroll=1"),
     "mma-unrolled": ("sm_80", "f16", "tile_k=16,stages=4,prefetch=0,unroll=2"),
+    "sliced-k": ("sm_80", "f16", "tile_k=32,stages=3,prefetch=0,unroll=1,warps_k=2"),
     "fma": ("sm_80", "f32", "tile_k=8,stages=2,unroll=1"),
     "no-cp.async": ("sm_75", "f16", "tile_k=32,stages=2,unroll=1"),
 }

@@ -437,6 +437,87 @@ def test_cluster_sum(tools, seed):
     check_exactly(tools, draw, draw.choice(programs), keys)
 
 
+def product_for_tma(draw):
+    """A convolution or a matmul with many tiles, whose operands TMA can fetch."""
+    dtype, outputs = draw.choice(["f16", "bf16"]), draw.choice([16, 40, 64, 136, 256])
+    image = draw.choice([(8, 8), (8, 16), (7, 9), (16, 12)])
+    conv = Conv(draw.randint(2, 6), 32, outputs, image, (3, 3), dtype, pads=(1,) * 4, bias=True)
+    conv.result_layout = draw.choice(["nhwc", "nhwc", "nchw"])
+    rows, terms = draw.choice([200, 512, 700]), draw.choice([8, 72, 256])
+    matmul = Matmul(rows, outputs, terms, dtype, draw.choice([(), (3,)]))
+    return draw.choice([conv, Gated(conv), matmul, matmul, Gated(matmul)])
+
+
+PING_PONG_KEYS = HOPPER_KEYS | {"ping_pong": [1], "warps_m": [4], "tile_m": [64, 128]}
+PING_PONG_KEYS |= {"producer": [1], "persistent": [1], "tile_k": [16, 32]}
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_ping_pong(tools, seed):
+    draw = Random(f"ping-pong {seed}")
+    program, keys = product_for_tma(draw), PING_PONG_KEYS | {"store_stages": [1, 1, 2, 3]}
+    if isinstance(program, Conv) and draw.random() < 0.7:
+        keys |= {"im2win": ["shared"], "halo": [16, 32], "cluster": [1], "prefetch": [0]}
+    check_exactly(tools, draw, program, keys)
+
+
+@pytest.mark.parametrize("seed", SEEDS[::2])
+def test_store_stages(tools, seed):
+    draw = Random(f"store stages {seed}")
+    keys = HOPPER_KEYS | {"producer": [1], "split_k": [1], "tile_k": [16, 32]}
+    keys |= {"store_stages": [2, 3, 4], "residual_stages": [0, 0, 2]}
+    check_exactly(tools, draw, product_for_tma(draw), keys)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_split_tiles(tools, seed):
+    draw = Random(f"split tiles {seed}")
+    keys = draw.choice([CONV_KEYS, SHARED_KEYS, HOPPER_KEYS, PING_PONG_KEYS])
+    if "producer" in keys:
+        program = product_for_tma(draw)
+        keys = keys | {"tile_m": [64], "warps_m": [4], "store_stages": [1, 1, 2]}
+    else:
+        conv, matmul = random_conv(draw), random_matmul(draw)
+        conv.outputs, conv.finite_inputs = conv.groups * draw.choice([40, 72]), False
+        matmul.n = draw.choice([136, 200])
+        programs = [conv, Gated(conv)] + [FilterGrad(conv), Gated(matmul)] * ("halo" not in keys)
+        program, keys = draw.choice(programs), keys | {"tile_n": [8, 16, 24]}
+    keys |= {"split_k": [2, 3, 5], "split_tiles": [1, 2, 2, 4, 7]}
+    check_exactly(tools, draw, program, keys)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_merged_phases(tools, seed):
+    draw = Random(f"merged phases {seed}")
+    conv = random_conv(draw)
+    conv.outputs = conv.groups * draw.choice([16, 32, 48])
+    keys = draw.choice([MATMUL_KEYS, MATMUL_KEYS, HOPPER_KEYS, PING_PONG_KEYS])
+    if "producer" in keys and conv.dtype != "f32":
+        conv.channels = conv.groups * draw.choice([8, 16, 40])
+        keys = keys | {"tile_k": [16, 32]}
+    else:
+        keys = MATMUL_KEYS
+    keys = keys | {"merge_phases": [1], "pack_input": [0, 1], "pack_filter": [0, 1]}
+    check_exactly(tools, draw, Transposed(conv), keys)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_warps_along_the_sum(tools, seed):
+    draw = Random(f"sliced {seed}")
+    conv, matmul = (for_tma(draw, each) for each in (random_conv(draw), random_matmul(draw)))
+    conv.finite_inputs = False
+    keys = draw.choice([CONV_KEYS, CONV_KEYS, SHARED_KEYS])
+    programs = [conv, Gated(conv), Transposed(conv)]
+    if "halo" not in keys:
+        programs += [FilterGrad(conv), matmul, Gated(matmul)]
+    keys = keys | {"atom": ["mma"], "warps_k": [2, 4, 8], "tile_k": [32, 64, 128, 192]}
+    keys |= {"tile_m": [16, 32, 64], "warps_m": [1, 1, 2], "warps_n": [1, 1, 2]}
+    if {conv.dtype, matmul.dtype} != {"f16"}:
+        # Turing has no tensor cores for these.
+        keys |= {"producer": [0]}
+    check_exactly(tools, draw, draw.choice(programs), keys)
+
+
 @pytest.mark.parametrize("seed", SEEDS[::2])
 def test_grouped_tile_order(tools, seed):
     """Any count of row tiles, under enough columns for the rows to be grouped."""

@@ -117,6 +117,10 @@ struct AtomLayouts {
 /// its sum agree. So with a `run` above 1, a thread has so many neighbouring
 /// rows.
 AtomLayouts mmaLayouts(tile::Operands operands, Coord warps, int run = 1);
+/// Adds `count` warps along the sum to such `layouts`. They take its slices in
+/// turn, and stack their sums, each of which has `rows` rows.
+AtomLayouts slicedLayouts(AtomLayouts layouts, tile::Operands operands,
+                          int rows, int count);
 /// The `run` of such a sum's or first operand's layout.
 int runOf(const Layout &mma);
 

@@ -24,6 +24,7 @@ enum class Key : uint8_t {
   Planar,
   Band,
   MergeGroups,
+  MergePhases,
   Winograd,
   // How a matmul's are.
   PackA,
@@ -40,17 +41,21 @@ enum class Key : uint8_t {
   TileK,
   WarpsM,
   WarpsN,
+  WarpsK,
   Stages,
   Prefetch,
   Hoist,
   Producer,
   Persistent,
   Resident,
+  PingPong,
   Cluster,
   Turns,
   ResidualStages,
+  StoreStages,
   Unroll,
   SplitK,
+  SplitTiles,
   ClusterSum,
   VectorBytes,
 };
@@ -93,10 +98,19 @@ public:
   Im2win im2win() const { return Im2win((*this)[Key::Im2win]); }
   Winograd winograd() const { return Winograd((*this)[Key::Winograd]); }
   Atom atom() const { return Atom((*this)[Key::Atom]); }
-  int warps() const { return (*this)[Key::WarpsM] * (*this)[Key::WarpsN]; }
+  /// Those that share a tile.
+  int warps() const {
+    return (*this)[Key::WarpsM] * (*this)[Key::WarpsN] * (*this)[Key::WarpsK];
+  }
+  /// The tiles that a block works on at once, each with warps of its own.
+  int tilesAtOnce() const { return 1 + (*this)[Key::PingPong]; }
+  /// All but a producer's.
+  int computingWarps() const { return warps() * tilesAtOnce(); }
 
   /// With the producer's warpgroup, if there is one.
-  int threads() const { return (warps() + 4 * (*this)[Key::Producer]) * 32; }
+  int threads() const {
+    return (computingWarps() + 4 * (*this)[Key::Producer]) * 32;
+  }
 
   /// Whether each block loops over tiles.
   bool isPersistent() const {
@@ -107,10 +121,14 @@ public:
   int clusterSize() const {
     return (*this)[(*this)[Key::ClusterSum] ? Key::SplitK : Key::Cluster];
   }
-  /// The parts in which a sum leaves its kernel. With more than one, they go to
-  /// the workspace, for a second kernel to add.
+  /// The last tiles, if only their sums are split; else 0.
+  int tailTiles() const {
+    return (*this)[Key::SplitK] > 1 ? (*this)[Key::SplitTiles] : 0;
+  }
+  /// The parts in which each sum, other than a tail's, leaves its kernel. With
+  /// more than one, they go to the workspace, for a second kernel to add.
   int storedParts() const {
-    return (*this)[Key::ClusterSum] ? 1 : (*this)[Key::SplitK];
+    return (*this)[Key::ClusterSum] || tailTiles() ? 1 : (*this)[Key::SplitK];
   }
 
   /// Whether this has every value that `pins` sets.

@@ -13,7 +13,7 @@ Prediction predict(const Workload &work, const Config &config,
                    const Target &target, std::optional<int> registers = {});
 
 /// The same for many candidates, and faster. They may differ only in `stages`,
-/// `prefetch`, `unroll` and `split_k`.
+/// `prefetch`, `unroll`, `split_k` and `split_tiles`.
 void predictPipelines(const Workload &work,
                       llvm::MutableArrayRef<Candidate> candidates,
                       const Target &target, std::optional<int> registers = {});

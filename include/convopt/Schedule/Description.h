@@ -200,6 +200,10 @@ struct Loop {
   std::optional<Band> band;
   /// Whether each tile of rows finds its own steps in memory.
   bool hasLoadedSteps = false;
+  /// So many neighbouring batches share the indices out, a tap at a time.
+  int phases = 1;
+  /// The indices of such a tap, which no step may straddle.
+  int64_t tapLength = 0;
 };
 
 /// The tile that a block writes of one result.
@@ -243,6 +247,12 @@ struct KernelDescription {
   bool isPipelined() const;
   /// Whether any stream is unfolded on chip.
   bool hasFootprint() const;
+  /// The batches that share out the outermost loop.
+  int phases() const { return loops.empty() ? 1 : loops.front().phases; }
+  /// Whether it sums one matrix product.
+  bool isContraction() const {
+    return products.size() == 1 && products.front().stacked == 1;
+  }
   /// Whether all blocks take the same steps.
   bool isUniform() const;
 };

@@ -4,7 +4,7 @@
 #ifndef CONVOPT_SCHEDULE_HEURISTICS_H
 #define CONVOPT_SCHEDULE_HEURISTICS_H
 
-#include "convopt/Algebra/Layout.h"
+#include "convopt/Algebra/SharedLayout.h"
 #include "convopt/Schedule/Config.h"
 #include "convopt/Target/Target.h"
 
@@ -40,6 +40,12 @@ struct StoredTile {
                    const Config &config,
                    const Architecture &architecture) const;
 };
+
+/// The buffer through which TMA can store tiles of `shape` to `view`, a
+/// warpgroup's rows at a time, if it can.
+std::optional<SharedLayout> layoutForTmaStore(const View &view,
+                                              int64_t alignment, Coord shape,
+                                              int elementBytes);
 
 } // namespace convopt::tile
 

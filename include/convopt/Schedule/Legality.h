@@ -63,6 +63,8 @@ Error checkTma(const KernelDescription &kernel, const Stream &stream,
 /// Why a producer cannot fill the rings. What is fetched only once may be left
 /// to the consumers.
 Error checkTma(const KernelDescription &kernel, const Config &config);
+/// Whether the result leaves by TMA.
+bool storesByTma(const KernelDescription &kernel, const Config &config);
 
 } // namespace convopt::tile
 

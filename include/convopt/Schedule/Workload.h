@@ -53,12 +53,12 @@ private:
 struct SizedKernel : tile::KernelDescription {
   SizedKernel(tile::KernelDescription description, RuntimeSizes sizes);
 
-  /// The tiles of the first output. Each is `split_k` blocks of the grid.
+  /// The tiles of the first output. One that is split is `split_k` blocks.
   double tileCount(const Config &config) const;
   /// The steps of one of the loops, before `split_k` shares them out.
   double tripCount(unsigned loop, const Config &config) const;
   /// The workspace that its partial results take.
-  int64_t partialBytes(int splits) const;
+  int64_t partialBytes(const Config &config) const;
 
   /// For each stream, and for each output.
   SmallVector<Traffic, 0> reads, writes;

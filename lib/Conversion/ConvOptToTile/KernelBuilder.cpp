@@ -86,6 +86,35 @@ Value KernelBuilder::distribute(const Size &count) {
   return items.getInductionVar();
 }
 
+std::pair<Value, Value> KernelBuilder::distribute(const Size &count,
+                                                  int times) {
+  using namespace arith;
+  blocks = count;
+  auto number = [&](const Size &value) {
+    return tile::buildSize(*this, getLoc(), value);
+  };
+  Value block = tile::BlockIdOp::create(*this),
+        grid = tile::GridSizeOp::create(*this, getI32Type()), one = number(1),
+        each = number(times);
+  Value rounds = make<AddIOp>(
+      make<DivUIOp>(make<SubIOp>(number(count - 1), block), grid), one);
+  Value zero = number(0), end = make<MulIOp>(rounds, each);
+  auto turns = scf::ForOp::create(*this, zero, end, one);
+  body = turns.getBody();
+  setInsertionPointToStart(body);
+  Value turn = turns.getInductionVar(),
+        item =
+            make<AddIOp>(block, make<MulIOp>(make<DivUIOp>(turn, each), grid));
+  return {item, make<RemUIOp>(turn, each)};
+}
+
+void KernelBuilder::continueIf(Value condition) {
+  if (condition)
+    setInsertionPointToStart(
+        scf::IfOp::create(*this, condition, /*withElseRegion=*/false)
+            .thenBlock());
+}
+
 Value KernelBuilder::loadStored(unsigned input, TileIndex index, Coord shape,
                                 std::optional<Dim> step, Value end,
                                 tile::ViewAttr view) {
@@ -184,8 +213,9 @@ void KernelBuilder::storeInParts(
       !config[Key::ResidualStages])
     width = std::min(powerOfTwoIn(width),
                      std::max(kLeastPartColumns, 8 * config[Key::WarpsN]));
-  // A share of a cluster's sum is a part already.
-  if (width == shape[Cols] || config[Key::ClusterSum])
+  // Of a sum that a cluster or warps have shared, each thread has little.
+  if (width == shape[Cols] || config[Key::ClusterSum] ||
+      config[Key::WarpsK] > 1)
     return storeAll(tiles, index, shape);
   for (int part : llvm::seq(shape[Cols] / width)) {
     TileIndex at = {index.batch, index.row,
@@ -193,13 +223,9 @@ void KernelBuilder::storeInParts(
     // A tile must start within its view.
     InsertionGuard guard(*this);
     Size extent = resultViewOf(op).getValue().extent(Cols);
-    if (part > 0 && !extent.isMultipleOf(shape[Cols])) {
-      Value exists = make<arith::CmpIOp>(arith::CmpIPredicate::slt, at.col,
-                                         size(extent.ceilDiv(width)));
-      setInsertionPointToStart(
-          scf::IfOp::create(*this, exists, /*withElseRegion=*/false)
-              .thenBlock());
-    }
+    if (part > 0 && !extent.isMultipleOf(shape[Cols]))
+      continueIf(make<arith::CmpIOp>(arith::CmpIPredicate::slt, at.col,
+                                     size(extent.ceilDiv(width))));
     auto parts = llvm::map_to_vector(tiles, [&](Value whole) {
       return make<tile::SliceOp>(
           tile::tileType({shape[Rows], width}, getElementTypeOrSelf(whole)),

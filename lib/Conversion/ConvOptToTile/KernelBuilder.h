@@ -39,6 +39,9 @@ public:
   /// Spreads `count` work items over the grid, and returns the number of the
   /// one that is built from here on. Tilings get it decoded, from a `WorkLoop`.
   Value distribute(const Size &count);
+  /// The same for a persistent kernel whose blocks take each item `times` times
+  /// in a row. Also returns which time this is.
+  std::pair<Value, Value> distribute(const Size &count, int times);
 
   /// `step` is the dimension along which a loop advances, if one does, and
   /// `end` where that ends early. The view is by default the op's own.
@@ -54,6 +57,10 @@ public:
 
   Value unfold(Value source, const View &view, Value batch, Value col,
                Coord shape);
+
+  /// All that is made from here on happens only if `condition` holds, or is
+  /// missing.
+  void continueIf(Value condition);
 
   /// A loop that carries one tile.
   Value loop(Steps steps, Value initial,

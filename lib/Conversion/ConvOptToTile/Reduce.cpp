@@ -36,8 +36,15 @@ static View partOf(View view, unsigned axes, int64_t part) {
 }
 
 /// The view whose tiles the blocks walk over.
-static const View &coveredBy(ReduceOp op) {
-  return op.getColumns() ? op.getView(0) : op.getResultView();
+static View coveredBy(ReduceOp op) {
+  if (!op.getTailOfAttr())
+    return op.getColumns() ? op.getView(0) : op.getResultView();
+  // They must divide the contraction's tiles.
+  View tiles = op.getView(0);
+  for (Dim dim : {Rows, Cols})
+    for (Axis &axis : tiles.dims[dim])
+      axis.extent = powerOfTwoIn(*axis.extent.constant());
+  return tiles;
 }
 
 /// Tiles shrink to make room for many parts, but not for many columns.
@@ -130,8 +137,15 @@ Value Reduction::accumulate(Value before, ValueRange earlier,
 
 LogicalResult Reduction::build() {
   const View &result = op.getResultView();
-  Size batches = result.extent(Batch);
-  index = WorkLoop(*this, WorkItems::covering(result, shape)).getTile();
+  tile::ConfigAttr split = op.getTailOfAttr();
+  WorkItems items =
+      WorkItems::covering(split ? tailOf(split.getValue()) : result, shape);
+  Size batches = items.batches;
+  index = WorkLoop(*this, items).getTile();
+  Share written = split ? WorkLoop::locateInTail(*this, result,
+                                                 split.getValue(), index, shape)
+                        : Share{index};
+  continueIf(written.exists);
   Size cols =
       op.getColumns() ? op.getView(0).extent(Cols).ceilDiv(shape[Cols]) : 1;
 
@@ -168,7 +182,7 @@ LogicalResult Reduction::build() {
     widened.push_back(op.getColumns() ? make<tile::BroadcastOp>(whole, total)
                                       : total);
   }
-  return finishWithRegion(totals, op.getReduced(), index, stored);
+  return finishWithRegion(totals, op.getReduced(), written.index, stored);
 }
 
 /// A search along rows has many totals, each of which is a pass of its own. So
@@ -183,7 +197,7 @@ static void widenForSearch(Config &config, const View &covered) {
 }
 
 LogicalResult convopt::tileOp(ReduceOp op, SymbolTable &symbols) {
-  const View &covered = coveredBy(op);
+  View covered = coveredBy(op);
   int64_t parts = isUnrolled(op) ? *op.getPartCount().constant() : 1;
   Config config = streamingConfig(
       covered, op.getView(0).closestDim() != covered.closestDim(),

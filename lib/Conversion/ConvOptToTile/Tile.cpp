@@ -11,13 +11,15 @@
 // operand in a convolution, are neighbours in the grid, and so meet it in L2.
 // With `resident`, all of `b` is loaded before the work loop, and the other
 // loops are unrolled. With `cluster_sum`, a block stores only its share of its
-// cluster's sum. Expects ops over views, each but the maps and reductions with
-// a configuration.
+// cluster's sum. With `warps_k`, the warps' parts of the sum meet after the
+// loop. A part of a split tail goes to a second result, and through no
+// epilogue. Expects ops over views, each but the maps and reductions with a
+// configuration.
 
+#include "PhaseSteps.h"
 #include "WorkLoop.h"
 #include "convopt/Conversion/Passes.h"
 #include "convopt/Dialect/ConvOpt/Passes.h"
-#include "convopt/Schedule/Heuristics.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -45,9 +47,12 @@ static int64_t interleavedBatches(const tile::Stream &stream) {
 static TileOrder orderForReuse(const WorkItems &items,
                                const tile::Stream &first,
                                const Config &config) {
+  TileOrder order = TileOrder::inRowGroups(items, config);
   // Blocks that each use a part of a line run together, so DRAM moves it once.
-  return {.rowGroup = tile::rowGroupOf(items.rows, items.cols, config),
-          .interleaved = interleavedBatches(first)};
+  // The reduction that finds a tail's tiles knows nothing of the operands.
+  if (!items.tail)
+    order.interleaved = interleavedBatches(first);
+  return order;
 }
 
 /// Every tile of the second operand, by chunk and then by step.
@@ -63,6 +68,77 @@ static SmallVector<KernelBuilder::Tiles> loadResident(KernelBuilder &builder) {
   return tiles;
 }
 
+/// Adds the work item's share of its tile's products to `sum`.
+static Value addProducts(KernelBuilder &builder, ContractOp op, WorkLoop &work,
+                         ArrayRef<KernelBuilder::Tiles> resident, Value sum) {
+  const Config &config = builder.getConfig();
+  auto [batch, m, n] = work.getTile();
+  int depth = config[Key::TileK];
+  auto multiply = [&](Value a, Value b, Value before) {
+    return builder.make<tile::DotOp>(sum.getType(), a, b, before,
+                                     op.getDiagonalAttr(),
+                                     /*first=*/IntegerAttr());
+  };
+  if (op.getPhases()) {
+    PhaseSteps phase(builder, op, batch);
+    return builder.loop(
+        work.shareOf(phase.getSteps()), sum, [&](Value k, Value before) {
+          auto [inWindow, inFilter] = phase.at(k);
+          Value a = builder.stream(0, {phase.getGroup(), m, inWindow}),
+                b = builder.stream(1, {phase.getGroup(), n, inFilter});
+          return multiply(a, b, before);
+        });
+  }
+  Value zero = builder.size(0);
+  Steps steps = {zero, builder.size(op.getView(1).extent(Cols).ceilDiv(depth))};
+  if (!op.getFootprint())
+    return builder.loop(work.shareOf(steps), sum, [&](Value k, Value before) {
+      Value a = builder.stream(0, {batch, m, k});
+      return multiply(a, builder.stream(1, {batch, n, k}), before);
+    });
+
+  Size chunks = op.getView(0).extent(Cols).ceilDiv(*op.getChunk());
+  auto footprintOf = [&](Value chunk) {
+    return builder.load(0, {batch, zero, chunk}, builder.tileOf(0),
+                        chunks == 1 ? std::nullopt : std::optional(Cols));
+  };
+  auto windows = [&](Value source, Value k) {
+    return builder.unfold(source, *op.getFootprint(), zero, k,
+                          {config[Key::TileM], depth});
+  };
+  auto addChunk = [&](Value chunk, Value earlier) {
+    Value filter = builder.joinIndex(batch, chunks, chunk),
+          source = footprintOf(chunk);
+    return builder.loop(steps, earlier, [&](Value k, Value before) {
+      Value a = windows(source, k);
+      return multiply(a, builder.stream(1, {filter, n, k}), before);
+    });
+  };
+  if (resident.empty())
+    return chunks == 1 && config[Key::SplitK] == 1
+               ? addChunk(zero, sum)
+               : builder.loop(work.shareOf({zero, builder.size(chunks)}), sum,
+                              addChunk);
+  for (auto [chunk, filters] : llvm::enumerate(resident)) {
+    Value source = footprintOf(builder.size(chunk));
+    for (auto [k, filter] : llvm::enumerate(filters))
+      sum = multiply(windows(source, builder.size(k)), filter, sum);
+  }
+  return sum;
+}
+
+/// The sum of the tiles of `shape` in `stack`, each of which other warps hold.
+static Value addStacked(KernelBuilder &builder, Value stack, Coord shape) {
+  Value gathered = builder.make<tile::ConvertOp>(stack.getType(), stack), sum;
+  for (int row = 0; row < tile::shapeOf(stack)[Rows]; row += shape[Rows]) {
+    Value part = builder.make<tile::SliceOp>(
+        tile::tileType(shape, builder.getF32Type()), gathered,
+        builder.getDenseI32ArrayAttr({row, 0}));
+    sum = sum ? builder.make<arith::AddFOp>(sum, part) : part;
+  }
+  return sum;
+}
+
 LogicalResult convopt::tileOp(ContractOp op, SymbolTable &symbols) {
   FailureOr<Config> legal = legalConfig(op);
   if (failed(legal))
@@ -70,74 +146,42 @@ LogicalResult convopt::tileOp(ContractOp op, SymbolTable &symbols) {
   const Config &config = *legal;
 
   KernelBuilder builder(op, config, symbols);
+  const tile::KernelDescription &kernel = builder.getDescription();
   Coord shape = {config[Key::TileM], config[Key::TileN]};
-  int depth = config[Key::TileK], splits = config[Key::SplitK];
   WorkItems items = WorkItems::covering(op.getResultView(), shape);
   items.batches = items.batches.floorDiv(config.storedParts());
-  items.splits = splits;
+  items.splits = config[Key::SplitK];
+  items.tail = config.tailTiles();
+  items.phases = kernel.phases();
   SmallVector<KernelBuilder::Tiles> resident;
   if (config[Key::Resident])
     resident = loadResident(builder);
-  WorkLoop work(
-      builder, items,
-      orderForReuse(items, builder.getDescription().streams[0], config));
-  Value batch = work.getTile().batch, m = work.getTile().row,
-        n = work.getTile().col;
+  WorkLoop work(builder, items,
+                orderForReuse(items, kernel.streams[0], config));
 
   bool inCluster = config[Key::ClusterSum];
-  Coord stored =
-      inCluster ? tile::shareOfSum(builder.getDescription(), config) : shape;
+  Coord stored = inCluster ? tile::shareOfSum(kernel, config) : shape;
   Share own = inCluster ? work.shareOfTile(op.getResultView(), shape, stored)
                         : Share{work.resultTile()};
   KernelBuilder::Tiles early = builder.loadEarly(2, own.index, stored);
-  Value zero = builder.size(0), sum = builder.splat(0.0f, shape);
-  Steps steps = {zero, builder.size(op.getView(1).extent(Cols).ceilDiv(depth))};
-  auto multiply = [&](Value a, Value b, Value before) {
-    return builder.make<tile::DotOp>(sum.getType(), a, b, before,
-                                     op.getDiagonalAttr(),
-                                     /*first=*/IntegerAttr());
-  };
-  if (!op.getFootprint()) {
-    sum = builder.loop(work.shareOf(steps), sum, [&](Value k, Value before) {
-      Value a = builder.stream(0, {batch, m, k});
-      return multiply(a, builder.stream(1, {batch, n, k}), before);
-    });
-  } else {
-    Size chunks = op.getView(0).extent(Cols).ceilDiv(*op.getChunk());
-    auto footprintOf = [&](Value chunk) {
-      return builder.load(0, {batch, zero, chunk}, builder.tileOf(0),
-                          chunks == 1 ? std::nullopt : std::optional(Cols));
-    };
-    auto windows = [&](Value source, Value k) {
-      return builder.unfold(source, *op.getFootprint(), zero, k,
-                            {shape[Rows], depth});
-    };
-    auto addChunk = [&](Value chunk, Value earlier) {
-      Value filter = builder.joinIndex(batch, chunks, chunk),
-            source = footprintOf(chunk);
-      return builder.loop(steps, earlier, [&](Value k, Value before) {
-        Value a = windows(source, k);
-        return multiply(a, builder.stream(1, {filter, n, k}), before);
-      });
-    };
-    for (auto [chunk, filters] : llvm::enumerate(resident)) {
-      Value source = footprintOf(builder.size(chunk));
-      for (auto [k, filter] : llvm::enumerate(filters))
-        sum = multiply(windows(source, builder.size(k)), filter, sum);
-    }
-    if (resident.empty())
-      sum = chunks == 1 && splits == 1
-                ? addChunk(zero, sum)
-                : builder.loop(work.shareOf({zero, builder.size(chunks)}), sum,
-                               addChunk);
-  }
+  int slices = config[Key::WarpsK];
+  Value sum =
+      addProducts(builder, op, work, resident,
+                  builder.splat(0.0f, {slices * shape[Rows], shape[Cols]}));
+  if (slices > 1)
+    sum = addStacked(builder, sum, shape);
   if (inCluster)
     sum = tile::ClusterSumOp::create(
         builder, tile::tileType(stored, builder.getF32Type()), sum);
-  if (own.exists)
-    builder.setInsertionPointToStart(
-        scf::IfOp::create(builder, own.exists, /*withElseRegion=*/false)
-            .thenBlock());
+  if (items.tail) {
+    auto branch =
+        scf::IfOp::create(builder, work.isInTail(), /*withElseRegion=*/true);
+    builder.setInsertionPointToStart(branch.thenBlock());
+    builder.store(sum, {work.partOfTail(), builder.size(0), builder.size(0)},
+                  /*result=*/1);
+    builder.setInsertionPointToStart(branch.elseBlock());
+  }
+  builder.continueIf(own.exists);
   early.insert(early.begin(), sum);
   return builder.finishWithRegion(early, early.size() + 1,
                                   inCluster ? own.index : work.resultTile(),

@@ -1,5 +1,7 @@
 #include "WorkLoop.h"
 
+#include "convopt/Schedule/Heuristics.h"
+
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
 using namespace convopt;
@@ -8,6 +10,10 @@ using namespace mlir::arith;
 WorkItems WorkItems::covering(const View &view, Coord shape) {
   return {view.extent(Batch), view.extent(Rows).ceilDiv(shape[Rows]),
           view.extent(Cols).ceilDiv(shape[Cols])};
+}
+
+TileOrder TileOrder::inRowGroups(const WorkItems &items, const Config &config) {
+  return {.rowGroup = tile::rowGroupOf(items.rows, items.cols, config)};
 }
 
 namespace {
@@ -118,47 +124,127 @@ static Value fromBothEnds(KernelBuilder &builder, Value number, Value place,
   return builder.make<SelectOp>(isOdd(place), half, fromEnd(half));
 }
 
-WorkLoop::WorkLoop(KernelBuilder &builder, const WorkItems &items,
-                   const TileOrder &order)
-    : builder(builder), items(items) {
-  Digit splitDigit = order.splitsWithinBatch ? InnerSplit : OuterSplit;
-  if (builder.getConfig()[Key::ClusterSum])
-    splitDigit = Rank;
-  SmallVector<Size> extents(kDigits, 1);
-  extents[splitDigit] = items.splits;
-  extents[BatchGroup] =
-      items.batches.floorDiv(order.interleaved * order.batchGroup);
-  extents[Row] = items.rows;
-  extents[Interleave] = order.interleaved;
-  extents[Column] = items.cols;
-  extents[BatchInGroup] = order.batchGroup;
+namespace {
+/// The place of each item, by its number.
+class Numbering {
+public:
+  Numbering(const WorkItems &items, const TileOrder &order, Digit splitDigit)
+      : order(order), extents(kDigits, 1) {
+    extents[splitDigit] = items.tail ? 1 : items.splits;
+    extents[BatchGroup] =
+        items.batches.floorDiv(order.interleaved * order.batchGroup);
+    extents[Row] = items.rows;
+    extents[Interleave] = order.interleaved;
+    extents[Column] = items.cols;
+    extents[BatchInGroup] = order.batchGroup;
+  }
 
-  Value number = builder.distribute(product(extents));
-  if (order.rows == RowOrder::Paired)
-    number = dealtInPairs(builder, number, product(extents));
+  Size count() const { return product(extents); }
+  SmallVector<Value> digitsOf(KernelBuilder &builder, Value number) const;
+  TileIndex tileAt(KernelBuilder &builder, ArrayRef<Value> digits) const;
+
+private:
+  TileOrder order;
+  SmallVector<Size> extents;
+};
+} // namespace
+
+SmallVector<Value> Numbering::digitsOf(KernelBuilder &builder,
+                                       Value number) const {
   // A cluster is consecutive blocks, so its rank comes before any tile order.
-  SmallVector<Value> inCluster = delinearize(
-      builder, number, {product(ArrayRef(extents).drop_back()), extents[Rank]});
-  extents.pop_back();
+  ArrayRef<Size> outer = ArrayRef(extents).drop_back();
+  SmallVector<Value> inCluster =
+      delinearize(builder, number, {product(outer), extents[Rank]});
   SmallVector<Value> digits =
-      order.rowGroup == 1 || product(extents) == 0
-          ? delinearize(builder, inCluster[0], extents)
-          : delinearizeInGroups(builder, inCluster[0], extents, order.rowGroup);
+      order.rowGroup == 1 || product(outer) == 0
+          ? delinearize(builder, inCluster[0], outer)
+          : delinearizeInGroups(builder, inCluster[0], outer, order.rowGroup);
   digits.push_back(inCluster[1]);
+  return digits;
+}
+
+TileIndex Numbering::tileAt(KernelBuilder &builder,
+                            ArrayRef<Value> digits) const {
   auto append = [&](Value outer, Digit inner) {
     return builder.joinIndex(outer, extents[inner], digits[inner]);
   };
-  split = digits[splitDigit];
-  tile.batch =
-      append(order.interleaved == 1 ? digits[BatchGroup]
-                                    : append(digits[Interleave], BatchGroup),
-             BatchInGroup);
-  tile.row = digits[Row];
+  return {append(order.interleaved == 1
+                     ? digits[BatchGroup]
+                     : append(digits[Interleave], BatchGroup),
+                 BatchInGroup),
+          digits[Row], digits[Column]};
+}
+
+WorkLoop::WorkLoop(KernelBuilder &builder, const WorkItems &items,
+                   const TileOrder &order)
+    : builder(builder), items(items) {
+  const Config &config = builder.getConfig();
+  Digit splitDigit = order.splitsWithinBatch ? InnerSplit : OuterSplit;
+  if (config[Key::ClusterSum])
+    splitDigit = Rank;
+  // Dealt out one by one, the long phases might all go to the same blocks.
+  int inRow = config[Key::Persistent] ? items.phases : 1;
+  WorkItems dealt = items;
+  dealt.batches = items.batches.floorDiv(inRow);
+  TileOrder grouped = order;
+  grouped.batchGroup *= items.phases / inRow;
+  Numbering numbering(dealt, grouped, splitDigit);
+
+  Size count = numbering.count();
+  Value number, phase;
+  if (inRow > 1)
+    std::tie(number, phase) = builder.distribute(count, inRow);
+  else
+    number = builder.distribute(count + items.tail * (items.splits - 1));
+  if (order.rows == RowOrder::Paired)
+    number = dealtInPairs(builder, number, count);
+  // The tail comes once for each split.
+  if (items.tail) {
+    Value tail = builder.size(items.tail);
+    part = builder.make<SubIOp>(number, builder.size(count - items.tail));
+    split = builder.make<DivUIOp>(builder.make<MaxSIOp>(part, builder.size(0)),
+                                  tail);
+    number = builder.make<SubIOp>(number, builder.make<MulIOp>(split, tail));
+  }
+  SmallVector<Value> digits = numbering.digitsOf(builder, number);
+  if (!items.tail)
+    split = digits[splitDigit];
+  tile = numbering.tileAt(builder, digits);
+  if (phase)
+    tile.batch = builder.joinIndex(tile.batch, inRow, phase);
   if (order.rows == RowOrder::Falling)
     tile.row = builder.make<SubIOp>(builder.size(items.rows - 1), tile.row);
   if (order.rows == RowOrder::Paired)
     tile.row = fromBothEnds(builder, number, tile.row, items.rows);
-  tile.col = digits[Column];
+}
+
+Value WorkLoop::isInTail() {
+  return builder.make<CmpIOp>(CmpIPredicate::sge, part, builder.size(0));
+}
+
+Share WorkLoop::locateInTail(KernelBuilder &builder, const View &result,
+                             const Config &config, TileIndex index,
+                             Coord shape) {
+  Coord whole = {config[Key::TileM], config[Key::TileN]};
+  WorkItems items = WorkItems::covering(result, whole);
+  Numbering numbering(items, TileOrder::inRowGroups(items, config), OuterSplit);
+  Value number = builder.make<AddIOp>(
+      index.batch, builder.size(numbering.count() - config.tailTiles()));
+  Share share = {
+      numbering.tileAt(builder, numbering.digitsOf(builder, number))};
+  for (auto [dim, place, within] :
+       {std::tuple{Rows, &share.index.row, index.row},
+        {Cols, &share.index.col, index.col}}) {
+    *place = builder.joinIndex(*place, whole[dim] / shape[dim], within);
+    if (result.extent(dim).isMultipleOf(whole[dim]))
+      continue;
+    Value exists = builder.make<CmpIOp>(
+        CmpIPredicate::slt, *place,
+        builder.size(result.extent(dim).ceilDiv(shape[dim])));
+    share.exists =
+        share.exists ? builder.make<AndIOp>(share.exists, exists) : exists;
+  }
+  return share;
 }
 
 Steps WorkLoop::shareOf(Steps sum) {
@@ -168,6 +254,8 @@ Steps WorkLoop::shareOf(Steps sum) {
   Value share = builder.make<DivUIOp>(
       builder.make<AddIOp>(count, builder.size(items.splits - 1)),
       builder.size(items.splits));
+  if (items.tail)
+    share = builder.make<SelectOp>(isInTail(), share, count);
   Value first =
       builder.make<AddIOp>(sum.first, builder.make<MulIOp>(split, share));
   return {first,
@@ -191,6 +279,8 @@ Share WorkLoop::shareOfTile(const View &result, Coord whole, Coord part) {
 }
 
 TileIndex WorkLoop::resultTile() {
+  if (items.tail)
+    return tile;
   return {builder.joinIndex(split, items.batches, tile.batch), tile.row,
           tile.col};
 }

@@ -13,6 +13,11 @@ namespace convopt {
 struct WorkItems {
   Size batches = 1, rows = 1, cols = 1;
   int splits = 1;
+  /// If only so many tiles are split: the last. The others are an item each.
+  int tail = 0;
+  /// So many neighbouring batches read the same input, but differ in their
+  /// length. They run together, and a persistent block takes all of them.
+  int phases = 1;
 
   /// One item for each tile of `shape` in `view`.
   static WorkItems covering(const View &view, Coord shape);
@@ -29,6 +34,9 @@ enum class RowOrder : uint8_t {
 /// then splits. With `cluster_sum`, the splits come first, and so are a
 /// cluster. Each count of batches here must divide their number.
 struct TileOrder {
+  /// A contraction's, in which blocks that run at once share both operands.
+  static TileOrder inRowGroups(const WorkItems &items, const Config &config);
+
   /// So many neighbouring batches come before the next tile.
   int batchGroup = 1;
   /// So many neighbouring rows come before the next column. The last group may
@@ -41,7 +49,7 @@ struct TileOrder {
   bool splitsWithinBatch = false;
 };
 
-/// The part of a tile that one block of a cluster finishes.
+/// The part of a tile that one block finishes.
 struct Share {
   /// In parts. It lies within the result even if the share does not exist.
   TileIndex index;
@@ -59,16 +67,25 @@ public:
   TileIndex getTile() const { return tile; }
   /// The item's part of the steps that make up its tile's sum.
   Steps shareOf(Steps sum);
-  /// Where the item's result goes: each split has batches of its own.
+  /// Where the item's result goes: each split has batches of its own, unless
+  /// there is a tail.
   TileIndex resultTile();
   /// The same with `cluster_sum`, which cuts each `whole` tile into parts.
   Share shareOfTile(const View &result, Coord whole, Coord part);
+  /// With a tail: whether this item is one of its parts, and if so which.
+  Value isInTail();
+  Value partOfTail() const { return part; }
+
+  /// Where `index` lies in `result`. It counts in tiles of `shape`, and has a
+  /// batch for each tile in the tail of a contraction under `config`.
+  static Share locateInTail(KernelBuilder &builder, const View &result,
+                            const Config &config, TileIndex index, Coord shape);
 
 private:
   KernelBuilder &builder;
   WorkItems items;
   TileIndex tile;
-  Value split;
+  Value split, part;
 };
 
 } // namespace convopt

@@ -132,6 +132,15 @@ void Emitter::onlyIf(Value condition, function_ref<void()> body) {
   body();
 }
 
+Value Emitter::variable() {
+  InsertionGuard guard(*this);
+  setInsertionPointAfterValue(thread);
+  Value address = LLVM::AllocaOp::create(
+      *this, LLVM::LLVMPointerType::get(getContext()), getI32Type(), i32(1));
+  LLVM::StoreOp::create(*this, i32(0), address);
+  return address;
+}
+
 Value Emitter::shared(int offset) {
   return advance(LLVM::AddressOfOp::create(
                      *this,
@@ -180,6 +189,8 @@ void Emitter::enter(RoleOp entered) {
   role = entered;
   threadInRole =
       valueOf({thread, -int64_t(firstWarpgroup()) * kWarpgroupThreads});
+  if (role.getApart())
+    threadInRole = divide({thread}, kWarpgroupThreads).second.value;
 }
 
 Value Emitter::warpgroupNumber() {
@@ -201,11 +212,23 @@ Value Emitter::warpgroupAmong(int warps) {
              : Value();
 }
 
+Value Emitter::copyNumber() {
+  return role ? warpgroupAmong(role.getCopies() * kWarpgroupWarps) : Value();
+}
+
+void Emitter::meetWarpgroup(int warps) {
+  Int group = add({copyNumber()}, {warpgroupAmong(warps)});
+  execute("bar.sync $0, " + Twine(kWarpgroupThreads) + ";", "r",
+          valueOf({group.value, kFirstSendBarrier + firstWarpgroup()}));
+}
+
 void Emitter::barrier() {
   if (!role) {
     NVVM::Barrier0Op::create(*this);
     return;
   }
+  if (role.getApart())
+    return meetWarpgroup(role.getWarps());
   int first = firstWarpgroup(),
       number = first ? kFirstRoleBarrier + first - 1 : 1;
   execute("bar.sync " + Twine(number) + ", " +

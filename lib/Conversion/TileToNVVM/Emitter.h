@@ -76,6 +76,8 @@ public:
   DenseMap<Value, std::unique_ptr<Ring>> rings;
   /// The loop that each await on an mbarrier has become.
   DenseMap<Operation *, Operation *> awaits;
+  /// For each buffer of TMA stores, the variable that holds its next slot.
+  DenseMap<Value, Value> storeSlots;
   /// The kernel's pointers to what an overlapping launch may have written.
   DenseSet<Value> fresh;
 
@@ -109,6 +111,8 @@ public:
   /// Of conditions that are missing if they always hold.
   Value both(Value a, Value b);
 
+  /// The address of a new i32 that starts as zero. LLVM makes it a register.
+  Value variable();
   /// The address of the byte `offset` of shared memory.
   Value shared(int offset);
   /// `pointer`, `bytes` times `count` further on.
@@ -139,7 +143,11 @@ public:
   Value warpgroupNumber();
   /// Among the `warps` that hold a tile. Missing if they are one warpgroup.
   Value warpgroupAmong(int warps);
+  /// Which copy of the role's program this is. Missing if there is only one.
+  Value copyNumber();
   void barrier();
+  /// A barrier for one warpgroup among the `warps` that hold a tile.
+  void meetWarpgroup(int warps);
 
   /// Coordinate `dim` of this thread's origin in `layout`.
   Int origin(const Layout &layout, Dim dim);
@@ -214,7 +222,8 @@ LogicalResult lower(Emitter &emitter, WarpSpecializeOp op);
 // Tma.cpp
 LogicalResult lower(Emitter &emitter, TmaLoadOp op);
 LogicalResult lower(Emitter &emitter, TmaStoreOp op);
-void awaitSends(Emitter &emitter);
+/// Waits until all but the last `pending` TMA stores have read their slots.
+void awaitSends(Emitter &emitter, int pending = 0);
 // ToNVVM.cpp
 LogicalResult lowerOps(Emitter &emitter, Block &block);
 // GlobalMemory.cpp

@@ -21,6 +21,7 @@ public:
   void lower(AcquireOp acquire) override;
   void lower(AwaitOp await) override;
   void lower(ReleaseOp release) override;
+  void lower(SkipOp skip) override;
 
 private:
   Value read(Variable variable) {
@@ -156,6 +157,17 @@ void MbarrierRing::arriveAtEmpty() {
 void MbarrierRing::lower(ReleaseOp release) {
   emitter.onlyIf(emitter.scalars.lookupOrNull(release.getEnable()),
                  [&] { arriveAtEmpty(); });
+}
+
+void MbarrierRing::lower(SkipOp skip) {
+  // Two laps leave the phase as it was.
+  Int ahead = emitter.add({read(Head)}, emitter.intOf(skip.getCount()));
+  auto [flips, place] = emitter.divide(
+      emitter.divide(ahead, 2 * op.getSlots()).second, op.getSlots());
+  write(Phase,
+        arith::XOrIOp::create(emitter, read(Phase), emitter.valueOf(flips)));
+  for (Variable variable : {Head, Tail})
+    write(variable, emitter.valueOf(place));
 }
 
 std::unique_ptr<Ring> tile::makeMbarrierRing(Emitter &emitter, RingOp op) {

@@ -23,6 +23,7 @@ public:
   virtual void lower(CommitOp) {}
   virtual void lower(AwaitOp op) = 0;
   virtual void lower(ReleaseOp) {}
+  virtual void lower(SkipOp) {}
   virtual void lower(DrainOp) {}
 };
 

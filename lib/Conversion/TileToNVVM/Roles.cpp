@@ -40,7 +40,7 @@ static Int zeroAfterReduction(Emitter &emitter, TurnOp op) {
 }
 
 LogicalResult tile::lower(Emitter &emitter, TurnOp op) {
-  turn(emitter, configOf(op).warps() / kWarpgroupWarps, op.getPass(),
+  turn(emitter, configOf(op).computingWarps() / kWarpgroupWarps, op.getPass(),
        zeroAfterReduction(emitter, op));
   return success();
 }
@@ -73,7 +73,7 @@ static LogicalResult lowerForAllThreads(Emitter &emitter, RoleOp role) {
   // that is left over at the end.
   int groups = configOf(role).warps() / kWarpgroupWarps;
   auto extraTurn = [&](int group, bool passes) {
-    if (holds<TurnOp>(role))
+    if (holds<TurnOp>(role) && !role.getApart())
       emitter.onlyIf(emitter.isEqual(emitter.warpgroupNumber(), group),
                      [&] { turn(emitter, groups, passes); });
   };

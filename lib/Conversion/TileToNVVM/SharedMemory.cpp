@@ -11,7 +11,12 @@ using namespace convopt;
 using namespace convopt::tile;
 
 LogicalResult tile::lower(Emitter &emitter, AllocOp op) {
-  emitter.scalars.map(op.getResult(), emitter.shared(*op.getOffset()));
+  Int copy = emitter.multiply(
+      {emitter.copyNumber()},
+      int64_t(llvm::alignTo(op.getType().getBytes(), kBufferAlignment)));
+  emitter.scalars.map(
+      op.getResult(),
+      emitter.advance(emitter.shared(*op.getOffset()), copy, 1));
   return success();
 }
 

@@ -137,8 +137,22 @@ LogicalResult tile::lower(Emitter &emitter, TmaLoadOp op) {
 }
 
 /// Only the thread that has issued sends has any to wait for.
-void tile::awaitSends(Emitter &emitter) {
-  emitter.execute("cp.async.bulk.wait_group.read 0;");
+void tile::awaitSends(Emitter &emitter, int pending) {
+  emitter.execute("cp.async.bulk.wait_group.read " + Twine(pending) + ";");
+}
+
+/// A part of a tile may be left out, so the slots are counted as they are used.
+static Int takeSlot(Emitter &emitter, TypedValue<SharedType> buffer) {
+  int slots = buffer.getType().getSlots();
+  if (slots == 1)
+    return {};
+  Value &variable = emitter.storeSlots[buffer];
+  if (!variable)
+    variable = emitter.variable();
+  Value slot = LLVM::LoadOp::create(emitter, emitter.getI32Type(), variable);
+  LLVM::StoreOp::create(emitter, emitter.divide({slot, 1}, slots).second.value,
+                        variable);
+  return {slot};
 }
 
 LogicalResult tile::lower(Emitter &emitter, TmaStoreOp op) {
@@ -153,19 +167,14 @@ LogicalResult tile::lower(Emitter &emitter, TmaStoreOp op) {
     return errorAt(op, "a TMA store needs a tile that whole warpgroups hold in "
                        "wgmma's layout");
 
-  Int group = {emitter.warpgroupAmong(warps)};
-  auto meetWarpgroup = [&] {
-    emitter.execute(
-        "bar.sync $0, " + Twine(kWarpgroupThreads) + ";", "r",
-        emitter.valueOf(
-            {group.value, kFirstSendBarrier + emitter.firstWarpgroup()}));
-  };
-  awaitSends(emitter);
-  meetWarpgroup();
-  write(emitter, op.getValue(), op.getBuffer(), {},
+  Int group = {emitter.warpgroupAmong(warps)},
+      slot = takeSlot(emitter, op.getBuffer());
+  awaitSends(emitter, buffer.getSlots() - 1);
+  emitter.meetWarpgroup(warps);
+  write(emitter, op.getValue(), op.getBuffer(), slot,
         configOf(op)[Key::VectorBytes]);
   emitter.execute("fence.proxy.async.shared::cta;");
-  meetWarpgroup();
+  emitter.meetWarpgroup(warps);
   Int member =
       emitter.divide({emitter.threadNumber()}, kWarpgroupThreads).second;
   emitter.onlyIf(emitter.below(member, {{}, 1}), [&] {
@@ -173,6 +182,8 @@ LogicalResult tile::lower(Emitter &emitter, TmaStoreOp op) {
     for (int first = 0; first < slabs; first += groups) {
       Part part(emitter, op, op.getBuffer());
       part.type = SharedType::get(1, buffer.getElementType(), slab);
+      part.start =
+          emitter.advance(part.start, slot, buffer.getLayout().bytes());
       part.skip(emitter, {group.value, first}, Rows, kWarpgroupRows,
                 slab.bytes());
       issue(emitter, op, part, *tma,

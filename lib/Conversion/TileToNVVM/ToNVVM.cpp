@@ -122,15 +122,20 @@ static LogicalResult lowerOp(Emitter &emitter, Operation *op) {
         auto make = ring.getMbarriers() ? makeMbarrierRing : makeBarrierRing;
         return success((emitter.rings[ring] = make(emitter, ring)) != nullptr);
       })
-      .Case<AcquireOp, CommitOp, AwaitOp, ReleaseOp, DrainOp>([&](auto step) {
-        emitter.rings.at(step.getRing())->lower(step);
-        return success();
-      })
+      .Case<AcquireOp, CommitOp, AwaitOp, ReleaseOp, SkipOp, DrainOp>(
+          [&](auto step) {
+            emitter.rings.at(step.getRing())->lower(step);
+            return success();
+          })
       .Case([&](BlockIdOp) {
         return becomes(NVVM::BlockIdXOp::create(emitter, emitter.getI32Type()));
       })
       .Case([&](GridSizeOp) {
         return becomes(NVVM::GridDimXOp::create(emitter, emitter.getI32Type()));
+      })
+      .Case([&](WarpgroupOp) {
+        return becomes(emitter.valueOf(
+            {emitter.warpgroupNumber(), -emitter.firstWarpgroup()}));
       })
       .Case([&](SizeOp size) {
         return becomes(

@@ -76,8 +76,9 @@ static int64_t spareBytes(const tile::KernelDescription &description,
   int64_t spare = 0;
   // The result may leave unstaged, and the barriers may fit into padding.
   if (config[Key::Producer])
-    spare +=
-        buffer(tile::stagedColumns(description, config), 2) + kBufferAlignment;
+    spare += config.tilesAtOnce() * config[Key::StoreStages] *
+                 buffer(tile::stagedColumns(description, config), 2) +
+             kBufferAlignment;
   else if (config[Key::Resident])
     spare +=
         buffer(config[Key::TileN], description.outputs.front().elementBytes());
@@ -141,8 +142,10 @@ TEST(DescriptionTest, SharedBytesAreThoseAllocated) {
       {"sm_80", "stages=0,tile_m=32"},
       {"sm_90a", "atom=wgmma,producer=0"},
       {"sm_90a", "atom=wgmma,producer=1"},
+      {"sm_80", "warps_k=4"},
       {"sm_90a", "cluster_sum=1"},
       {"sm_90a", "resident=1"},
+      {"sm_90a", "ping_pong=1,store_stages=2"},
       {"sm_90a", "atom=wgmma,hoist=1,stages=2"}};
   int checked = 0;
   for (const std::string &text : programs()) {

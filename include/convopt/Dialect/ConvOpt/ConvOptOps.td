@@ -364,7 +364,7 @@ class ConvOpt_MultiResultViewOp<string mnemonic> : ConvOpt_ViewOp<mnemonic> {
   let assemblyFormat = viewsFormat # "$region" # typesFormat;
 }
 
-def ConvOpt_ContractOp : ConvOpt_ViewOp<"contract"> {
+def ConvOpt_ContractOp : ConvOpt_MultiResultViewOp<"contract"> {
   let summary = "Internal: a batched matrix product over views, and its epilogue";
   let description = [{
     `result[z, m, n] = region(sum over k of a[z, m, k] * b[z, n, k], rest[z, m, n]...)`
@@ -372,7 +372,8 @@ def ConvOpt_ContractOp : ConvOpt_ViewOp<"contract"> {
     `a` and `b` are the first two inputs. The region takes the f32 sum and an
     element of each further input. With `split_k = s` in the configuration and no `cluster_sum`, the
     result has `s` times the batches, each summed over its own part of `k`.
-    The label names the kernel.
+    With `split_tiles` too, the result is as without a split, but lacks its last tiles.
+    Their parts go to a second result, of f32, as a batch each. The label names the kernel.
 
     With a `footprint`, `a` is not the operand itself but what it is made of: for
     each batch, the pixels that its rows need, by channels. These come on chip
@@ -381,11 +382,17 @@ def ConvOpt_ContractOp : ConvOpt_ViewOp<"contract"> {
 
     With a `diagonal` of `groups, width, depth`, `b` is block-diagonal as
     `tile.dot` defines that, and its zeros are never multiplied.
+
+    With `phases`, the result has a batch for each phase of a transposed convolution,
+    within each of the operands' batches. `b` has all of the filter's taps, and `a` a window that
+    serves every phase. A phase sums only over its own taps. The attribute has the filter's
+    taps, the period, the first phase and the count of phases for each spatial axis.
   }];
   let arguments = !con(views, (ins OptionalViewAttr:$footprint,
                                    OptionalAttr<ConfinedAttr<I32Attr, [IntPositive]>>:$chunk,
-                                   OptionalAttr<Tile_DiagonalAttr>:$diagonal),
-                       tunableAttributes);
+                                   OptionalAttr<Tile_DiagonalAttr>:$diagonal,
+                                   OptionalAttr<DenseI64ArrayAttr>:$phases),
+                       others, tunableAttributes);
 }
 
 def ConvOpt_BilinearOp : ConvOpt_ViewOp<"bilinear"> {
@@ -503,11 +510,15 @@ def ConvOpt_ReduceOp : ConvOpt_MultiResultViewOp<"reduce"> {
     NaNs, and that of no terms is `-inf`. A term sees the totals before its own,
     as a softmax needs of the maximum and a variance of the mean. The order in
     which terms are combined is fixed, so results repeat exactly.
+
+    With `tail_of`, `x` holds only the last tiles of a contraction of that configuration,
+    a batch for each. Only those tiles of the result are written.
   }];
   let arguments = !con(views, others,
                        (ins StrArrayAttr:$kinds, ConfinedAttr<I32Attr, [IntPositive]>:$reduced,
                             ConfinedAttr<I32Attr, [IntNonNegative]>:$batch_axes,
-                            UnitAttr:$columns, UnitAttr:$indexed, OptionalAttr<F32Attr>:$fill));
+                            UnitAttr:$columns, UnitAttr:$indexed, OptionalAttr<F32Attr>:$fill,
+                            OptionalAttr<Tile_ConfigAttr>:$tail_of));
   let regions = (region SizedRegion<1>:$region, VariadicRegion<SizedRegion<1>>:$terms);
   let assemblyFormat = viewsFormat # "`takes` $kinds `of` $terms `then` $region" # typesFormat;
   let extraClassDeclaration = viewMethods # [{

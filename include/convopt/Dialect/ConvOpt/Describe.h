@@ -14,6 +14,9 @@ bool hasViews(Operation *op);
 /// Of an op that has views.
 tile::ViewAttr resultViewOf(Operation *op, unsigned result = 0);
 
+/// The extents of the tiles that `split_tiles` splits, as a batch each.
+View tailOf(const Config &config);
+
 /// `op` must have views, and its sizes must be bound.
 tile::KernelDescription describeKernel(Operation *op);
 

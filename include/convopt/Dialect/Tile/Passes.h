@@ -51,6 +51,16 @@ Operation *firstUserIn(Block &block, Value value);
 /// more, and is allowed only with `acrossSteps`.
 bool delayDotWaits(scf::ForOp loop, bool acrossSteps);
 
+/// Copies of `from`'s ops those that are `kept`, with the control flow around
+/// them and the scalars that they may need. `mapping` must hold all that they
+/// use from outside.
+void copySkeleton(OpBuilder &builder, Block &from, IRMapping &mapping,
+                  function_ref<bool(Operation *)> kept);
+
+/// Has the two warpgroups of `consumers` take the items of its work loop in
+/// turn.
+void alternateItems(RoleOp consumers);
+
 /// Replaces `sum` by an exchange through shared memory. It must have layouts.
 void promote(ClusterSumOp sum);
 

@@ -83,6 +83,17 @@ def Tile_ReleaseOp : Tile_RingUse<"release"> {
   let assemblyFormat = "$ring (`if` $enable^)? attr-dict";
 }
 
+def Tile_SkipOp : Tile_RingUse<"skip"> {
+  let summary = "Passes over `count` fillings, which other warps await and release";
+  let description = [{
+    The ring has mbarriers, and these warps hold none of its slots. An mbarrier tells a
+    filling only from the one before it in the same slot. So no await may follow
+    until the other warps have awaited all of those fillings; a `tile.turn` can say so.
+  }];
+  let arguments = (ins Tile_RingType:$ring, I32:$count);
+  let assemblyFormat = "$ring `by` $count attr-dict";
+}
+
 def Tile_DrainOp : Tile_RingUse<"drain"> {
   let summary = "Waits for the copies that nothing will await, and starts the ring afresh";
   let description = [{

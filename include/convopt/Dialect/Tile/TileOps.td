@@ -245,6 +245,9 @@ def Tile_DotOp : Tile_Op<"dot", [Pure, AllTypesMatch<["c", "result"]>]> {
     takes those. Short of that, `b` may be padded with rows and columns, which
     are not read.
 
+    If `c` has several times as many rows as `a`, it stacks so many parts of the sum, which
+    take mma.sync's slices of `k` in turn. Each has warps of its own: that is sliced-K.
+
     With a `diagonal` of `groups, width, depth`, the columns go to the groups in
     turn, `width` at a time, and the terms `depth` at a time, counting from term
     `first`. A column then sums only its own group's terms. Only mma.sync takes that.
@@ -264,6 +267,8 @@ def Tile_DotOp : Tile_Op<"dot", [Pure, AllTypesMatch<["c", "result"]>]> {
     std::optional<Atom> getAtom();
     /// How many products are stacked.
     int getBatches();
+    /// How many parts of one sum are stacked.
+    int getParts();
   }];
 }
 

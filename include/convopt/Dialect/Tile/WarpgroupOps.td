@@ -53,9 +53,10 @@ def Tile_TmaStoreOp : Tile_GlobalOp<"tma_store", [MemoryEffects<[MemRead, MemWri
   let summary = "Puts a tile into a buffer, and has TMA store it from there";
   let description = [{
     The place is as for `tile.load`. The tile is laid out as a sum of wgmma, and
-    each warpgroup stores its own rows without waiting for the others. It first waits
-    until its previous store has read its buffer. So stores whose buffers have one type
-    may share their memory, and nothing else may.
+    each warpgroup stores its own rows without waiting for the others. Stores take the
+    buffer's slots in turn, and each first waits until the last one from its slot has read
+    that. So stores whose buffers have one slot and one type may share their memory, and
+    nothing else may. A buffer with more slots must serve all of a role's stores.
   }];
   let arguments = !con((ins Tile_Tile:$value, Tile_SharedType:$buffer), place);
   let assemblyFormat = "$value `through` $buffer `,`" # placeFormat # [{
@@ -93,21 +94,27 @@ def Tile_RoleOp : Tile_Op<"role", [HasParent<"WarpSpecializeOp">, NoTerminator, 
     Layouts count warps from the role's first, and barriers concern only the role.
     If it is `elected`, a single thread runs it. With `registers`, each thread
     first gives up or takes registers until it has so many. The name is for readers.
+
+    If its warpgroups work `apart`, each runs the program as if it were the whole role:
+    on tiles of its own, with its own barriers and its own copy of each buffer that the role
+    allocates. Each filling of a ring is then read by only one of them.
   }];
   let arguments = (ins StrAttr:$label,
                        ConfinedAttr<I32Attr, [IntNonNegative, IntMaxValue<7>]>:$first,
                        ConfinedAttr<I32Attr, [IntPositive, IntMaxValue<8>]>:$end,
                        OptionalAttr<ConfinedAttr<I32Attr, [IntMinValue<24>, IntMaxValue<256>]>>:$registers,
-                       UnitAttr:$elected);
+                       UnitAttr:$elected, UnitAttr:$apart);
   let regions = (region SizedRegion<1>:$program);
   let assemblyFormat = [{
     $label `warpgroups` $first `to` $end (`registers` $registers^)? (`elected` $elected^)?
-    $program attr-dict
+    (`apart` $apart^)? $program attr-dict
   }];
   let hasVerifier = 1;
   let extraClassDeclaration = [{
     int getWarpgroups() { return getEnd() - getFirst(); }
-    int getWarps() { return getWarpgroups() * kWarpgroupWarps; }
+    /// How many times over the program runs, and the warps that run it once.
+    int getCopies() { return getApart() ? getWarpgroups() : 1; }
+    int getWarps() { return getWarpgroups() / getCopies() * kWarpgroupWarps; }
   }];
 }
 
@@ -117,9 +124,18 @@ def Tile_GridSizeOp : Tile_Op<"grid_size", [Pure]> {
   let assemblyFormat = "attr-dict";
 }
 
+def Tile_WarpgroupOp : Tile_Op<"warpgroup", [Pure]> {
+  let summary = "This warpgroup's number within its role";
+  let results = (outs I32:$result);
+  let assemblyFormat = "attr-dict";
+}
+
 def Tile_TurnOp : Tile_Op<"turn"> {
   let summary = "Waits for this warpgroup's turn, or with `pass` gives it to the next";
-  let description = [{ The first warpgroup has the first turn. }];
+  let description = [{
+    The first warpgroup has the first turn. Where warpgroups work apart, it has that
+    without waiting, and every turn that is passed must be waited for.
+  }];
   let arguments = (ins UnitAttr:$pass);
   let assemblyFormat = "(`pass` $pass^)? attr-dict";
 }

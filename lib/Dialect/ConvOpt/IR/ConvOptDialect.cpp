@@ -221,12 +221,40 @@ static LogicalResult verifyProduct(Op op) {
   return failure(
       failed(verifyFloats(op, op.getInputs().take_front(2), {})) ||
       failed(verifyViewsAndRegion(op, {Float32Type::get(op.getContext())},
-                                  op.getInputs().drop_front(2))));
+                                  op.getInputs().drop_front(2),
+                                  {getElementTypeOrSelf(op.getResult())})));
+}
+
+/// Both operands have whole taps of equally many terms.
+static LogicalResult verifyPhases(ContractOp op) {
+  Size window = op.getView(0).extent(Cols), filter = op.getView(1).extent(Cols),
+       taps = 1;
+  for (const Phases &axis : Phases::of(*op.getPhases())) {
+    if (axis.taps < 1 || axis.first < 0 || axis.first >= axis.period ||
+        axis.count != axis.period ||
+        std::max(axis.taps, axis.period) > kMaxExtent)
+      return op.emitOpError("needs all the phases of a period along each axis");
+    window *= axis.taps, filter *= axis.windowTaps();
+    taps *= axis.taps;
+  }
+  if (op.getPhases()->size() % 4 != 0 || op.getFootprint() ||
+      window != filter || !op.getView(1).extent(Cols).constant() ||
+      !(taps.constant() > 0) ||
+      !op.getView(1).extent(Cols).isMultipleOf(*taps.constant()))
+    return op.emitOpError("needs operands with the taps that its phases say, "
+                          "and no footprint");
+  return success();
 }
 
 LogicalResult ContractOp::verifyRegions() {
-  if (failed(verifyProduct(*this)))
+  if (failed(verifyProduct(*this)) ||
+      (getPhases() && failed(verifyPhases(*this))))
     return failure();
+  if (bool splitsTail = getConfig().value_or(Config()).tailTiles();
+      getOthers().size() != size_t(splitsTail) ||
+      (splitsTail && !getElementTypeOrSelf(getOthers().front()).isF32()))
+    return emitOpError("needs a second result, of f32, if it has split_tiles, "
+                       "and otherwise none");
   if (bool(getFootprint()) != bool(getChunk()) ||
       (getFootprint() &&
        !(isStatic(*getFootprint()) && getView(0).extent(Rows).constant())))
@@ -235,7 +263,7 @@ LogicalResult ContractOp::verifyRegions() {
   View a = getFootprint().value_or(getView(0));
   if (a.extent(Rows) != getResultView().extent(Rows) ||
       getView(1).extent(Rows) != getResultView().extent(Cols) ||
-      a.extent(Cols) != getView(1).extent(Cols))
+      (!getPhases() && a.extent(Cols) != getView(1).extent(Cols)))
     return emitOpError("needs views of shapes MxK, NxK and MxN");
   return success();
 }
@@ -312,7 +340,13 @@ Size ReduceOp::getPartCount(unsigned input) {
 }
 
 static LogicalResult verifyReducedViews(ReduceOp op) {
-  const View &result = op.getResultView(), &first = op.getView(0);
+  View result = op.getTailOfAttr() ? tailOf(op.getTailOfAttr().getValue())
+                                   : op.getResultView();
+  const View &first = op.getView(0);
+  if (tile::ConfigAttr split = op.getTailOfAttr();
+      split && (op.getColumns() || !split.getValue().tailTiles()))
+    return op.emitOpError("needs split_k and split_tiles in its tail_of, and "
+                          "cannot then reduce columns");
   if (op.getColumns() &&
       (result.dims[Cols].empty() || result.extent(Cols) != 1))
     return op.emitOpError("reduces columns, so its result needs exactly one");

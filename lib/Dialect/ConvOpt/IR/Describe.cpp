@@ -100,7 +100,14 @@ static void addLoops(ContractOp op, KernelDescription &kernel) {
   } else {
     buffer(a, {Key::TileM, Key::TileK}, Cadence::EachStep);
   }
-  kernel.loops.push_back({terms, Key::TileK});
+  tile::Loop &steps = kernel.loops.emplace_back(tile::Loop{terms, Key::TileK});
+  if (op.getPhases()) {
+    steps.tapLength = *terms.constant();
+    for (const Phases &axis : Phases::of(*op.getPhases())) {
+      steps.phases *= axis.count;
+      steps.tapLength /= axis.taps;
+    }
+  }
   buffer(b, {Key::TileN, Key::TileK}, Cadence::EachStep);
 
   TileShape sum = {Key::TileM, Key::TileN};
@@ -268,6 +275,14 @@ tile::ViewAttr convopt::resultViewOf(Operation *op, unsigned result) {
   return cast<tile::ViewAttr>(
       result == 0 ? op->getAttr("result_view")
                   : op->getAttrOfType<ArrayAttr>("other_views")[result - 1]);
+}
+
+View convopt::tailOf(const Config &config) {
+  View tiles;
+  tiles.dims[Batch] = {{"z", config.tailTiles(), 0}};
+  tiles.dims[Rows] = {{"i", config[Key::TileM], 0}};
+  tiles.dims[Cols] = {{"j", config[Key::TileN], 0}};
+  return tiles;
 }
 
 KernelDescription convopt::describeKernel(Operation *op) {

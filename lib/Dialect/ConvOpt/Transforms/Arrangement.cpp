@@ -12,6 +12,8 @@ using enum AxisOrder::Axis;
 /// Winograd's rounding errors follow the largest terms of a sum. So many
 /// channels keep them as small as the direct sum's bound.
 constexpr int kLeastWinogradChannels = 16;
+/// A persistent block takes all of a tile's phases, one after another.
+constexpr int kMostMergedPhases = 64;
 
 static int64_t channelsOf(ConvLike conv) {
   return cast<ShapedType>(conv->getOperand(0).getType())
@@ -227,8 +229,27 @@ static Error checkWinograd(ConvLike conv, const Config &config) {
   return Error::success();
 }
 
+static Error checkPhases(ConvLike conv, const Config &config) {
+  if (!config[Key::MergePhases])
+    return Error::success();
+  if (!isa<ConvTransposeOp>(conv))
+    return makeError("merge_phases=1 is for convopt.conv_transpose alone; use "
+                     "merge_phases=0");
+  if (config[Key::MergeGroups] > 1 || config.winograd() != Winograd::Off)
+    return makeError("merge_phases=1 needs merge_groups=1 and winograd=off");
+  double phases = 1;
+  for (const Window &window : conv.getWindows())
+    phases *= window.period();
+  if (phases > kMostMergedPhases)
+    return makeError("merge_phases=1 takes at most {0} phases, not {1:f0}; use "
+                     "merge_phases=0",
+                     kMostMergedPhases, phases);
+  return Error::success();
+}
+
 Error convopt::checkArrangement(ConvLike conv, const Config &config) {
-  for (auto check : {checkWinograd, checkWorkspace, checkZeros, checkPatch})
+  for (auto check :
+       {checkWinograd, checkWorkspace, checkZeros, checkPhases, checkPatch})
     if (Error error = check(conv, config))
       return error;
   return Error::success();

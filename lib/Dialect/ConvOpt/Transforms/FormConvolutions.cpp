@@ -1,17 +1,16 @@
 // The ops that slide a window, as implicit GEMMs: contractions whose views find
 // each window in place, so that no im2col matrix is ever stored.
 //
-//                      batch   rows      columns    reduction
-//   conv               g       n, p      k          r, c
-//   conv_transpose     g       n, p      phase, k   that phase's r, c
-//   conv_filter_grad   g       r, c      k          n, p
-//   im2win                     n, p, w   r, c
+//                      batch      rows      columns    reduction
+//   conv               g          n, p      k          r, c
+//   conv_transpose     g          n, p      phase, k   that phase's r, c
+//     merge_phases=1   g, phase   n, p      k          that phase's r, c
+//   conv_filter_grad   g          r, c      k          n, p
+//   im2win                        n, p, w   r, c
 
 #include "Form.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
-
-#include <numeric>
 
 using namespace convopt;
 using enum AxisOrder::Axis;
@@ -121,9 +120,10 @@ static Value finish(OpBuilder &builder, ConvLike op, Sliding conv,
                    llvm::map_to_vector(conv.steps, [](Sliding::Steps steps) {
                      return steps.isPadded;
                    }));
-  // Channels stay last in the sum if that is where the input has them.
+  // Channels stay last in the sum if that is where the input has them, or if it
+  // leaves taps out.
   if (const Axis &channel = conv.image.view.dims[Cols].back();
-      channel.stride != 1 || channel.extent == 1)
+      (channel.stride != 1 || channel.extent == 1) && !config[Key::MergePhases])
     orderLikeFilter(conv.image.view, conv.filter.view);
   SmallVector<Viewed, 0> inputs = {conv.image, conv.filter};
   inputs.append(epilogue.inputs(conv.coordinates));
@@ -201,80 +201,94 @@ Value convopt::formFilterGrad(OpBuilder &builder, ConvFilterGradOp op,
 //===----------------------------------------------------------------------===//
 
 namespace {
-/// Along one axis, the phases of a transposed convolution that have equally
-/// many taps. With stride u, dilation d and their common divisor g, phase f has
-/// the taps f, f + u/g, ..., and gives the outputs u a + d f - pad. Over a,
-/// that is a plain convolution of stride 1 and dilation d/g, with those taps in
-/// reverse.
-struct Phases {
-  int64_t first, count;
+/// Phases that one kernel takes, as a convolution.
+struct PhasedWindow : Phases {
   /// The least a that gives an output.
   int64_t start;
   Window window;
 };
 } // namespace
 
-static int64_t periodOf(const Window &window) {
-  return window.stride / std::gcd(window.stride, window.dilation);
+/// Nothing, if they have no taps or no outputs.
+static std::optional<PhasedWindow> windowOf(const Window &whole,
+                                            const Size &outputs, int64_t first,
+                                            int64_t count) {
+  Phases phases = {whole.taps, whole.period(), first, count};
+  int64_t start = llvm::divideCeilSigned(
+      whole.padBefore - whole.dilation * (first + count - 1), whole.stride);
+  Size positions = (outputs - 1 + whole.padBefore - whole.dilation * first)
+                       .floorDiv(whole.stride) -
+                   start + 1;
+  if (count == 0 || phases.windowTaps() == 0 || positions == 0)
+    return std::nullopt;
+  Window window{whole.name, whole.input, phases.windowTaps(), 1,
+                whole.dilation * whole.period() / whole.stride};
+  window.padBefore = window.dilation * phases.greatestShift() - start;
+  window.positions = positions;
+  Size end = positions + start - window.dilation * phases.leastShift();
+  window.padAfter = std::min<int64_t>((end - whole.input).range({}).max, 1);
+  return PhasedWindow{phases, start, window};
 }
 
-static SmallVector<Phases, 2> phasesOf(const Window &whole,
-                                       const Size &outputs) {
-  int64_t period = periodOf(whole), longer = whole.taps % period;
-  SmallVector<Phases, 2> all;
-  for (auto [first, count] :
-       {std::pair<int64_t, int64_t>{0, longer}, {longer, period - longer}}) {
-    int64_t taps = llvm::divideCeilSigned(whole.taps - first, period);
-    int64_t start = llvm::divideCeilSigned(
-        whole.padBefore - whole.dilation * (first + count - 1), whole.stride);
-    Size positions = (outputs - 1 + whole.padBefore - whole.dilation * first)
-                         .floorDiv(whole.stride) -
-                     start + 1;
-    if (count == 0 || taps == 0 || positions == 0)
-      continue;
-    Window window{whole.name, whole.input, taps, 1,
-                  whole.dilation * period / whole.stride};
-    window.padBefore = window.span() - 1 - start;
-    window.positions = positions;
-    window.padAfter =
-        std::min<int64_t>((positions + start - whole.input).range({}).max, 1);
-    all.push_back({first, count, start, window});
-  }
+/// The phases that have equally many taps, or all as one if they are `merged`.
+/// Those start with the first output's, so that they need the fewest positions.
+static SmallVector<PhasedWindow, 2> phasesOf(const Window &whole,
+                                             const Size &outputs, bool merged) {
+  int64_t period = whole.period(), longer = whole.taps % period;
+  SmallVector<std::pair<int64_t, int64_t>, 2> runs = {
+      {0, longer}, {longer, period - longer}};
+  if (merged)
+    runs = {{llvm::mod(whole.padBefore, period), period}};
+  SmallVector<PhasedWindow, 2> all;
+  for (auto [first, count] : runs)
+    if (std::optional<PhasedWindow> run =
+            windowOf(whole, outputs, first, count))
+      all.push_back(*run);
   return all;
 }
 
+/// Phases with equally many taps are further columns. `merged` ones are
+/// batches, and the contraction finds each one's taps.
 static Value formPhases(OpBuilder &builder, ConvTransposeOp op,
-                        ArrayRef<Phases> chosen, const Epilogue &epilogue) {
-  Sliding conv =
-      start(op, llvm::map_to_vector(chosen, [](const Phases &phases) {
-              return phases.window;
-            }));
+                        ArrayRef<PhasedWindow> chosen, bool merged,
+                        const Epilogue &epilogue) {
+  Sliding conv = start(
+      op, llvm::map_to_vector(chosen, std::mem_fn(&PhasedWindow::window)));
   Storage w = storageOf(op.getFilter(), op.getFilterOrder());
   Size inputs = w.sizes[kBatch].floorDiv(op.getGroupCount());
   conv.filter = {w.base, {.offset = w.offset}};
   View &filter = conv.filter.view, &result = conv.coordinates;
   filter.dims[Batch] = {{"g", op.getGroupCount(), w.strides[kBatch] * inputs}};
+  SmallVector<int64_t> numbers;
   for (auto [index, whole, phases] : llvm::enumerate(op.getWindows(), chosen)) {
     auto [position, tap] = axisNames(whole);
-    const Size &stride = w.strides[kSpatial + index];
-    filter.offset +=
-        stride * (phases.first + periodOf(whole) * (phases.window.taps - 1));
-    filter.dims[Rows].push_back({"f" + position, phases.count, stride});
-    filter.dims[Cols].push_back(
-        {tap, phases.window.taps, stride * -periodOf(whole)});
-
     unsigned axis = op.getResultOrder().positionOf(kSpatial + index);
     result.guards[axis].offset = whole.stride * phases.start +
                                  whole.dilation * phases.first -
                                  whole.padBefore;
     result.dims[Rows].push_back(
         coordinate(position, phases.window.output(), axis, whole.stride));
-    result.dims[Cols].insert(
-        result.dims[Cols].end() - 1,
-        coordinate("f" + position, phases.count, axis, whole.dilation));
+    Axis phase = coordinate("f" + position, phases.count, axis, whole.dilation);
+
+    const Size &stride = w.strides[kSpatial + index];
+    if (merged) {
+      result.dims[Batch].push_back(phase);
+      filter.dims[Cols].push_back({tap, whole.taps, stride});
+      llvm::append_range(numbers, phases.numbers());
+      continue;
+    }
+    result.dims[Cols].insert(result.dims[Cols].end() - 1, phase);
+    filter.offset +=
+        stride * (phases.first + phases.period * phases.greatestShift());
+    filter.dims[Rows].push_back({phase.name, phases.count, stride});
+    filter.dims[Cols].push_back(
+        {tap, phases.window.taps, stride * -phases.period});
   }
   filter.dims[Rows].push_back({"k", w.sizes[kChannel], w.strides[kChannel]});
   filter.dims[Cols].push_back({"c", inputs, w.strides[kBatch]});
+  if (merged)
+    conv.attributes.emplace_back("phases",
+                                 builder.getDenseI64ArrayAttr(numbers));
   return finish(builder, op, std::move(conv), epilogue);
 }
 
@@ -295,12 +309,16 @@ static Value formEmptySums(OpBuilder &builder, ConvTransposeOp op,
 Value convopt::formTransposed(OpBuilder &builder, ConvTransposeOp op,
                               const Epilogue &epilogue) {
   SmallVector<Size> sizes = op.getResultOrder().toLogical(sizesOf(op));
-  std::vector<SmallVector<Phases, 0>> choices(1);
-  bool hasGaps = false;
+  std::vector<SmallVector<PhasedWindow, 0>> choices(1);
+  bool merged = op.getConfig().value_or(Config())[Key::MergePhases],
+       hasGaps = false;
   for (auto [index, window] : llvm::enumerate(op.getWindows())) {
-    hasGaps |= std::min(window.taps, periodOf(window)) < window.stride;
+    // A merged phase with no taps is an empty sum.
+    hasGaps |= window.period() < window.stride ||
+               (!merged && window.taps < window.stride);
     for (const auto &outer : std::exchange(choices, {}))
-      for (const Phases &phases : phasesOf(window, sizes[kSpatial + index]))
+      for (const PhasedWindow &phases :
+           phasesOf(window, sizes[kSpatial + index], merged))
         choices.emplace_back(outer).push_back(phases);
   }
 
@@ -308,10 +326,8 @@ Value convopt::formTransposed(OpBuilder &builder, ConvTransposeOp op,
   if (hasGaps)
     parts.push_back(formEmptySums(builder, op, epilogue));
   for (const auto &chosen : choices)
-    parts.push_back(formPhases(builder, op, chosen, epilogue));
-  return parts.size() == 1 ? parts.front()
-                           : OverlayOp::create(builder, op.getLoc(),
-                                               parts.front().getType(), parts);
+    parts.push_back(formPhases(builder, op, chosen, merged, epilogue));
+  return overlay(builder, op.getLoc(), parts);
 }
 
 //===----------------------------------------------------------------------===//

@@ -1,5 +1,7 @@
 #include "ViewBuilder.h"
 
+#include "convopt/Dialect/ConvOpt/Describe.h"
+
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/TypeUtilities.h"
 
@@ -155,6 +157,22 @@ Destination convopt::partialResults(MLIRContext *context, const View &result,
   return {tensorType(sizes, Float32Type::get(context)), sizes, view};
 }
 
+Value convopt::overlay(OpBuilder &builder, Location loc, ValueRange parts) {
+  if (parts.size() == 1)
+    return parts.front();
+  SmallVector<Value> all;
+  for (Value part : parts) {
+    auto inner = part.getDefiningOp<OverlayOp>();
+    if (!inner) {
+      all.push_back(part);
+      continue;
+    }
+    llvm::append_range(all, inner.getParts());
+    inner.erase();
+  }
+  return OverlayOp::create(builder, loc, all.front().getType(), all);
+}
+
 Value convopt::buildContraction(OpBuilder &builder, TunableOp origin,
                                 ArrayRef<Viewed> inputs,
                                 const Destination &destination,
@@ -162,7 +180,7 @@ Value convopt::buildContraction(OpBuilder &builder, TunableOp origin,
                                 ArrayRef<NamedAttribute> attributes,
                                 StringRef name) {
   Location loc = origin.getLoc();
-  auto contract = [&](ArrayRef<Viewed> operands, const Destination &into,
+  auto contract = [&](ArrayRef<Viewed> operands, ArrayRef<Destination> into,
                       RegionBuilder body) {
     OperationState state = successorOf(origin, name);
     state.addAttributes(attributes);
@@ -171,23 +189,35 @@ Value convopt::buildContraction(OpBuilder &builder, TunableOp origin,
                operands, into,
                elementTypes(operands.drop_front(2), {builder.getF32Type()}),
                body)
-        ->getResult(0);
+        ->getResults();
   };
-  int splits = origin.getConfig().value_or(Config()).storedParts();
-  if (splits == 1)
-    return contract(inputs, destination, epilogue);
-
-  const View &whole = destination.view;
-  Destination partial =
-      partialResults(builder.getContext(), whole, splits, whole.extent(Cols),
-                     whole.simplified().closestDim());
   auto itself = [](OpBuilder &, Location, ValueRange elements) {
     return elements[0];
   };
-  Viewed parts = {contract(inputs.take_front(2), partial, itself),
-                  partial.view};
-  return buildReduce(builder, loc, "sum", parts, Total{"sum", itself},
-                     inputs.drop_front(2), destination, epilogue);
+  auto addUp = [&](const Viewed &parts) {
+    return buildReduce(builder, loc, "sum", parts, Total{"sum", itself},
+                       inputs.drop_front(2), destination, epilogue);
+  };
+  Config config = origin.getConfig().value_or(Config());
+  const View &whole = destination.view;
+  auto partsOf = [&](const View &view) {
+    return partialResults(builder.getContext(), view, config[Key::SplitK],
+                          view.extent(Cols), whole.simplified().closestDim());
+  };
+
+  if (config.storedParts() > 1) {
+    Destination partial = partsOf(whole);
+    return addUp({contract(inputs.take_front(2), partial, itself).front(),
+                  partial.view});
+  }
+  if (!config.tailTiles() || name != ContractOp::getOperationName())
+    return contract(inputs, destination, epilogue).front();
+  Destination partial = partsOf(tailOf(config));
+  ValueRange results = contract(inputs, {destination, partial}, epilogue);
+  Value tail = addUp({results.back(), partial.view});
+  tail.getDefiningOp<ReduceOp>().setTailOfAttr(
+      builder.getAttr<tile::ConfigAttr>(config));
+  return overlay(builder, loc, {results.front(), tail});
 }
 
 Viewed convopt::buildPacked(OpBuilder &builder, Location loc, Viewed source,

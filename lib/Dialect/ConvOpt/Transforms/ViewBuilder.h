@@ -69,9 +69,13 @@ ValueRange buildRowReduce(
 Destination partialResults(MLIRContext *context, const View &result, int splits,
                            const Size &columns, Dim inner = Cols);
 
+/// The one tensor that kernels' results, or other overlays, are `parts` of.
+Value overlay(OpBuilder &builder, Location loc, ValueRange parts);
+
 /// The contraction that the tunable op `origin` comes to, or another op of that
 /// `name` that sums products. With `split_k`, that leaves partial sums, and a
-/// reduction adds them and runs the epilogue.
+/// reduction adds them and runs the epilogue. With `split_tiles`, it does so
+/// for only the last tiles.
 Value buildContraction(OpBuilder &builder, TunableOp origin,
                        ArrayRef<Viewed> inputs, const Destination &destination,
                        RegionBuilder epilogue,

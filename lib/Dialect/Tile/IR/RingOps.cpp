@@ -52,6 +52,9 @@ LogicalResult RingOp::verify() {
   if (!getMbarriers() &&
       llvm::any_of((*this)->getUsers(), llvm::IsaPred<TmaLoadOp>))
     return emitOpError("needs mbarriers to be filled by TMA");
+  if (!getMbarriers() &&
+      llvm::any_of((*this)->getUsers(), llvm::IsaPred<SkipOp>))
+    return emitOpError("needs mbarriers for fillings to be skipped");
   return success();
 }
 

@@ -128,10 +128,23 @@ int DotOp::getBatches() {
   return std::max(shapeOf(getB())[Rows] / shapeOf(getC())[Cols], 1);
 }
 
+int DotOp::getParts() {
+  return std::max(shapeOf(getC())[Rows] / shapeOf(getA())[Rows], 1);
+}
+
 std::optional<Atom> DotOp::getAtom() {
   if (!llvm::all_of(getOperands(), hasLayout))
     return std::nullopt;
   Layout a = layoutOf(getA()), b = layoutOf(getB()), c = layoutOf(getC());
+  Operands operands = *operandsOf(getA().getType().getElementType());
+  int depth = sliceDepth(Atom::Mma, operands), height = shapeOf(getA())[Rows];
+  // The last warps may lie along the sum.
+  for (int part = getParts() / 2; part > 0; part /= 2)
+    for (auto [layout, basis] : {std::pair{&a, Coord{0, part * depth}},
+                                 {&b, {0, part * depth}},
+                                 {&c, {part * height, 0}}})
+      if (layout->warps.empty() || layout->warps.pop_back_val() != basis)
+        return std::nullopt;
   // Whether an operand's rows follow the accumulator's `dim`, whole.
   // Those of `b` follow it from product to product too.
   Coord each = {std::max(shapeOf(getC())[Rows] / getBatches(), 1),
@@ -144,23 +157,24 @@ std::optional<Atom> DotOp::getAtom() {
   };
   if (!follows(a.warps, c.warps, Rows) || !follows(b.warps, c.warps, Cols))
     return std::nullopt;
-  if (follows(a.lanes, c.lanes, Rows) && follows(b.lanes, c.lanes, Cols))
+  if (getParts() == 1 && follows(a.lanes, c.lanes, Rows) &&
+      follows(b.lanes, c.lanes, Cols))
     return Atom::Fma;
 
-  Operands operands = *operandsOf(getA().getType().getElementType());
   int run = runOf(c), rows = std::max(16, 8 * run);
   AtomLayouts mma = mmaLayouts(operands, {1, 1}, run);
   if (getBatches() == 1 && a.lanes == mma.a.lanes && b.lanes == mma.b.lanes &&
       c.lanes == mma.c.lanes && c.threadBits(Rows) % rows == 7 * run &&
-      c.threadBits(Cols) % 8 == 6 && shapeOf(getC())[Rows] % rows == 0 &&
-      shapeOf(getA())[Cols] % sliceDepth(Atom::Mma, operands) == 0)
+      c.threadBits(Cols) % 8 == 6 && height % rows == 0 &&
+      shapeOf(getA())[Cols] % (depth * getParts()) == 0)
     return Atom::Mma;
   return std::nullopt;
 }
 
 LogicalResult DotOp::verify() {
   Coord a = shapeOf(getA()), b = shapeOf(getB()), c = shapeOf(getC());
-  if (a[Cols] > b[Cols] || c[Rows] != a[Rows] ||
+  if (a[Cols] > b[Cols] || c[Rows] != a[Rows] * getParts() ||
+      (getParts() > 1 && !llvm::isPowerOf2_32(c[Rows])) ||
       c[Cols] * getBatches() > b[Rows] || c[Rows] < getBatches() ||
       (getBatches() > 1 && !llvm::isPowerOf2_32(c[Rows] * b[Rows])))
     return emitOpError("needs shapes MxK, NxK and MxN, or stacks of those "

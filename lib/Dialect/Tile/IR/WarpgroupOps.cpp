@@ -85,8 +85,8 @@ LogicalResult WarpSpecializeOp::verifyRegions() {
       return op.emitOpError("must be within a tile.role");
     for (unsigned group : llvm::seq(role.getFirst(), role.getEnd()))
       ++owners[group];
-    registers +=
-        role.getWarps() * kWarpSize * int(role.getRegisters().value_or(share));
+    registers += role.getWarpgroups() * kWarpgroupWarps * kWarpSize *
+                 int(role.getRegisters().value_or(share));
   }
   for (auto [group, count] : llvm::enumerate(owners))
     if (count != 1)
@@ -104,6 +104,8 @@ LogicalResult WarpSpecializeOp::verifyRegions() {
 LogicalResult RoleOp::verify() {
   if (getFirst() >= getEnd())
     return emitOpError("needs at least one warpgroup");
+  if (getElected() && getApart())
+    return emitOpError("is one elected thread, which cannot work apart");
   if (!getElected() && int(getEnd()) > kMaxTileWarpgroups)
     return emitOpError("must be elected, or lie within the first ")
            << kMaxTileWarpgroups << " warpgroups";

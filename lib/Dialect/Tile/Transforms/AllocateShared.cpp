@@ -81,7 +81,10 @@ static Life lifeOf(AllocOp buffer, const DenseMap<Operation *, Life> &spans) {
 }
 
 static int endOf(AllocOp buffer) {
-  return *buffer.getOffset() + buffer.getType().getBytes();
+  auto role = buffer->getParentOfType<RoleOp>();
+  int bytes = buffer.getType().getBytes(), copies = role ? role.getCopies() : 1;
+  return *buffer.getOffset() +
+         (copies - 1) * llvm::alignTo(bytes, kBufferAlignment) + bytes;
 }
 
 static bool shareBytes(AllocOp a, AllocOp b) {

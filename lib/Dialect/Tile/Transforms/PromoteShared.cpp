@@ -162,7 +162,8 @@ int Promotion::depthOf(DotOp dot) const {
   if (atom == Atom::Fma && readsAcross(dot.getA()) && readsAcross(dot.getB()))
     return 1;
   return std::min(
-      sliceDepth(atom, *operandsOf(getElementTypeOrSelf(dot.getA()))),
+      sliceDepth(atom, *operandsOf(getElementTypeOrSelf(dot.getA()))) *
+          dot.getParts(),
       powerOfTwoIn(shapeOf(dot.getA())[Cols]));
 }
 

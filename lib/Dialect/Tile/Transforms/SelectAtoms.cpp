@@ -143,9 +143,11 @@ void Selection::formClasses(Operation *op) {
 
 AtomLayouts Selection::atomFor(DotOp dot) {
   Coord warps = {config[Key::WarpsM], config[Key::WarpsN]};
-  if (infoOf(config.atom()).usesTensorCores)
-    return mmaLayouts(*operandsOf(getElementTypeOrSelf(dot.getA())), warps,
-                      runOfProduct(config));
+  if (infoOf(config.atom()).usesTensorCores) {
+    Operands operands = *operandsOf(getElementTypeOrSelf(dot.getA()));
+    return slicedLayouts(mmaLayouts(operands, warps, runOfProduct(config)),
+                         operands, shapeOf(dot.getA())[Rows], dot.getParts());
+  }
 
   if (Coord all = shapeOf(dot.getC()); dot.getBatches() > 1)
     return stackedFmaLayouts({all[Rows] / dot.getBatches(), all[Cols]}, warps);

@@ -14,10 +14,12 @@
 // with `persistent`, where each role keeps the work loop too, the producer
 // loads the next tile during this one's epilogue, as it loads residuals during
 // the last steps. Staged results leave by TMA too. A tile that is fetched once,
-// and that TMA cannot take, stays the consumers' own. Expects promoted
-// operands.
+// and that TMA cannot take, stays the consumers' own. PingPong.cpp gives each
+// of two warpgroups tiles of its own. Expects promoted operands.
 
+#include "convopt/Dialect/Tile/ElementTypes.h"
 #include "convopt/Dialect/Tile/Passes.h"
+#include "convopt/Schedule/Heuristics.h"
 #include "convopt/Schedule/Resources.h"
 #include "convopt/Support/Remarks.h"
 
@@ -213,18 +215,14 @@ static SharedType bufferForTma(StoreOp store) {
       !isWarpgroupSum(cast<WriteOp>(read->getPrevNode()).getValue(),
                       warpsOf(store)))
     return {};
-  SharedLayout layout = read.getBuffer().getType().getLayout();
-  layout.contiguous = store.getView().closestDim();
-  layout.useHardwareSwizzle();
-  std::optional<Tma> tma =
-      llvm::expectedToOptional(planTma(store, slabOf(layout)));
-  // A row's end must not cut a 16-byte chunk.
-  if (!tma || tma->isIm2col() || layout.elementBytes != 2 ||
-      layout.shape[Cols] * layout.elementBytes > kLineBytes ||
-      !layout.swizzle.bits ||
-      !tma->sizes.front().isMultipleOf(16 / layout.elementBytes))
-    return {};
-  return SharedType::get(1, read.getType().getElementType(), layout);
+  Type element = read.getType().getElementType();
+  std::optional<SharedLayout> layout = layoutForTmaStore(
+      store.getView(), store.getTensor().getType().getAlignment(),
+      shapeOf(read), bytesOf(element));
+  return layout && storedTypeOf(element)
+             ? SharedType::get(configOf(store)[Key::StoreStages], element,
+                               *layout)
+             : SharedType();
 }
 
 /// Where all staged results can, they leave by TMA.
@@ -244,15 +242,19 @@ void Specialization::storeByTma() {
         "no result leaves by TMA: only {0} of the {1} staged "
         "tiles are 16-bit sums of wgmma with a view that TMA takes",
         stores.size(), writes);
+  Value buffer;
   for (auto [store, type] : stores) {
     auto read = store.getValue().getDefiningOp<ReadOp>();
     auto write = cast<WriteOp>(read->getPrevNode());
-    write.getBuffer().setType(type);
+    // The parts of a tile take the slots of one buffer in turn.
+    if (!buffer || type.getSlots() == 1)
+      buffer = write.getBuffer();
+    buffer.setType(type);
     builder.setInsertionPoint(store);
-    TmaStoreOp::create(builder, store.getLoc(), write.getValue(),
-                       write.getBuffer(), store.getTensor(), store.getBatch(),
-                       store.getRow(), store.getCol(), store.getEnable(),
-                       store.getEnd(), store.getViewAttr(), store.getStepAttr(),
+    TmaStoreOp::create(builder, store.getLoc(), write.getValue(), buffer,
+                       store.getTensor(), store.getBatch(), store.getRow(),
+                       store.getCol(), store.getEnable(), store.getEnd(),
+                       store.getViewAttr(), store.getStepAttr(),
                        store.getCommonAttr());
     for (Operation *op : std::array<Operation *, 3>{store, read, write})
       op->erase();
@@ -316,36 +318,37 @@ static bool givesScalar(Operation &op) {
          op.getNumRegions() == 0 && !isTile(op.getResult(0).getType());
 }
 
-/// Copies of `from`'s ops what the TMA loads need, and the control flow around
-/// them.
-static void copyTmaLoads(OpBuilder &builder, Block &from, IRMapping &mapping) {
-  auto loads = [](Operation &op) {
-    return op.walk([](TmaLoadOp) { return WalkResult::interrupt(); })
+void tile::copySkeleton(OpBuilder &builder, Block &from, IRMapping &mapping,
+                        function_ref<bool(Operation *)> kept) {
+  auto matters = [&](Operation &op) {
+    return op
+        .walk([&](Operation *inner) {
+          return kept(inner) ? WalkResult::interrupt() : WalkResult::advance();
+        })
         .wasInterrupted();
   };
   auto copyInto = [&](Block &source, Block *target) {
     auto inner = OpBuilder::atBlockBegin(target);
-    copyTmaLoads(inner, source, mapping);
+    copySkeleton(inner, source, mapping, kept);
   };
   for (Operation &op : from) {
-    if (auto loop = dyn_cast<scf::ForOp>(op); loop && loads(op)) {
+    if (auto loop = dyn_cast<scf::ForOp>(op); loop && matters(op)) {
       auto copy = scf::ForOp::create(
           builder, op.getLoc(), mapping.lookup(loop.getLowerBound()),
           mapping.lookup(loop.getUpperBound()), mapping.lookup(loop.getStep()));
       mapping.map(loop.getInductionVar(), copy.getInductionVar());
       copyInto(*loop.getBody(), copy.getBody());
-    } else if (auto branch = dyn_cast<scf::IfOp>(op); branch && loads(op)) {
+    } else if (auto branch = dyn_cast<scf::IfOp>(op); branch && matters(op)) {
       auto copy = scf::IfOp::create(builder, op.getLoc(),
                                     mapping.lookup(branch.getCondition()),
                                     branch.elseBlock() != nullptr);
       copyInto(*branch.thenBlock(), copy.thenBlock());
       if (branch.elseBlock())
         copyInto(*branch.elseBlock(), copy.elseBlock());
-    } else if (isProducers(&op) ||
-               (givesScalar(op) &&
-                llvm::all_of(op.getOperands(), [&](Value operand) {
-                  return mapping.contains(operand);
-                }))) {
+    } else if (kept(&op) || (givesScalar(op) &&
+                             llvm::all_of(op.getOperands(), [&](Value operand) {
+                               return mapping.contains(operand);
+                             }))) {
       builder.clone(op, mapping);
     }
   }
@@ -355,11 +358,12 @@ Block &Specialization::addRole(WarpSpecializeOp roles, StringRef name,
                                int first, int end, int registers,
                                bool elected) {
   // One consumer warpgroup can have all the registers that there are anyway.
-  IntegerAttr budget = config.warps() > kWarpgroupWarps
+  IntegerAttr budget = config.computingWarps() > kWarpgroupWarps
                            ? builder.getI32IntegerAttr(registers)
                            : nullptr;
   builder.setInsertionPointToEnd(roles.getBody());
-  return RoleOp::create(builder, loc, name, first, end, budget, elected)
+  return RoleOp::create(builder, loc, name, first, end, budget, elected,
+                        /*apart=*/false)
       .getProgram()
       .emplaceBlock();
 }
@@ -369,7 +373,7 @@ void Specialization::splitRoles() {
   builder.setInsertionPoint(entry.getTerminator());
   auto roles = WarpSpecializeOp::create(builder, loc);
   roles.getRoles().emplaceBlock();
-  int groups = llvm::divideCeil(config.warps(), kWarpgroupWarps);
+  int groups = llvm::divideCeil(config.computingWarps(), kWarpgroupWarps);
   Block &producer = addRole(roles, "producer", groups, groups + 1,
                             producerRegisters(config), /*elected=*/true);
   Block &consumers = addRole(roles, "consumers", 0, groups,
@@ -378,20 +382,27 @@ void Specialization::splitRoles() {
   mapping.map(entry.getArguments(), entry.getArguments());
   for (Operation &op : llvm::make_early_inc_range(
            llvm::make_range(entry.begin(), roles->getIterator()))) {
-    if (isa<AllocOp, RingOp>(op))
+    // Warpgroups that work apart each have their own buffers, but for the
+    // rings.
+    if (isa<RingOp>(op) ||
+        (isa<AllocOp>(op) &&
+         (!config[Key::PingPong] ||
+          llvm::any_of(op.getUsers(), llvm::IsaPred<RingOp>))))
       mapping.map(op.getResult(0), op.getResult(0));
     else
       op.moveBefore(&consumers, consumers.end());
   }
 
   builder.setInsertionPointToStart(&producer);
-  copyTmaLoads(builder, consumers, mapping);
+  copySkeleton(builder, consumers, mapping, isProducers);
   consumers.walk([](Operation *op) {
     if (!isProducers(op))
       return;
     op->dropAllUses();
     op->erase();
   });
+  if (config[Key::PingPong])
+    alternateItems(cast<RoleOp>(consumers.getParentOp()));
   eraseDeadOps(producer);
   eraseDeadOps(consumers);
 }
@@ -412,6 +423,12 @@ LogicalResult Specialization::run() {
            .wasInterrupted())
     return errorAt(kernel, "persistent=1 needs a work loop that steps by "
                            "tile.grid_size; --convopt-tile makes one");
+  if (config[Key::PingPong] &&
+      (config.warps() != kWarpgroupWarps || !config[Key::Persistent] ||
+       !llvm::hasSingleElement(kernel.getOps<scf::ForOp>())) &&
+      kernel.getOps<WarpSpecializeOp>().empty())
+    return errorAt(kernel, "ping_pong=1 needs warps_m=4, persistent=1, and one "
+                           "work loop");
   if (fillings.empty()) {
     if (kernel.getOps<WarpSpecializeOp>().empty())
       remarkMissed(kernel, "warp-specialization",

@@ -428,3 +428,13 @@ func.func @short_halo(%x: !tile.global<f16, align 16>, %ring: !tile.ring, %buffe
       : !tile.global<f16, align 16> -> !buffer
   return
 }
+
+// -----
+
+func.func @one_thread_apart() attributes {tile.config = #tile.config<warps_m = 4, warps_n = 1, producer = 1>} {
+  tile.warp_specialize {
+    // expected-error @+1 {{is one elected thread, which cannot work apart}}
+    tile.role "r" warpgroups 0 to 2 elected apart { tile.turn }
+  }
+  return
+}

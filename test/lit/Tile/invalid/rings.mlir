@@ -47,3 +47,14 @@ func.func @tma(%x: !tile.global<f16, align 16>, %i: i32) {
   tile.tma_load #view of %x[%i, %i, %i] into %buffer[%i] on %ring : !tile.global<f16, align 16> -> !buffer
   return
 }
+
+// -----
+
+!buffer = !tile.shared<2x64x64xf16, cols, swizzle [3, 7, 4]>
+func.func @skipped(%count: i32) {
+  %buffer = tile.alloc : !buffer
+  // expected-error @+1 {{needs mbarriers for fillings to be skipped}}
+  %ring = tile.ring %buffer : !buffer
+  tile.skip %ring by %count
+  return
+}
