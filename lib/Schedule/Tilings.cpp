@@ -3,6 +3,7 @@
 
 #include "convopt/Schedule/Tilings.h"
 
+#include "convopt/Algebra/SharedLayout.h"
 #include "convopt/Schedule/CostModel.h"
 
 #include <cmath>
@@ -34,6 +35,7 @@ private:
   Values residualSlots() const;
   double mostSplits() const;
   Values splits() const;
+  bool hasFullSteps() const;
   Values slicings() const;
   Values storeSlots() const;
   std::optional<std::pair<int, int>> bestTail() const;
@@ -199,6 +201,14 @@ Values Tilings::splits() const {
   return splits;
 }
 
+/// Whether a step takes a line of each row, or half of one with mma.sync, or all
+/// that there is. No further key makes up for shorter steps.
+bool Tilings::hasFullSteps() const {
+  int terms = config[Key::TileK];
+  return terms * tile::bytesOf(kernel.operands) >= kLineBytes / (isWgmma() ? 1 : 2) ||
+         2 * terms > loopExtent(Key::TileK).value_or(0);
+}
+
 /// Warps along the sum pay where the tiles are too few to give a multiprocessor
 /// a second block, and too small to keep four warps busy.
 Values Tilings::slicings() const {
@@ -218,7 +228,7 @@ Values Tilings::slicings() const {
 Values Tilings::storeSlots() const {
   int width = tile::stagedColumns(kernel, config),
       parts = config[Key::TileN] / width;
-  if (!config[Key::Producer] || parts < (config[Key::Persistent] ? 2 : 5))
+  if (!config[Key::Producer] || !hasFullSteps() || parts < (config[Key::Persistent] ? 2 : 5))
     return {};
   return {std::clamp(64 / width, 2, 4)};
 }
@@ -230,7 +240,7 @@ std::optional<std::pair<int, int>> Tilings::bestTail() const {
   constexpr double kPartTerms = 192, kLaunchTerms = 256;
   int64_t tiles = kernel.tileCount(config),
           places = target.gpu->multiprocessors, tail = tiles % places;
-  if (tiles < places || tail == 0 || !kernel.isContraction())
+  if (tiles < places || tail == 0 || !kernel.isContraction() || !hasFullSteps())
     return std::nullopt;
   double parts = kernel.tripCount(0, config),
          terms = llvm::product_of(kernel.extents) /
@@ -302,7 +312,10 @@ void Tilings::addTiles(bool everyShape) {
   auto addDepths = [&] {
     if (everyShape || isUsual())
       each(Key::TileK, steps,
-           [&] { each(Key::Hoist, hoists, [&] { addRoles(); }); });
+           [&] {
+        if (!config[Key::PingPong] || pins.has(Key::PingPong) || hasFullSteps())
+          each(Key::Hoist, hoists, [&] { addRoles(); });
+      });
   };
   auto addWarps = [&] {
     bool alternates = isWgmma() && !kernel.hasFootprint() &&
