@@ -327,7 +327,7 @@ void Estimate::addOutput(const tile::Output &output, const Store &store) {
   if (store.isAsynchronous) {
     // The last parts of a tile leave during the next one's products.
     double slots = config[Key::StoreStages],
-           parts = kernel.lengthOf(output.tile.cols, config) /
+           parts = double(kernel.lengthOf(output.tile.cols, config)) /
                    tile::stagedColumns(kernel, config);
     if (slots == 1)
       storeWaits = std::max(parts - 4, 0.0) * kStoreLatency;

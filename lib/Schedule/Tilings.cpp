@@ -112,7 +112,8 @@ std::optional<double> Tilings::loopExtent(Key step) const {
 
 /// wgmma's width may be any multiple of 16. This adds the narrowest that need
 /// no more waves than the widest does, or one more, and so leave the fewest
-/// multiprocessors idle.
+/// multiprocessors idle. Where the tiles are few, it does so for small splits
+/// too.
 Values Tilings::withFittedWidths(Values widths) const {
   if (!isWgmma() || loopExtent(Key::TileN))
     return widths;
@@ -121,8 +122,12 @@ Values Tilings::withFittedWidths(Values widths) const {
          inColumn = tiles / std::ceil(cols / widths.back()),
          multiprocessors = target.gpu->multiprocessors,
          waves = std::ceil(tiles / multiprocessors);
-  for (double allowed : {waves, waves + 1}) {
-    double columns = std::floor(allowed * multiprocessors / inColumn);
+  SmallVector<double> counts = {waves * multiprocessors,
+                                (waves + 1) * multiprocessors};
+  for (int split = 2; split <= 4 && split * tiles <= multiprocessors; ++split)
+    counts.push_back(multiprocessors / split);
+  for (double allowed : counts) {
+    double columns = std::floor(allowed / inColumn);
     int width = 16 * std::ceil(cols / std::max(columns, 1.0) / 16);
     if (width > 0 && !llvm::is_contained(widths, width))
       widths.push_back(width);
@@ -201,11 +206,12 @@ Values Tilings::splits() const {
   return splits;
 }
 
-/// Whether a step takes a line of each row, or half of one with mma.sync, or all
-/// that there is. No further key makes up for shorter steps.
+/// Whether a step takes a line of each row, or half of one with mma.sync, or
+/// all that there is. No further key makes up for shorter steps.
 bool Tilings::hasFullSteps() const {
   int terms = config[Key::TileK];
-  return terms * tile::bytesOf(kernel.operands) >= kLineBytes / (isWgmma() ? 1 : 2) ||
+  return terms * tile::bytesOf(kernel.operands) >=
+             kLineBytes / (isWgmma() ? 1 : 2) ||
          2 * terms > loopExtent(Key::TileK).value_or(0);
 }
 
@@ -228,7 +234,8 @@ Values Tilings::slicings() const {
 Values Tilings::storeSlots() const {
   int width = tile::stagedColumns(kernel, config),
       parts = config[Key::TileN] / width;
-  if (!config[Key::Producer] || !hasFullSteps() || parts < (config[Key::Persistent] ? 2 : 5))
+  if (!config[Key::Producer] || !hasFullSteps() ||
+      parts < (config[Key::Persistent] ? 2 : 5))
     return {};
   return {std::clamp(64 / width, 2, 4)};
 }
@@ -252,7 +259,7 @@ std::optional<std::pair<int, int>> Tilings::bestTail() const {
   int best = 1;
   for (int rounds : {1, 2, 3})
     if (int split =
-            std::min<double>({double(rounds * places / tail), parts, 16});
+            std::min<int64_t>({rounds * places / tail, int64_t(parts), 16});
         split > 1 && length(split) < length(best))
       best = split;
   double whole = llvm::divideCeil(tiles, places) * length(1);
@@ -311,8 +318,7 @@ void Tilings::addTiles(bool everyShape) {
     hoists.push_back(1);
   auto addDepths = [&] {
     if (everyShape || isUsual())
-      each(Key::TileK, steps,
-           [&] {
+      each(Key::TileK, steps, [&] {
         if (!config[Key::PingPong] || pins.has(Key::PingPong) || hasFullSteps())
           each(Key::Hoist, hoists, [&] { addRoles(); });
       });
