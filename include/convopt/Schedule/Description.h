@@ -176,6 +176,9 @@ struct SlidingSum {
   /// window to the next's.
   int64_t positions;
   double stride;
+  /// The lines of taps that threads can share out, where the tile is too small
+  /// to give each its own sums.
+  int64_t lines = 1;
 };
 
 /// Elementwise work that each step does between its products.
@@ -238,6 +241,8 @@ struct KernelDescription {
     return {lengthOf(tile.rows, config), lengthOf(tile.cols, config)};
   }
   Coord shapeOf(const Stream &stream, const Config &config) const;
+  /// How many threads each hold a part of every element of a sliding sum.
+  int partsOfSum(const Config &config) const;
 
   /// Whether a product's first operand is gathered from a footprint.
   bool gathers(const Product &product) const {

@@ -415,7 +415,8 @@ def ConvOpt_StencilOp : ConvOpt_ViewOp<"stencil"> {
     `result[z, m, n] = region(sum over t of a[z, footprint(t, m), n] * b[z, t, n], rest[z, m, n]...)`
 
     The footprint is as for `convopt.contract`, with `tile_n` for the chunk and a
-    batch for each tap. With `sums_batches` the sum runs over `z` too, and the
+    batch for each tap. The rows of `b` have the taps in the order of their offsets
+    in the footprint. With `sums_batches` the sum runs over `z` too, and the
     result has a batch only for each `split_k`. That is a filter gradient, whose
     taps are the positions of a patch, and whose rows are the filter's taps.
   }];
