@@ -123,15 +123,15 @@ def _run_time_image(bench: Bench) -> Record:
     return _agree(*pairs)
 
 
-def _depthwise_filter_grad(bench: Bench) -> Record:
-    x, gradient = _random(bench, *[(3, 40, 14, 12)] * 2)
-    shape = (40, 1, 5, 5)
+def _filter_grad(config: str, channels: int, groups: int, bench: Bench) -> Record:
+    x, gradient = _random(bench, *[(3, channels, 14, 12)] * 2)
+    shape = (channels, channels // groups, 5, 5)
     w = torch.zeros(shape, dtype=torch.float64, requires_grad=True)
-    y = functional.conv2d(_exact(x), w, padding=2, groups=40)
+    y = functional.conv2d(_exact(x), w, padding=2, groups=groups)
     [wanted] = torch.autograd.grad(y, w, _exact(gradient))
     image, result = (_mlir.tensor_type(each, "f16") for each in (x.shape, shape))
-    text = _function("conv_filter_grad", {"pads": [2] * 4, "groups": 40}, [image] * 2, result)
-    return _agree((_compile(bench, text, config="im2win=shared")(x, gradient), wanted))
+    text = _function("conv_filter_grad", {"pads": [2] * 4, "groups": groups}, [image] * 2, result)
+    return _agree((_compile(bench, text, config=config)(x, gradient), wanted))
 
 
 def _halo_by_tma(bench: Bench) -> Record:
@@ -428,7 +428,9 @@ CASES: dict[str, Callable[[Bench], Record]] = {
     "conv_1d": _conv_1d,
     "dilation": _dilation,
     "run_time_image": _run_time_image,
-    "depthwise_filter_grad": _depthwise_filter_grad,
+    "depthwise_filter_grad": partial(_filter_grad, "im2win=shared", 40, 40),
+    "merged_filter_grad": partial(_filter_grad, "merge_groups=4", 32, 8),
+    "aligned_filter_grad": partial(_filter_grad, "column_align=4", 3, 1),
     "halo_by_tma": _halo_by_tma,
     "winograd_global": partial(_winograd, "global"),
     "winograd_shared": partial(_winograd, "shared"),

@@ -108,7 +108,7 @@ Values Arrangements::packings(unsigned operand, const AxisOrder &order,
                               const Config &config) {
   if (config.im2win() == Im2win::Global)
     return {operand == 1};
-  if (config[Key::ColumnAlign] > 1)
+  if (config[Key::ColumnAlign] > 1 && (operand == 0 || isa<ConvOp>(conv)))
     return {1};
   Storage storage = storageOf(conv->getOperand(operand), order);
   AxisOrder last = AxisOrder::channelsLast(storage.sizes.size());
@@ -118,10 +118,12 @@ Values Arrangements::packings(unsigned operand, const AxisOrder &order,
                   alignmentOf(storage.base) == kDefaultAlignment;
   // What goes on chip is transposed on the way, unless TMA can bring whole
   // vectors of channels. A sparse filter is packed anyway.
-  bool isMoot = operand == 0
-                    ? config.im2win() == Im2win::Shared &&
-                          (channels % vector != 0 || channels < 4 * vector)
-                    : config[Key::MergeGroups] > 1 || isDepthwise(conv);
+  bool isMoot =
+      operand == 0
+          ? config.im2win() == Im2win::Shared &&
+                (channels % vector != 0 || channels < 4 * vector)
+          : (config[Key::MergeGroups] > 1 && !isa<ConvFilterGradOp>(conv)) ||
+                isDepthwise(conv);
   return isPacked || isMoot ? Values{0} : Values{0, 1};
 }
 
@@ -440,12 +442,16 @@ void Arrangements::addDirect() {
          });
   };
   if (conv.getFiniteInputs() ||
-      (conv.getGroupCount() > 1 && hasWholeBlocks(conv) &&
+      (conv.getGroupCount() > 1 &&
+       (hasWholeBlocks(conv) || isa<ConvFilterGradOp>(conv)) &&
        !hasPinnedTile(pins)) ||
       pins.has(Key::Band) || pins.has(Key::MergeGroups)) {
     bool is16Bit = vector == 8;
     Values merges = {1};
-    for (int count = 2; is16Bit && count * channels <= 32; count *= 2)
+    // A gradient's products across groups cost no zeros in its operands.
+    int most = isa<ConvFilterGradOp>(conv) ? 64 : 32;
+    for (int count = 2; is16Bit && count <= 32 && count * channels <= most;
+         count *= 2)
       if (count * channels >= 8)
         merges.push_back(count);
     each(config, Key::Band,

@@ -133,6 +133,11 @@ Cost Multiplication::onWgmma() const {
   Load load = {.math = tensorCycles(),
                .issue = shape[Rows] / 16.0 * depth * bytes / 8 / kSchedulers,
                .shared = lines * depth * bytes / kSharedBytesPerCycle};
+  // These reads are a part of the product, and so do not hold it up as the
+  // gathers that take their place do.
+  if (kernel.gathers(product))
+    load.shared -= 0.25 * shape[Rows] / kWarpgroupRows * shape[Cols] * depth *
+                   bytes / kSharedBytesPerCycle;
   // It takes descriptors, and a first operand from registers only whole.
   int descriptors = 4, whole = warpRows * depth * bytes / 4 / kWarpSize;
   // With `resident`, the next step's is gathered meanwhile.
@@ -173,6 +178,7 @@ Cost Multiplication::fromPlanes() const {
   // A step takes whole rows of taps, or a part of one. The vectors are as wide
   // as the threads and the steps leave them aligned.
   bool hasRows = depth % (footprint.taps * tile[Cols]) == 0 ||
+                 config[Key::Resident] ||
                  config[Key::Unroll] * depth >= footprint.terms;
   int taps = std::clamp(depth / tile[Cols], 1, footprint.taps),
       vector = powerOfTwoIn(run * footprint.stride | kChunkBytes / bytes |

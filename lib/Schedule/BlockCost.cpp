@@ -45,6 +45,22 @@ ConfiguredBlock::ConfiguredBlock(const SizedKernel &kernel,
       hasProducer(config[Key::Producer]),
       prefetches(config[Key::Prefetch] && stages > 1) {}
 
+int convopt::blocksPerMultiprocessor(int registers, int sharedBytes,
+                                     const Config &config,
+                                     const Architecture &architecture) {
+  // Where roles trade registers, a block has all of them.
+  if (config[Key::Producer] && config.computingWarps() > kWarpgroupWarps)
+    return 1;
+  // Each scheduler has 512 registers a lane, for its own warps.
+  int threads = config.threads(),
+      warps = int(kSchedulers) * (512 / llvm::alignTo(registers, 8));
+  return std::max(
+      1,
+      std::min({architecture.blocksPerSM, architecture.threadsPerSM / threads,
+                warps * kWarpSize / threads,
+                architecture.sharedPerSM / (sharedBytes + 1024)}));
+}
+
 namespace {
 class Estimate : ConfiguredBlock {
 public:
@@ -78,6 +94,8 @@ private:
   bool isPipelined = kernel.isPipelined() && !isResident;
   bool turnsAtExponentials = config[Key::Turns] == 2;
   double blocks, ownBlocks;
+  /// The tiles over which a block spreads what it does only once.
+  double tilesOfBlock = 1;
   double steps = 1;
   /// The three phases of a step, and all that is outside the loop.
   Load fetches, products, pointwise, once;
@@ -112,6 +130,11 @@ Estimate::Estimate(const ConfiguredBlock &block, const Transfers &transfers,
   ownBlocks =
       inRow * std::ceil(blocks / inRow /
                         tile::usedMultiprocessors(gpu, config.clusterSize()));
+  if (config.isPersistent())
+    tilesOfBlock = std::ceil(
+        ownBlocks / blocksPerMultiprocessor(
+                        2 * tile::accumulatorRegisters(kernel, config) + 32,
+                        sharedBytes, config, architecture));
   for (unsigned loop : llvm::seq(kernel.loops.size()))
     steps *= tripCount(loop);
   if (config[Key::ClusterSum]) {
@@ -125,7 +148,7 @@ Estimate::Estimate(const ConfiguredBlock &block, const Transfers &transfers,
   // After the first tile, the operands arrive during the last one's epilogue,
   // and no block has to start.
   if (config[Key::Persistent])
-    drains = std::lerp(0.25, drains, 1 / ownBlocks);
+    drains = std::lerp(0.25, drains, 1 / tilesOfBlock);
   // The bookkeeping of a loop that fills rings. Two slots only toggle, and more
   // must be counted through.
   int unroll = config[Key::Unroll];
@@ -171,7 +194,7 @@ void Estimate::addStream(const Stream &stream, const Traffic &traffic,
     otherRegisters += bytes / 4 / threads;
   }
   if (stream.cadence == Cadence::EachStep && isResident) {
-    once += fetch.load * (steps / ownBlocks);
+    once += fetch.load * (steps / tilesOfBlock);
     return;
   }
   if (stream.cadence == Cadence::EachStep)
@@ -214,26 +237,26 @@ void Estimate::addChunks(const Fetch &fetch) {
     fetches += fetch.load * (chunks / steps);
     // Each step finds its place in the slot, and waits for its own product.
     fetches.issue += !isResident * 30.0 * warps / kSchedulers;
-    drains += 2 * fetch.load.memory() / kFetchLatency /
-              (config[Key::Persistent] ? ownBlocks : 1);
+    drains += 2 * fetch.load.memory() / kFetchLatency / tilesOfBlock;
     return;
   }
   // A block that loops over patches keeps most of a fetch's addresses. With a
   // second slot, the next halo arrives during this one's products, unless it
   // has to wait in registers.
   if (isResident) {
-    once += fetch.load * chunks;
+    once += fetch.load * (chunks > 1 ? 1.5 * chunks : 1);
     drains = stages > 1 ? 0.75 : 1.5 * chunks + 0.5;
     earlyRegisters = std::max(earlyRegisters, fetch.registers);
     otherRegisters +=
-        fetch.registers / (stages > 1 && !fetch.asynchronous ? 1 : 2);
+        fetch.registers * (fetch.asynchronous ? 1.5 : (stages > 1 ? 1 : 0.5));
     return;
   }
   // All warps fetch at once, and such a burst overlaps with little, even of
   // other blocks. Planes take few instructions, but their short rows are slow
-  // to arrive, which shows each time that they interrupt the products.
+  // to arrive, which shows each time that they interrupt products that do not
+  // run on by themselves.
   double burst = !config[Key::Planar] || !fetch.asynchronous ? 1.5
-                 : chunks == 1                               ? 1
+                 : chunks == 1 || isWgmma                    ? 1
                                                              : 2;
   once += fetch.load * (burst * chunks);
   // The rings drain and fill again for each chunk.
@@ -411,10 +434,14 @@ double Estimate::stepsAhead() const {
 
 double Estimate::cyclesOfStep() const {
   double work = workOfStep();
-  if (!isPipelined)
+  if (!isPipelined && !(isResident && hasProducer))
     return work;
   double latency = kFetchLatency + hasProducer * kProducerLatency,
          transfer = fetches.memory(), ahead = stepsAhead();
+  // The ring holds halos, each of which lasts through the inner loop.
+  if (isResident)
+    return together(work, (latency / tripCount(1) + transfer) /
+                              std::max(stages - 1.0, 0.5));
   if (ahead == 0)
     return work + latency + transfer;
   // Of copies that are spread out, half are through when the last one starts.
@@ -431,7 +458,11 @@ BlockCost Estimate::total() const {
       together(once.onChip(warps), std::max(once.link - unawaited, once.l2),
                once.issue * kSchedulers / warps);
   if (config[Key::Cluster] > 1)
-    outside += kClusterLatency / (config[Key::Persistent] ? ownBlocks : 1);
+    outside += kClusterLatency / tilesOfBlock;
+  // Only the rings tie a halo's consumers together, so they drift apart, and
+  // one's epilogue falls into another's products.
+  if (hasProducer && kernel.hasFootprint() && warps > kWarpgroupWarps)
+    outside *= std::lerp(isResident ? 0.3 : 0.5, 1, 1 / tilesOfBlock);
   // Warpgroups that take turns end most of a step apart.
   double inside =
       (steps + (turnsAtExponentials ? 0.4 : 0.75 * config[Key::Turns])) *

@@ -28,6 +28,11 @@ struct GridPart {
   bool storesParts;
 };
 
+/// How many blocks a multiprocessor holds, if each thread takes `registers`.
+int blocksPerMultiprocessor(int registers, int sharedBytes,
+                            const Config &config,
+                            const Architecture &architecture);
+
 BlockCost blockCost(const ConfiguredBlock &block, const Transfers &transfers,
                     const GridPart &grid);
 

@@ -7,6 +7,8 @@
 #include "BlockCost.h"
 #include "DramTraffic.h"
 
+#include "convopt/Algebra/SharedLayout.h"
+
 #include <cmath>
 
 using namespace convopt;
@@ -15,7 +17,7 @@ using namespace convopt;
 /// the launch is dependent.
 constexpr double kLaunchSeconds = 2e-6, kHiddenLaunchSeconds = 0.9e-6;
 /// Even the least map waits once for its loads, and once for its stores.
-constexpr double kMapLatencySeconds = 0.6e-6;
+constexpr double kMapLatencySeconds = 0.5e-6;
 constexpr double kDramEfficiency = 0.85;
 /// In cycles: a store to another block of a cluster, and the barrier after it,
 /// take 460. The rest is a margin, since the model overrates what a split
@@ -47,6 +49,17 @@ static double mapSeconds(const Traffic &from, const Traffic &to,
   return std::max(dramSeconds(from.bytes + written, gpu), issue);
 }
 
+/// How long one block of a map takes to ask for its elements. That shows where
+/// there are few blocks, and their lanes lie on many lines.
+static double requestSeconds(const Traffic &from, const Gpu &gpu) {
+  constexpr double kElementsOfBlock = 2048, kCyclesForALine = 2;
+  Coord lanes = {1, 1};
+  lanes[from.contiguous] = kWarpSize;
+  double lines = from.piecesUnder(lanes, kLineBytes / from.elementBytes);
+  return kElementsOfBlock / (kWarpSize * from.vector) * lines *
+         kCyclesForALine / (gpu.gigahertz * 1e9);
+}
+
 /// The kernel that adds up a split sum. The operands have by then pushed about
 /// half of the parts out of L2, or all if they are many.
 static double mergeSeconds(const SizedKernel &kernel, const Config &config,
@@ -68,22 +81,6 @@ static double exchangeCycles(const SizedKernel &kernel, const Config &config,
   int others = config.clusterSize() - 1;
   double bytes = ownBlocks * others * share[Rows] * share[Cols] * sizeof(float);
   return kExchangeLatency + bytes / (others == 1 ? kPairBytes : kClusterBytes);
-}
-
-static int blocksPerMultiprocessor(int registers, int sharedBytes,
-                                   const Config &config,
-                                   const Architecture &architecture) {
-  // Where roles trade registers, a block has all of them.
-  if (config[Key::Producer] && config.computingWarps() > kWarpgroupWarps)
-    return 1;
-  // Each scheduler has 512 registers a lane, for its own warps.
-  int threads = config.threads(),
-      warps = int(kSchedulers) * (512 / llvm::alignTo(registers, 8));
-  return std::max(
-      1,
-      std::min({architecture.blocksPerSM, architecture.threadsPerSM / threads,
-                warps * kWarpSize / threads,
-                architecture.sharedPerSM / (sharedBytes + 1024)}));
 }
 
 /// The cycles of the busiest multiprocessor.
@@ -113,20 +110,17 @@ static double gridCycles(const SizedKernel &kernel, const BlockCost &block,
 /// the plainer kernel wins: it compiles sooner, and asks less of the GPU. So
 /// does the one that fills whole sectors, which L2 need not piece together.
 static double handicap(const Config &config, const Store &store, int spilled) {
-  // The model rates wide tiles over planes too well, and a cheap split would
-  // favour just those.
-  bool isDoubtful = config[Key::ClusterSum] && config[Key::Planar];
   // Blocks that end as they please, and at a higher clock, even out much of a
   // last wave by themselves.
   double tail =
       config.tailTiles() ? (config[Key::Persistent] ? 0.02 : 0.06) : 0;
-  double features = 0.05 * isDoubtful + 0.12 * (1 - store.sectorShare) +
-                    0.004 * (config[Key::Unroll] - 1) +
-                    0.005 * (config.clusterSize() - 1) +
-                    0.002 * config[Key::PingPong] + tail +
-                    0.001 * (config[Key::StoreStages] - 1) +
-                    0.02 * (config[Key::WarpsK] > 1) +
-                    0.002 * config[Key::Prefetch] + 0.001 * config[Key::Stages];
+  double features =
+      0.12 * (1 - store.sectorShare) + 0.004 * (config[Key::Unroll] - 1) +
+      0.005 * (config.clusterSize() - 1) + 0.01 * config[Key::Resident] +
+      0.002 * config[Key::PingPong] + tail +
+      0.001 * (config[Key::StoreStages] - 1) +
+      0.02 * (config[Key::WarpsK] > 1) + 0.002 * config[Key::Prefetch] +
+      0.001 * config[Key::Stages];
   return (1 + features) * (spilled > 0 ? 3 + spilled / 16.0 : 1);
 }
 
@@ -187,13 +181,16 @@ void convopt::predictPipelines(const Workload &work,
                                std::optional<int> registers) {
   if (candidates.empty())
     return;
-  double moving = 0;
-  for (const auto &[from, to] : work.maps)
+  double moving = 0, asking = 0;
+  for (const auto &[from, to] : work.maps) {
     moving += mapSeconds(from, to, *target.gpu);
+    asking = std::max(asking, requestSeconds(from, *target.gpu));
+  }
   // Nothing hides the first launch.
   double hidden = hiddenSeconds(*target.architecture),
-         maps = hidden + work.mapLaunches * (kLaunchSeconds - hidden) +
-                together(moving, work.mapLaunches * kMapLatencySeconds);
+         maps =
+             hidden + work.mapLaunches * (kLaunchSeconds - hidden) +
+             together(moving, work.mapLaunches * kMapLatencySeconds + asking);
   for (Candidate &candidate : candidates)
     candidate.terms = {.seconds = maps, .others = maps};
   for (const SizedKernel &kernel : work.kernels) {

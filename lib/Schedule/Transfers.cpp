@@ -162,7 +162,7 @@ static Fetch fetchByThreads(const ConfiguredBlock &block, const Stream &stream,
   // Through registers, each also takes a 64-bit address, a zero and a write,
   // and integer instructions run at half rate.
   int each = 3 + 10 * writes +
-             guarded * (uniform ? 1 : 1 + 2 * int(traffic.view.guards.size()));
+             guarded * (uniform ? 1 : 1 + 4 * int(traffic.view.guards.size()));
   load.issue = (vectors * each + decoding) * block.warps / kSchedulers;
   int registers =
       fixedLines *

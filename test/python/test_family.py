@@ -110,6 +110,17 @@ def test_planes_serve_a_row_of_taps_from_the_same_reads(tools, target):
     assert sector_efficiency(launch) > 0.7
 
 
+def test_unrolled_steps_read_vectors_wherever_they_start(tools):
+    """A step of 128 terms ends within a tap of 24 channels."""
+    mlir = channels_first(24, 16, (16, 64), 3).mlir()
+    pins = "planar=1,pack_filter=1,halo=24,tile_m=128,tile_n=16,patch_w=32,warps_m=2,tile_k=128"
+    reads = [
+        launches(tools, mlir, f"--config={pins},split_k=1,unroll={unroll}")[-1]["instructions"]
+        for unroll in (1, 2)
+    ]
+    assert reads[1]["ld.shared"] < reads[0]["ld.shared"] / 3
+
+
 def test_a_channels_first_layer_can_be_one_launch_with_no_workspace(tools):
     mlir = channels_first(64, 64, (8, 64), 3).mlir()
     flags = "--target=sm_90a", "--config=im2win=shared,planar=1,pack_filter=0,producer=1,split_k=1"
@@ -146,6 +157,18 @@ def test_transposed_multiplies_no_inserted_zeros(tools, taps, pad):
     )
     # Inserted zeros would make it four times. The image's border adds a row and a column.
     assert 0.97 <= done / (64 * 64 * taps**2 * 32 * 64) <= 1.05
+
+
+def test_a_filter_gradient_of_small_groups_uses_whole_sectors(tools):
+    grad = FilterGrad(Conv(16, 128, 128, (28, 28), (3, 3), pads=(1,) * 4, groups=16))
+    launch, *_ = launches(tools, grad.mlir(), "--blocks=0,1")
+    assert launch["global"]["load_bytes"] == 32 * launch["global"]["load_sectors"]
+
+
+def test_a_stems_filter_gradient_can_be_fetched_by_copies(tools):
+    grad = FilterGrad(Conv(2, 3, 16, (32, 32), (7, 7), strides=(2, 2), pads=(3,) * 4))
+    _, launch, *_ = launches(tools, grad.mlir(), "--config=column_align=4,pack_filter=0,stages=2")
+    assert "ld.global" not in launch["instructions"]
 
 
 def test_filter_gradient_splits_its_sum_and_repeats_exactly(tools):

@@ -352,6 +352,23 @@ def test_filter_grad(tools, seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+def test_widened_filter_grad_keeps_a_nan_in_its_own(tools, seed):
+    draw = Random(f"widened filter gradient {seed}")
+    conv = random_conv(draw)
+    conv.finite_inputs, conv.result_dtype = False, "f32"
+    conv.groups = draw.choice([1, 4, 8, 12])
+    conv.channels, conv.outputs = (conv.groups * draw.choice([1, 3, 4, 8]) for _ in range(2))
+    keys = {"merge_groups": [draw.choice([2, 4])], "pack_input": [0, 1]}
+    if conv.groups == 1:
+        keys = {"column_align": [draw.choice([2, 4, 8])], "pack_input": [1]}
+    gradient = FilterGrad(conv)
+    x, y = gradient.inputs(np.random.default_rng(seed))
+    x.flat[draw.randrange(x.size)] = np.nan
+    got = run_with_legal_pins(tools, draw, gradient, MATMUL_KEYS | keys, [x, y])
+    np.testing.assert_array_equal(got, gradient.answer(x, y), strict=True)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
 def test_depthwise_filter_grad(tools, seed):
     draw = Random(f"depthwise filter gradient {seed}")
     keys = {key: DEPTHWISE_KEYS[key] for key in ("warps_m", "unroll", "vector_bytes", "tile_n")}

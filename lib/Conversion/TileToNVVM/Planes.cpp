@@ -13,21 +13,29 @@
 
 #include "Addresses.h"
 
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+
 #include <numeric>
 
 using namespace convopt;
 using namespace convopt::tile;
 
 /// The most elements, up to `limit`, in a vector that holds each place at one
-/// position, whatever the thread, the step and the batch.
-static int commonVector(GatherOp op, const Layout &layout, int limit) {
+/// position, whatever the thread and the batch. That is in the step that starts
+/// at the column `only`, or if that is not known, in all alike.
+static int commonVector(GatherOp op, const Layout &layout,
+                        std::optional<int64_t> only, int limit) {
   const View &view = op.getView();
   Coord shape = {shapeOf(op)[Rows], int(op.getWidth())};
   int64_t vector = limit;
   for (Dim dim : {Rows, Cols, Batch}) {
-    for (int64_t index : llvm::seq(*view.extent(dim).constant())) {
+    int64_t first = 0, end = *view.extent(dim).constant();
+    if (dim == Cols && only)
+      first = *only, end = std::clamp(end, first, first + shape[Cols]);
+    for (int64_t index : llvm::seq(first, end)) {
       int64_t place =
-          dim == Batch ? 0 : index % shape[dim] & ~layout.threadBits(dim);
+          dim == Batch ? 0
+                       : first + (index % shape[dim] & ~layout.threadBits(dim));
       vector = std::gcd(vector,
                         view.offsetAt(dim, index) - view.offsetAt(dim, place));
     }
@@ -38,10 +46,13 @@ static int commonVector(GatherOp op, const Layout &layout, int limit) {
 LogicalResult tile::gatherFromPlanes(Emitter &emitter, GatherOp op) {
   Fragment &result = emitter.define(op);
   const View &view = op.getView();
+  std::optional<int64_t> start = getConstantIntValue(op.getCol());
+  if (start)
+    *start *= op.getWidth();
   int bytes = bytesOf(result.type),
       widest = std::min(std::max(configOf(op)[Key::VectorBytes] / bytes, 1),
                         powerOfTwoIn(op.getBuffer().getType().getPitch())),
-      vector = commonVector(op, result.layout(), widest);
+      vector = commonVector(op, result.layout(), start, widest);
   // What fails a guard is read all the same, since its neighbours need it.
   Placement unguarded(op);
   while (!unguarded.view.guards.empty())
@@ -62,7 +73,7 @@ LogicalResult tile::gatherFromPlanes(Emitter &emitter, GatherOp op) {
     if (!element.word) {
       int position =
           (*view.offset.constant() + view.offsetAt(Rows, place[Rows]) +
-           view.offsetAt(Cols, place[Cols])) %
+           view.offsetAt(Cols, start.value_or(0) + place[Cols])) %
           vector;
       auto [pointer, exists] =
           addresses.at({place[Rows] & -run, place[Cols]},

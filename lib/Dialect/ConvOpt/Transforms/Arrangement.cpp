@@ -100,8 +100,10 @@ static Error checkWorkspace(ConvLike conv, const Config &config) {
     return Error::success();
   StringRef key = global ? "im2win=global" : "column_align",
             remedy = global ? "im2win=off" : "column_align=1";
-  if (!isa<ConvOp>(conv))
-    return makeError("{0} is for convopt.conv alone; use {1}", key, remedy);
+  bool isGradient = isa<ConvFilterGradOp>(conv) && !global;
+  if (!isa<ConvOp>(conv) && !isGradient)
+    return makeError("{0} is for convopt.conv {1}; use {2}", key,
+                     global ? "alone" : "and its filter gradient", remedy);
   if (conv.getGroupCount() > 1)
     return makeError("{0} would mix the channels of the {1} groups; use {2}",
                      key, conv.getGroupCount(), remedy);
@@ -109,7 +111,12 @@ static Error checkWorkspace(ConvLike conv, const Config &config) {
                  (config.has(Key::PackFilter) && !config[Key::PackFilter])))
     return makeError("im2win=global transforms the input and packs the filter "
                      "itself; use pack_input=0 and pack_filter=1");
-  if (!global && !(config[Key::PackInput] && config[Key::PackFilter]))
+  if (isGradient && !config[Key::PackInput])
+    return makeError("column_align={0} pads a copy of the input; use "
+                     "pack_input=1",
+                     config[Key::ColumnAlign]);
+  if (!global && !isGradient &&
+      !(config[Key::PackInput] && config[Key::PackFilter]))
     return makeError("column_align={0} pads the channels of both operands; use "
                      "im2win=global, or pack_input=1 and pack_filter=1",
                      config[Key::ColumnAlign]);
@@ -122,9 +129,13 @@ static Error checkZeros(ConvLike conv, const Config &config) {
     return Error::success();
   std::string pin = band > 1 ? "band=" + std::to_string(band)
                              : "merge_groups=" + std::to_string(merged);
+  if (isa<ConvFilterGradOp>(conv) &&
+      (band > 1 || config.im2win() != Im2win::Off))
+    return makeError("in a filter gradient, {0} needs band=1 and im2win=off",
+                     pin);
   bool skipsZeros =
       !conv.getFiniteInputs() && band == 1 && hasWholeBlocks(conv);
-  if ((!conv.getFiniteInputs() && !skipsZeros) || isa<ConvFilterGradOp>(conv))
+  if (!conv.getFiniteInputs() && !skipsZeros && !isa<ConvFilterGradOp>(conv))
     return makeError(
         "{0} multiplies inputs by added zeros, which would spread "
         "a NaN; it needs a convolution with finite_inputs{1}",

@@ -59,6 +59,9 @@ void formBands(OpBuilder &builder, Location loc, Sliding &conv, int band);
 /// multiplied only if the input `isFinite`.
 void mergeGroups(OpBuilder &builder, Location loc, Sliding &conv, int count,
                  bool isFinite);
+/// The same for the views of a filter gradient, whose rows end in channels.
+/// Products across groups are computed, and not stored.
+void mergeGradientGroups(View &image, View &gradient, View &result, int count);
 /// The contraction or the stencil that keeps its input's footprint on chip.
 Value formOnChip(OpBuilder &builder, ConvLike op, Sliding conv,
                  const Epilogue &epilogue);

@@ -50,6 +50,22 @@ void convopt::formBands(OpBuilder &builder, Location loc, Sliding &conv,
   conv.filter = buildPacked(builder, loc, conv.filter);
 }
 
+/// Leaves a batch for each `count` groups, and returns the axis of those.
+static Axis takeGroups(View &view, int count) {
+  Axis outer = view.splitAxis(Batch, 0, count);
+  return std::exchange(view.dims[Batch].front(), outer);
+}
+
+/// Keeps `view` to the diagonal of the groups that are `written`, and returns
+/// the axis of those that are read.
+static Axis guardDiagonal(View &view, Axis &written) {
+  Axis read{"h", written.extent, 0};
+  unsigned guard = view.addGuard(0, 1);
+  written.setWeight(guard, 1);
+  read.setWeight(guard, -1);
+  return read;
+}
+
 void convopt::mergeGroups(OpBuilder &builder, Location loc, Sliding &conv,
                           int count, bool isFinite) {
   if (!isFinite)
@@ -58,21 +74,28 @@ void convopt::mergeGroups(OpBuilder &builder, Location loc, Sliding &conv,
         builder.getDenseI32ArrayAttr(
             {count, int(*conv.coordinates.extent(Cols).constant()),
              int(*conv.image.view.dims[Cols].back().extent.constant())}));
-  auto takeGroups = [&](View &view) {
-    Axis outer = view.splitAxis(Batch, 0, count);
-    return std::exchange(view.dims[Batch].front(), outer);
-  };
   View &image = conv.image.view, &filter = conv.filter.view,
        &result = conv.coordinates;
-  takeGroups(image);
+  takeGroups(image, count);
   image.dims[Cols].back().extent *= count;
-  result.dims[Cols].insert(result.dims[Cols].begin(), takeGroups(result));
+  result.dims[Cols].insert(result.dims[Cols].begin(),
+                           takeGroups(result, count));
 
-  Axis writing = takeGroups(filter), reading{"h", count, 0};
-  unsigned guard = filter.addGuard(0, 1);
-  writing.setWeight(guard, 1);
-  reading.setWeight(guard, -1);
+  Axis writing = takeGroups(filter, count),
+       reading = guardDiagonal(filter, writing);
   filter.dims[Rows].insert(filter.dims[Rows].begin(), writing);
   filter.dims[Cols].insert(filter.dims[Cols].end() - 1, reading);
   conv.filter = buildPacked(builder, loc, conv.filter, /*merged=*/2);
+}
+
+void convopt::mergeGradientGroups(View &image, View &gradient, View &result,
+                                  int count) {
+  for (View *operand : {&image, &gradient}) {
+    takeGroups(*operand, count);
+    operand->dims[Rows].back().extent *= count;
+  }
+  Axis writing = takeGroups(result, count),
+       reading = guardDiagonal(result, writing);
+  result.dims[Cols].insert(result.dims[Cols].begin(), writing);
+  result.dims[Rows].insert(result.dims[Rows].end() - 1, reading);
 }

@@ -154,12 +154,32 @@ Value convopt::formConv(OpBuilder &builder, ConvOp op,
   return finish(builder, op, std::move(conv), epilogue);
 }
 
+/// A channels-last copy of `x`, whose channels are padded with zeros to a
+/// multiple of `alignment`.
+static Storage withAlignedChannels(OpBuilder &builder, Location loc, Storage x,
+                                   int64_t alignment) {
+  View pixels{.offset = x.offset};
+  for (auto [axis, size, stride] : llvm::enumerate(x.sizes, x.strides))
+    pixels.dims[axis == kChannel ? Cols : Rows].push_back(
+        {"i" + std::to_string(axis), size, stride});
+  x.base = buildPacked(builder, loc, {x.base, pixels}, 1, alignment).base;
+  x.sizes[kChannel] = x.sizes[kChannel].alignUp(alignment);
+  AxisOrder last = AxisOrder::channelsLast(x.sizes.size());
+  x.strides = last.toLogical(denseStrides(last.fromLogical(x.sizes)));
+  x.offset = 0;
+  return x;
+}
+
 Value convopt::formFilterGrad(OpBuilder &builder, ConvFilterGradOp op,
                               const Epilogue &epilogue) {
   int64_t groups = op.getGroupCount();
   SmallVector<Window> windows = op.getWindows();
-  Viewed x = windowsOver(storageOf(op.getInput(), op.getInputOrder()), groups,
-                         windows);
+  Config config = op.getConfig().value_or(Config());
+  Storage input = storageOf(op.getInput(), op.getInputOrder());
+  if (config[Key::ColumnAlign] > 1)
+    input = withAlignedChannels(builder, op.getLoc(), input,
+                                config[Key::ColumnAlign]);
+  Viewed x = windowsOver(input, groups, windows);
 
   Storage gradient = storageOf(op.getGradient(), op.getResultOrder());
   int64_t outputs = *gradient.sizes[kChannel].constant() / groups;
@@ -179,7 +199,7 @@ Value convopt::formFilterGrad(OpBuilder &builder, ConvFilterGradOp op,
     coordinates.dims[Rows].push_back(
         coordinate(tap, window.taps, order.positionOf(kSpatial + index)));
   }
-  if (op.getConfig().value_or(Config()).im2win() == Im2win::Shared)
+  if (config.im2win() == Im2win::Shared)
     return formOnChip(builder, op,
                       {x, {gradient.base, dy}, coordinates, stepsOf(windows)},
                       epilogue);
@@ -189,6 +209,8 @@ Value convopt::formFilterGrad(OpBuilder &builder, ConvFilterGradOp op,
     std::swap(view->dims[Rows], view->dims[Cols]);
   coordinates.dims[Rows].push_back(coordinate(
       "c", x.view.dims[Rows].back().extent, order.positionOf(kChannel)));
+  if (config[Key::MergeGroups] > 1)
+    mergeGradientGroups(x.view, dy, coordinates, config[Key::MergeGroups]);
 
   SmallVector<Viewed, 0> inputs = {x, {gradient.base, dy}};
   inputs.append(epilogue.inputs(coordinates));

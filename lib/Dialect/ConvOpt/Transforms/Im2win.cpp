@@ -84,13 +84,17 @@ static void pack(ConvLike conv, const Config &config) {
     OpOperand &use = conv->getOpOperand(index);
     int64_t channels = cast<ShapedType>(use.get().getType())
                            .getDimSize(order.positionOf(AxisOrder::kChannel));
-    transform(use, order, ones,
-              llvm::alignTo(channels, config[Key::ColumnAlign]));
+    if (isa<ConvOp>(conv))
+      channels = llvm::alignTo(channels, config[Key::ColumnAlign]);
+    transform(use, order, ones, channels);
     conv->setAttr(layout,
                   StringAttr::get(conv.getContext(),
                                   AxisOrder::channelsLast(rank).str(leading)));
   };
-  if (config[Key::PackInput])
+  // A filter gradient has its input's channels, so it pads them only once it is
+  // formed, when its result can have a guard.
+  if (config[Key::PackInput] &&
+      !(isa<ConvFilterGradOp>(conv) && config[Key::ColumnAlign] > 1))
     packOperand(0, conv.getInputOrder(), "layout", "nc");
   if (config[Key::PackFilter] && isa<ConvFilterGradOp>(conv))
     packOperand(1, conv.getResultOrder(), "result_layout", "nc");

@@ -17,6 +17,20 @@ namespace convopt::tile {
 using namespace convopt;
 using namespace convopt::tile;
 
+/// A loop that is unrolled whole leaves its steps as sums of constants. A
+/// gather that knows its step can read wider vectors.
+static void foldSteps(func::FuncOp kernel) {
+  kernel.walk([](Operation *op) {
+    OpBuilder builder(op);
+    SmallVector<Value> folded;
+    if (isa<arith::AddIOp, arith::MulIOp>(op) &&
+        succeeded(builder.tryFold(op, folded)) && !folded.empty()) {
+      op->replaceAllUsesWith(folded);
+      op->erase();
+    }
+  });
+}
+
 namespace {
 struct Unroll : tile::impl::UnrollPassBase<Unroll> {
   void runOnOperation() override {
@@ -31,6 +45,8 @@ struct Unroll : tile::impl::UnrollPassBase<Unroll> {
           return signalPassFailure();
         }
       }
+      if (configured > 1 && configOf(kernel)[Key::Planar])
+        foldSteps(kernel);
     }
   }
 };
