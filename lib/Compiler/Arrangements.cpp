@@ -124,6 +124,11 @@ Values Arrangements::packings(unsigned operand, const AxisOrder &order,
                 (channels % vector != 0 || channels < 4 * vector)
           : (config[Key::MergeGroups] > 1 && !isa<ConvFilterGradOp>(conv)) ||
                 isDepthwise(conv);
+  // wgmma takes TF32 only along the sum, which a channels-last filter of a
+  // transposed convolution lies across.
+  if (auto transposed = dyn_cast<ConvTransposeOp>(*conv);
+      transposed && operand == 1)
+    isPacked &= transposed.getPrecision() != "tf32";
   return isPacked || isMoot ? Values{0} : Values{0, 1};
 }
 

@@ -18,6 +18,21 @@ def test_a_strided_gradient_is_one_launch_by_default(tools, target):
     assert ("producer=1" in explanation["kernels"][0]["config"]) == (target == "h100")
 
 
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_tf32_filter_is_packed_for_tma(tools, stride):
+    program = gradient(32, 128, (28, 28), strides=(stride,) * 2, dtype="f32", precision="tf32")
+    pack, product = tools.explain(program.mlir(), "--target=h100")["kernels"]
+    assert pack["name"] == "main_pack"
+    assert "producer=1" in product["config"]
+
+
+def test_long_strides_store_whole_sectors_channels_first(tools):
+    conv = Conv(1, 32, 32, (1032,), (16,), layout="ncw", filter_layout="oiw", strides=(8,))
+    pins = "--config=im2win=off,pack_filter=1,merge_phases=0,split_k=1,tile_m=64,tile_n=64"
+    stores = tools.stats(Transposed(conv).mlir(), "--target=sm_80", pins)[-1]["global"]
+    assert stores["store_bytes"] > 0.7 * 32 * stores["store_sectors"]
+
+
 @pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
 @pytest.mark.parametrize("taps", [1, 2, 3, 4, 5])
 def test_a_nan_reaches_only_the_phases_that_meet_it(tools, target, taps):

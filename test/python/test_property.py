@@ -299,6 +299,19 @@ def test_transposed(tools, seed):
     check_exactly(tools, draw, Transposed(random_conv(draw, keys is DEPTHWISE_KEYS)), keys)
 
 
+@pytest.mark.parametrize("seed", SEEDS[::2])
+def test_transposed_with_adjacent_phases(tools, seed):
+    """A long stride along a channels-first width, and equally many taps for all phases."""
+    draw = Random(f"adjacent phases {seed}")
+    conv, stride = random_conv(draw), draw.choice([4, 5, 8])
+    conv.layout, conv.dilations = f"nc{conv.axes}", (1,) * len(conv.axes)
+    conv.strides = (*conv.strides[:-1], stride)
+    conv.kernel = tuple(step * draw.choice([1, 2]) for step in conv.strides)
+    conv.image = tuple(taps + 2 + draw.randrange(12) for taps in conv.kernel)
+    keys = draw.choice([MATMUL_KEYS, SHARED_KEYS]) | {"pack_filter": [1], "merge_phases": [0]}
+    check_exactly(tools, draw, Transposed(conv), keys)
+
+
 WINOGRAD_KEYS = {
     "global": MATMUL_KEYS | {"atom": ["fma"]},
     "shared": MATMUL_KEYS
@@ -509,11 +522,9 @@ def test_merged_phases(tools, seed):
     conv = random_conv(draw)
     conv.outputs = conv.groups * draw.choice([16, 32, 48])
     keys = draw.choice([MATMUL_KEYS, MATMUL_KEYS, HOPPER_KEYS, PING_PONG_KEYS])
-    if "producer" in keys and conv.dtype != "f32":
-        conv.channels = conv.groups * draw.choice([8, 16, 40])
+    if "producer" in keys:
+        for_tma(draw, conv).channels = conv.groups * draw.choice([8, 16, 40])
         keys = keys | {"tile_k": [16, 32]}
-    else:
-        keys = MATMUL_KEYS
     keys = keys | {"merge_phases": [1], "pack_input": [0, 1], "pack_filter": [0, 1]}
     check_exactly(tools, draw, Transposed(conv), keys)
 

@@ -13,6 +13,10 @@ Value formAttention(OpBuilder &builder, AttentionOp op,
 Value formConv(OpBuilder &builder, ConvOp op, const Epilogue &epilogue);
 Value formTransposed(OpBuilder &builder, ConvTransposeOp op,
                      const Epilogue &epilogue);
+/// Whether `pack_filter` is left to forming, which packs along the sum. That is
+/// so where one kernel reads all of the filter; several share a channels-last
+/// copy.
+bool packsFilterWhenFormed(ConvTransposeOp op);
 Value formFilterGrad(OpBuilder &builder, ConvFilterGradOp op,
                      const Epilogue &epilogue);
 Value formMatmul(OpBuilder &builder, MatmulOp matmul, const Epilogue &epilogue);

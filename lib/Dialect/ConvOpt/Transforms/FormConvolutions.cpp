@@ -9,6 +9,7 @@
 //   im2win                        n, p, w   r, c
 
 #include "Form.h"
+#include "convopt/Dialect/ConvOpt/Passes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
@@ -269,6 +270,25 @@ static SmallVector<PhasedWindow, 2> phasesOf(const Window &whole,
   return all;
 }
 
+/// Whether the phases along the width are columns of one product, and a run of
+/// the result's memory that is worth storing at once.
+static bool hasAdjacentPhases(ConvTransposeOp op, const Config &config) {
+  Window width = op.getWindows().back();
+  return !config[Key::MergePhases] && width.stride >= 4 &&
+         width.dilation == 1 &&
+         storageOf(op.getResult(), op.getResultOrder()).strides.back() == 1;
+}
+
+bool convopt::packsFilterWhenFormed(ConvTransposeOp op) {
+  Config config = op.getConfig().value_or(Config());
+  bool isOneKernel = config[Key::MergePhases] ||
+                     llvm::all_of(op.getWindows(), [](const Window &window) {
+                       return window.taps % window.period() == 0;
+                     });
+  return config[Key::PackFilter] && isOneKernel && !isDepthwise(op) &&
+         config[Key::MergeGroups] == 1;
+}
+
 /// Phases with equally many taps are further columns. `merged` ones are
 /// batches, and the contraction finds each one's taps.
 static Value formPhases(OpBuilder &builder, ConvTransposeOp op,
@@ -308,6 +328,13 @@ static Value formPhases(OpBuilder &builder, ConvTransposeOp op,
   }
   filter.dims[Rows].push_back({"k", w.sizes[kChannel], w.strides[kChannel]});
   filter.dims[Cols].push_back({"c", inputs, w.strides[kBatch]});
+  if (packsFilterWhenFormed(op)) {
+    // With the channel first, a thread's neighbouring columns are adjacent.
+    if (hasAdjacentPhases(op, *op.getConfig()))
+      for (auto *axes : {&filter.dims[Rows], &result.dims[Cols]})
+        std::rotate(axes->begin(), axes->end() - 1, axes->end());
+    conv.filter = buildPacked(builder, op.getLoc(), conv.filter);
+  }
   if (merged)
     conv.attributes.emplace_back("phases",
                                  builder.getDenseI64ArrayAttr(numbers));

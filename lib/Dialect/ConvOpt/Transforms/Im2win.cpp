@@ -16,6 +16,7 @@
 // to channels-last, with the same padding. im2win=shared needs no op of its
 // own: it is a view, which forming contractions makes.
 
+#include "Form.h"
 #include "convopt/Dialect/ConvOpt/Passes.h"
 #include "convopt/Dialect/ConvOpt/SizeCache.h"
 
@@ -96,6 +97,9 @@ static void pack(ConvLike conv, const Config &config) {
   if (config[Key::PackInput] &&
       !(isa<ConvFilterGradOp>(conv) && config[Key::ColumnAlign] > 1))
     packOperand(0, conv.getInputOrder(), "layout", "nc");
+  if (auto transposed = dyn_cast<ConvTransposeOp>(*conv);
+      transposed && packsFilterWhenFormed(transposed))
+    return;
   if (config[Key::PackFilter] && isa<ConvFilterGradOp>(conv))
     packOperand(1, conv.getResultOrder(), "result_layout", "nc");
   else if (config[Key::PackFilter])
