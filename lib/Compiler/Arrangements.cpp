@@ -99,7 +99,13 @@ bool Arrangements::suits(const Config &config) {
   Error error = checkArrangement(conv, config);
   if (!error)
     return true;
-  refusal = llvm::toString(std::move(error));
+  std::string reason = llvm::toString(std::move(error));
+  // What rules out the plain arrangement is the reason to give.
+  auto isFurther = [&](Key key) { return config[key] != pins[key]; };
+  if (refusal.empty() ||
+      llvm::none_of(std::array{Key::Planar, Key::Band, Key::MergeGroups},
+                    isFurther))
+    refusal = std::move(reason);
   return false;
 }
 

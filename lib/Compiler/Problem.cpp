@@ -14,6 +14,8 @@ using namespace convopt;
 /// With no bounds to go by, a problem is ranked where its result is this large.
 constexpr int64_t kTypicalElements = 1 << 23;
 constexpr int64_t kLargestTypical = 1 << 16, kLastResortSize = 64;
+/// The least at which attention's lengths are ranked.
+constexpr int64_t kTypicalLength = 2048;
 
 namespace {
 /// Copies a fusion, and the view ops that fold into it, to a function of its
@@ -149,10 +151,23 @@ static SmallVector<int64_t> sizesAt(ArrayRef<Interval> ranges, int64_t free) {
   });
 }
 
+/// Attention's work grows with its lengths, and its batch is far smaller than
+/// they are. Sizes that grew alike would stop at a single tile of keys.
+static void lengthenSequences(func::FuncOp function,
+                              MutableArrayRef<Interval> ranges) {
+  for (AttentionOp op : function.getOps<AttentionOp>())
+    for (Value sequence : {op.getQuery(), op.getKey()})
+      for (auto [symbol, range] : llvm::enumerate(ranges))
+        if (op.reorder(sizesOf(sequence))[AttentionOp::kLength] ==
+            Size::symbol(symbol))
+          range.min = std::clamp(kTypicalLength, range.min, range.max);
+}
+
 /// Legal sizes that make a result as near to usual as can be, if there are any.
 static std::optional<SmallVector<int64_t>>
 typicalSizesOf(func::FuncOp function) {
   SmallVector<Interval> ranges = tile::symbolRanges(function);
+  lengthenSequences(function, ranges);
   Size elements =
       product(sizesOf(function.front().getTerminator()->getOperand(0)));
   std::vector<Constraints::Bound> requirements = requirementsOf(function);

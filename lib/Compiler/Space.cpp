@@ -30,7 +30,7 @@ static bool sharesLaunch(MapOp map, MapOp next) {
          !llvm::is_contained(map->getUsers(), next);
 }
 
-/// Or a reduction, whose time no configuration changes either.
+/// Adds a map or a reduction, whose time no configuration changes.
 static void addMap(Workload &work, Operation *map, RuntimeSizes sizes) {
   tile::KernelDescription kernel = describeKernel(map);
   if (fillsIntermediate(map))

@@ -15,7 +15,7 @@ constexpr int64_t kLargestDefaultCut = 1024;
 namespace {
 struct Part {
   DimBounds bounds;
-  /// For the names of its kernels: ".n8".
+  /// For the names of its kernels: ".n.to8".
   std::string suffix;
 };
 
@@ -28,6 +28,10 @@ struct SplitModule {
   llvm::StringMap<std::string> originals;
 };
 } // namespace
+
+static std::string suffixOf(StringRef size, int64_t top) {
+  return llvm::formatv(".{0}.to{1}", size, top);
+}
 
 /// Every combination of parts of the ranges that `function` has, which are all
 /// but the `unused`.
@@ -48,7 +52,7 @@ static FailureOr<std::vector<Part>> partsOf(func::FuncOp function,
       for (int64_t top : tops) {
         Part &part = parts.emplace_back(whole);
         part.bounds[name] = {std::exchange(bottom, top + 1), top};
-        part.suffix += "." + name + std::to_string(top);
+        part.suffix += suffixOf(name, top);
       }
     }
   }
@@ -112,8 +116,7 @@ static std::vector<Part> defaultParts(func::FuncOp bound,
     if (top == 0 || top > kLargestDefaultCut || !canOccur({rest.min, top}) ||
         !canOccur({top + 1, rest.max}))
       continue;
-    add({std::exchange(rest.min, top + 1), top},
-        "." + name + std::to_string(top));
+    add({std::exchange(rest.min, top + 1), top}, suffixOf(name, top));
   }
   add(rest, "");
   return parts;

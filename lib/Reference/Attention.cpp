@@ -95,9 +95,16 @@ Estimate Attention::score(const Row &row, int64_t key) const {
   double value = product.value * scale;
   if (softcap != 0)
     value = softcap * std::tanh(value / softcap);
-  if (mask && !maskIsBoolean)
-    value += maskAt(row, key).value;
-  return {value, product.error * std::abs(scale)};
+  double error = product.error * std::abs(scale);
+  if (!mask || maskIsBoolean)
+    return {value, error};
+  // The sum is an f32. A large entry leaves little of the score, or nothing,
+  // even though a kernel may have added the cap to it.
+  double offset = maskAt(row, key).value,
+         reach = std::abs(value) + softcap + error;
+  if (float(offset - reach) == float(offset + reach))
+    return {offset, 0};
+  return {value + offset, error + 0x1p-24 * std::abs(value + offset)};
 }
 
 SmallVector<Score> Attention::visibleScores(const Row &row) const {
@@ -139,7 +146,10 @@ void Attention::computeRow(int64_t index,
   for (const Score &score : scores) {
     double weight = std::exp(score.estimate.value - peak) / total;
     // A score's error moves its own weight, and through the total all others.
-    double error = 2 * weight * score.estimate.error;
+    double error =
+        std::exp(score.estimate.value - peak + 2 * score.estimate.error) /
+            total -
+        weight;
     int64_t inV = start(*v, row, score.key);
     for (size_t d = 0; d < out.size(); ++d) {
       Estimate value = (*v)[inV + d];

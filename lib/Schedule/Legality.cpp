@@ -202,30 +202,29 @@ static Verdict checkWarpgroups(const KernelDescription &kernel,
     return broken(Rule::Warps, 0,
                   "ping_pong=1 gives each tile one warpgroup, which loads any "
                   "residual itself; use warps_m=4 and residual_stages=0");
-  // Further from legal than what follows, which no other width would mend.
   if (config[Key::TileN] % 16 != 0 || config[Key::TileN] > 256)
     return broken(
-        Rule::Tiles, 1,
+        Rule::WgmmaWidth, 0,
         "tile_n={0} must be a multiple of 16, up to 256, for atom=wgmma",
         config[Key::TileN]);
   if (config[Key::Turns] &&
       (kernel.products.size() < 2 || config.warps() == kWarpgroupWarps))
     return broken(
-        Rule::Tiles, 0,
+        Rule::Turns, 0,
         "turns={0} needs two products in each step, and at least warps_m=8",
         config[Key::Turns]);
   for (const Product &product : kernel.products)
     if (config[Key::Prefetch] &&
         (kernel.gathers(product) || (product.isChained() && !hasProducer)))
-      return broken(Rule::Tiles, 0,
+      return broken(Rule::Prefetch, 0,
                     "prefetch=1 keeps a wgmma in flight, which here needs {0}",
                     kernel.gathers(product) ? "im2win=off" : "producer=1");
   if (int least = leastStages(config); config[Key::Stages] < least)
-    return broken(Rule::Tiles, 0,
+    return broken(Rule::Stages, 0,
                   "stages={0} must be at least {1} for this use of wgmma",
                   config[Key::Stages], least);
   if (config[Key::Cluster] > 1 && kernel.hasFootprint())
-    return broken(Rule::Tiles, 0,
+    return broken(Rule::Cluster, 0,
                   "cluster=2 pairs tiles of rows, which patches are not; use "
                   "cluster=1 or im2win=off");
   // The blocks of a cluster differ in their rows, and fetch the rest together.
@@ -236,7 +235,7 @@ static Verdict checkWarpgroups(const KernelDescription &kernel,
           stream.view.extent(Rows)
               .ceilDiv(std::max(1, kernel.lengthOf(stream.tile.rows, config)))
               .isMultipleOf(config[Key::Cluster])))
-      return broken(Rule::Tiles, 0,
+      return broken(Rule::Cluster, 0,
                     "cluster=2 needs an even number of tiles of tile_m={0}, "
                     "all of which take the same steps",
                     config[Key::TileM]);
@@ -277,12 +276,12 @@ static Verdict checkWarps(const KernelDescription &kernel, const Config &config,
 /// dictates is padded to suit.
 static Verdict checkWarpTile(const TileShape &tile, Coord least,
                              const Config &config) {
-  for (auto [key, warps, each] :
-       {std::tuple{tile.rows.key, Key::WarpsM, least[Rows]},
-        {tile.cols.key, Key::WarpsN, least[Cols]}})
+  for (auto [rule, key, warps, each] :
+       {std::tuple{Rule::TileRows, tile.rows.key, Key::WarpsM, least[Rows]},
+        {Rule::TileColumns, tile.cols.key, Key::WarpsN, least[Cols]}})
     if (int all = each * config[warps]; key && config[*key] % all != 0)
       return broken(
-          Rule::Tiles, all,
+          rule, all,
           "{0}={1} must be a multiple of {2}, which is {3} for each of {4}={5}",
           nameOf(*key), config[*key], all, each, nameOf(warps), config[warps]);
   return std::nullopt;
@@ -299,7 +298,7 @@ static Verdict checkStack(const Product &product, const Config &config) {
   int most = kMaxTileExtent / product.stacked;
   for (Key key : {*product.tile.rows.key, *product.tile.cols.key})
     if (!llvm::isPowerOf2_32(config[key]) || config[key] > most)
-      return broken(Rule::Tiles, 0,
+      return broken(Rule::TileRows, 0,
                     "{0}={1} must be a power of two, up to {2}, where a block "
                     "takes {3} products at once",
                     nameOf(key), config[key], most, product.stacked);
@@ -316,7 +315,7 @@ static Verdict checkDiagonal(const Diagonal &diagonal, const Config &config) {
       config[Key::TileN] % cols == 0 && config[Key::TileK] % terms == 0)
     return std::nullopt;
   return broken(
-      Rule::Tiles, 0,
+      Rule::TileColumns, 0,
       "without finite_inputs, merge_groups={0} needs atom=mma, "
       "warps_n=1, a multiple of {1} for tile_n, and of {2} for tile_k",
       diagonal.groups, cols, terms);
@@ -339,7 +338,7 @@ static Verdict checkTiles(const KernelDescription &kernel, const Config &config,
         return violation;
     if (std::optional<Key> key = product.depth.key;
         key && config[*key] % depth != 0)
-      return broken(Rule::Tiles, depth,
+      return broken(Rule::TileDepth, depth,
                     "{0}={1} must be a multiple of the atom's depth, {2}",
                     nameOf(*key), config[*key], depth);
   }
@@ -417,6 +416,18 @@ static Verdict checkSharedMemory(const KernelDescription &kernel,
   int64_t bytes = sharedBytes(kernel, config);
   if (bytes <= architecture.sharedPerBlock)
     return std::nullopt;
+  if (config[Key::ClusterSum] &&
+      sharedBytes(kernel, Config(config).set(Key::ClusterSum, 0)) <=
+          architecture.sharedPerBlock) {
+    Coord share = shareOfSum(kernel, config);
+    return broken(
+        Rule::SharedMemory, bytes,
+        "the cluster's buffer, of split_k={0} shares of {1}x{2}, brings shared "
+        "memory to {3} bytes, but a block on {4} has {5}; use cluster_sum=0, "
+        "or a smaller tile with a side that is a power of two",
+        config[Key::SplitK], share[Rows], share[Cols], bytes, architecture.name,
+        architecture.sharedPerBlock);
+  }
   Side depth =
       kernel.products.empty() ? Key::TileK : kernel.products.front().depth;
   return broken(
@@ -465,8 +476,11 @@ Error tile::checkTma(const KernelDescription &kernel, const Config &config) {
   for (auto [index, stream] : llvm::enumerate(kernel.streams))
     if (stream.isPipelined() || stream.footprint)
       if (Error error = checkTma(kernel, stream, config))
-        return makeError("of operand {0}, {1}", index,
-                         llvm::toString(std::move(error)));
+        return stream.repeats
+                   ? makeError("of the staged mask, {0}; use stage_mask=0",
+                               llvm::toString(std::move(error)))
+                   : makeError("of operand {0}, {1}", index,
+                               llvm::toString(std::move(error)));
   return Error::success();
 }
 

@@ -197,12 +197,14 @@ Values Tilings::splits() const {
              mostSplits());
   for (int split = 2 * splits.front(); split <= most; split *= 2)
     splits.push_back(split);
-  int multiprocessors =
-      tile::usedMultiprocessors(*target.gpu, /*clusterSize=*/inCluster ? 3 : 1);
-  for (int resident : {1, 2})
-    if (int split = resident * multiprocessors / blocks;
-        split > 2 && split <= most && !llvm::is_contained(splits, split))
+  for (int resident : {1, 2}) {
+    int split = resident * target.gpu->multiprocessors / blocks;
+    while (inCluster && split * blocks > resident * tile::usedMultiprocessors(
+                                                        *target.gpu, split))
+      --split;
+    if (split > 2 && split <= most && !llvm::is_contained(splits, split))
       splits.push_back(split);
+  }
   return splits;
 }
 
@@ -287,7 +289,8 @@ void Tilings::addTiles(bool everyShape) {
                                  summed || isWgmma() ? 16 : 0),
                 cols);
   }
-  if (isWgmma() && result.rows > 2 * kWarpgroupRows) {
+  if (isWgmma() && (result.rows > 2 * kWarpgroupRows || pins.has(Key::TileM) ||
+                    pins.has(Key::WarpsM))) {
     rows.push_back(3 * kWarpgroupRows);
     warps.push_back(3 * kWarpgroupWarps);
   }

@@ -135,6 +135,21 @@ int64_t SizedKernel::partialBytes(const Config &config) const {
   return bytes;
 }
 
+/// The keys that have `config` copy or scan an operand, at their defaults.
+static Config withoutCopies(const Config &config) {
+  Config plain;
+  for (Key key :
+       {Key::ColumnAlign, Key::PackInput, Key::PackFilter, Key::Band,
+        Key::MergeGroups, Key::Winograd, Key::PackA, Key::PackB, Key::ScanMask})
+    if (int byDefault = Config()[key]; config[key] != byDefault)
+      plain.set(key, byDefault);
+  // Window rows need a packed filter.
+  if (config.im2win() == Im2win::Global ||
+      (config.im2win() == Im2win::Shared && config[Key::Halo] == 0))
+    plain.set(Key::Im2win, Im2win::Off);
+  return plain;
+}
+
 std::optional<tile::Violation> Workload::check(const Config &config,
                                                const Architecture &architecture,
                                                Rules rules) const {
@@ -146,11 +161,15 @@ std::optional<tile::Violation> Workload::check(const Config &config,
   }
   if (bytes <= workspaceLimit)
     return std::nullopt;
-  auto message = [bytes, limit = workspaceLimit] {
+  auto message = [bytes, config, copied = workspaceBytes,
+                  limit = workspaceLimit] {
+    Config remedy = copied > 0 ? withoutCopies(config) : Config();
+    if (bytes > copied)
+      remedy.set(Key::SplitK, 1);
     return llvm::formatv("these pins need {0} bytes of workspace, but {1} are "
-                         "left of the limit; raise it, or use im2win=off with "
-                         "winograd=off, no packing and split_k=1",
-                         bytes, limit)
+                         "left of the limit; raise it{2}{3}",
+                         bytes, limit, remedy == Config() ? "" : ", or use ",
+                         remedy.str())
         .str();
   };
   return tile::Violation{tile::Rule::Workspace, bytes, message};

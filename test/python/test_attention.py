@@ -64,10 +64,11 @@ def rescales(tools, attention, inputs, *flags):
     return launch["instructions"]["shfl"] // 4 - 2 * warps
 
 
+@pytest.mark.parametrize("dtype", ["f16", "bf16"])
 @pytest.mark.parametrize(("rise", "count"), [(0, 0), (6.5, 3), (7.5, 7)])
-def test_a_maximum_is_raised_only_when_it_lags_far(tools, rise, count):
+def test_a_maximum_is_raised_only_when_it_lags_far(tools, dtype, rise, count):
     """From one step to the next, the weights grow by 2^rise."""
-    attention = Attention(1, (1, 1), (16, 256), (16, 16), scale=float(np.log(2)))
+    attention = Attention(1, (1, 1), (16, 256), (16, 16), dtype, scale=float(np.log(2)))
     q, k, v = attention.inputs(np.random.default_rng(0))
     q[:], q[..., 0], k[..., 0] = 0, 1, np.arange(256) // 32 * rise
     flags = "--target=sm_80", "--config=tile_m=16,tile_n=32,split_k=1"
@@ -229,6 +230,18 @@ def test_a_large_offset_to_all_scores_changes_nothing(tools, dtype, split):
     q[..., 0], k[..., 0] = offsets, 57344
     q[..., 1], k[..., 1] = np.spacing(abs(offsets) * np.float32(114688)), random.integers(0, 4, 96)
     [got] = tools.run(attention.mlir(), [q, k, v], f"--config=tile_n=32,split_k={split}")
+    attention.check(got, q, k, v)
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "f32"])
+@pytest.mark.parametrize("split", [1, 2])
+def test_a_lagging_maximum_takes_none_of_the_range_of_v(tools, dtype, split):
+    """One late key weighs almost 2^7 times as much as any before it."""
+    attention = Attention(1, (1, 1), (16, 256), (16, 16), dtype, scale=1.0)
+    q, k, v = attention.inputs(np.random.default_rng(0))
+    q[:], q[..., 0], k[..., 0] = 0, 1, 0
+    k[..., 200, 0], v[..., 200, :] = 4.75, 2.0**127
+    [got] = tools.run(attention.mlir(), [q, k, v], f"--config=tile_n=64,split_k={split}")
     attention.check(got, q, k, v)
 
 

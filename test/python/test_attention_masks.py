@@ -12,12 +12,13 @@ WAYS = {
 }
 
 
-def run(tools, attention, inputs, target, pins):
+def run(tools, attention, inputs, target, pins, mlir=None):
     """Checks the result, and returns the bytes that attention's kernel loads of each argument."""
     flags = target, f"--config=split_k=1,{pins}"
-    [got] = tools.run(attention.mlir(), inputs, *flags)
+    mlir = mlir or attention.mlir()
+    [got] = tools.run(mlir, inputs, *flags)
     attention.check(got, *inputs)
-    launch = tools.stats(attention.mlir(), *flags, *tools.save(*inputs))[-1]
+    launch = tools.stats(mlir, *flags, *tools.save(*inputs))[-1]
     assert launch["kernel"] == "main_attention"
     return {each["name"]: each["load_bytes"] for each in launch["allocations"]}
 
@@ -61,6 +62,24 @@ def test_hidden_tiles_are_skipped_and_plain_ones_are_not_masked(tools, way, mask
     assert loaded["argument 1"] == loaded["argument 2"] == tiles.any(2).sum() * 32 * 16 * 2
     mixed = tiles.any(2) & ~tiles.all(2)
     assert loaded.get("argument 3", 0) == mixed.sum() * 32 * 32 * (1 if mask == "i1" else 2)
+
+
+@pytest.mark.parametrize(
+    ("mask", "hidden"), [("i1", 0), ("f16", -np.inf), ("bf16", LOWEST["bf16"])]
+)
+@pytest.mark.parametrize(
+    ("queries", "is_dynamic"), [(4, False), (40, False), (4, True), (40, True)]
+)
+def test_a_short_run_of_queries_skips_as_much(tools, mask, hidden, queries, is_dynamic):
+    attention = Attention(
+        2, (2, 1), (queries, 256), (16, 16), mask=mask, mask_shape=(2, 1, queries, 256)
+    )
+    mlir = attention.mlir().replace(f"x{queries}x", "x?x") if is_dynamic else None
+    target, pins = WAYS["cp.async"]
+    pins += ",tile_m=64,tile_n=32,scan_mask=1"
+    loaded = run(tools, attention, with_mask(attention, KEY < 64, hidden), target, pins, mlir)
+    assert loaded["argument 1"] == 2 * -(-queries // 32) * 64 * 16 * 2
+    assert loaded.get("argument 3", 0) == 0
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -124,6 +143,31 @@ def test_a_mask_is_scanned_where_that_costs_little(tools, sizes, mask_shape, fla
     assert kernels == [*scans, "attention"]
 
 
+@pytest.mark.parametrize(("rows", "scans"), [(1, ["spans"]), (777, ["scan", "spans"])])
+def test_run_time_lengths_are_taken_to_be_long(tools, rows, scans):
+    attention = Attention(
+        99, (12, 12), (777, 777), (64, 64), mask="i1", mask_shape=(99, 1, rows, 777)
+    )
+    mlir = attention.mlir().replace("<99x", "<?x").replace("x777", "x?")
+    plan = tools.explain(mlir, "--target=h100")
+    assert [kernel["name"].removeprefix("main_") for kernel in plan["kernels"]] == [
+        *scans,
+        "attention",
+    ]
+    assert "stages=1" not in plan["kernels"][-1]["config"]
+
+
+@pytest.mark.parametrize("softcap", [None, 30.0])
+@pytest.mark.parametrize(("mask", "entry"), [("f16", -65504), ("f32", -1e7), ("f32", -1e9)])
+def test_the_check_allows_for_rounding_a_score_with_its_mask(tools, mask, entry, softcap):
+    shape = (1, 1, 32, 64)
+    attention = Attention(
+        1, (1, 1), (32, 64), (32, 32), mask=mask, mask_shape=shape, softcap=softcap
+    )
+    inputs = with_mask(attention, (KEY[:, :64] < 40) & (QUERY[:32] < 20), entry)
+    tools.check(attention.mlir(), *tools.save(*inputs))
+
+
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("mask", ["i1", "f16"])
 @pytest.mark.parametrize(
@@ -140,7 +184,7 @@ def test_a_staged_mask_is_fetched_once_for_rows_that_share_it(tools, way, mask, 
 @pytest.mark.parametrize(
     ("mask", "heads", "pins", "reason"),
     [
-        ("f32", 1, "producer=1", "its f32 would be rounded to TF32"),
+        ("f32", 1, "producer=1", "staged mask, its f32 would be rounded to TF32; use stage_mask=0"),
         ("i1", 1, "atom=mma,stages=0", "stage_mask=1 needs at least stages=1"),
         ("i1", 8, "atom=fma,tile_m=12", "a tile_m that is a multiple of 8"),
     ],

@@ -87,9 +87,11 @@ func.func @main(%x: tensor<?x4x?xf32>) -> tensor<4xf32> {
 
 
 @pytest.mark.parametrize("window", [3, 13])
-def test_padding_reads_as_the_fill(tools, window):
+@pytest.mark.parametrize("fill", [None, -9.0, -np.inf])
+def test_padding_reads_as_the_fill_or_gives_no_term(tools, window, fill):
     pad = window // 2
     row, col = f"p + r - {pad}", f"q + s - {pad}"
+    filled = f", fill = 0x{np.float32(fill).view(np.uint32):X} : f32" if fill else ""
     mlir = f"""
 #x = #tile.view<[r = {window}, s = {window}], [p = 9, q = 10], [c = 8]
     -> p * 80 + r * 80 + q * 8 + s * 8 + c - {88 * pad}, {row} in 9, {col} in 10>
@@ -104,11 +106,11 @@ func.func @main(%x: !t) -> !t {{
   ^bb0(%max: f32):
     %narrow = arith.truncf %max : f32 to f16
     convopt.yield %narrow : f16
-  }} {{batch_axes = 2 : i32, reduced = 1 : i32, fill = 0xFF800000 : f32}} : (!t) -> !t
+  }} {{batch_axes = 2 : i32, reduced = 1 : i32{filled}}} : (!t) -> !t
   return %y : !t
 }}"""
     x = np.random.default_rng(0).normal(-10, 1, (9, 10, 8)).astype(np.float16)
-    padded = np.pad(x, [(pad, pad), (pad, pad), (0, 0)], constant_values=-np.inf)
+    padded = np.pad(x, [(pad, pad), (pad, pad), (0, 0)], constant_values=fill or -np.inf)
     windows = np.lib.stride_tricks.sliding_window_view(padded, (window, window), (0, 1))
     [y] = tools.run(mlir, [x])
     np.testing.assert_array_equal(y, windows.max((-2, -1)))

@@ -131,6 +131,11 @@ def test_default_variants_are_right_on_both_sides_of_each_cut(tools, rows):
     tools.check(linear(), "--target=sm_90a", f"--size=m={rows}")
 
 
+def test_a_variant_is_named_for_its_size_and_its_top(tools):
+    kernels = tools.explain(linear().replace('"m"', '"m2"'), "--dim=m2=0:16:4096")["kernels"]
+    assert kernels[0]["name"] == "main_m2_to16_matmul"
+
+
 def test_one_row_has_blocks_for_much_of_the_gpu(tools):
     [launch] = tools.stats(linear(), "--target=h100", "--size=m=1", "--blocks=0")
     assert launch["grid"][0] >= 64

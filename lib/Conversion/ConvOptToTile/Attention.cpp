@@ -14,6 +14,8 @@
 //
 // Any number will do for the maximum that keeps the weights in range. So as in
 // FlashAttention-4 it may lag, and most steps neither shuffle nor rescale.
+// Where V has f32's range, weights above 1 could overflow the output. There the
+// maximum is set ahead of the scores instead, by as much.
 //
 // The maximum starts at the lowest finite float, not at -inf. So a row that has
 // seen no key yet needs no special case: its weights come out as zero.
@@ -38,8 +40,8 @@ using namespace mlir::arith;
 
 /// The columns of the running sum. With eight, mma's lanes add on their own.
 constexpr int kSumWidth = 8;
-/// How far a score's exponent may lie above that of its row's maximum. With the
-/// 2^8 of `rateAt`, a weight then still fits an f16.
+/// How far a row's exponents may rise before its maximum is raised again. With
+/// the 2^8 of `rateAt`, a weight then still fits an f16.
 constexpr float kMostLag = 7;
 /// For ordering the grid: the keys where their number is not known, and more
 /// heads than a GPU has blocks for.
@@ -212,9 +214,7 @@ void Attention::findKeys() {
       make<tile::ItemOp>(getI32Type(), stream(op.getInputs().size() - 1,
                                               {batch, size(0), size(0)}));
   keys = length = make<MinSIOp>(make<MaxSIOp>(given, size(0)), keys);
-  Value last = size(cols - 1);
-  shift =
-      make<SubIOp>(last, make<RemUIOp>(make<AddIOp>(length, last), size(cols)));
+  shift = tile::buildShift(*this, getLoc(), length, cols);
 }
 
 /// Clamping before adding a distance keeps every sum within an i32.
@@ -389,9 +389,14 @@ Value Attention::rateAt(Value maximum) {
 /// A warp raises its maxima only if a thread has a score well above its row's.
 /// Then only such rows move, so no row's result depends on the others.
 Raised Attention::raise(Value scores, Value isFirst, const Running &before) {
+  bool leads = !operands.isF16();
+  auto slack = [&](Value like) {
+    return splat(kMostLag / factor, tile::shapeOf(like));
+  };
   auto outruns = [&](Value tops, Value maxima) {
-    return make<CmpFOp>(CmpFPredicate::OGT, make<SubFOp>(tops, maxima),
-                        splat(kMostLag / factor, tile::shapeOf(tops)));
+    return leads ? make<CmpFOp>(CmpFPredicate::OGT, tops, maxima)
+                 : make<CmpFOp>(CmpFPredicate::OGT, make<SubFOp>(tops, maxima),
+                                slack(tops));
   };
   Value old = before.maximum, tops = reduce(scores, kSumWidth, /*max=*/true);
   Value hasMoved = make<OrIOp>(
@@ -399,7 +404,8 @@ Raised Attention::raise(Value scores, Value isFirst, const Running &before) {
       make<tile::AnyOp>(getI1Type(), outruns(tops, widen(old, kSumWidth))));
   auto raised = [&] {
     Value top = reduce(tops, 1, /*max=*/true), shrink;
-    Running next = {make<SelectOp>(outruns(top, old), top, old)};
+    Value fresh = leads ? make<AddFOp>(top, slack(top)) : top;
+    Running next = {make<SelectOp>(outruns(top, old), fresh, old)};
     if (op.getSubtractFirst()) {
       shrink = exp2(times(make<SubFOp>(old, next.maximum), factor));
     } else {

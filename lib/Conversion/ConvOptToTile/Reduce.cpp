@@ -68,18 +68,21 @@ private:
   struct Step {
     Tiles tiles;
     Value col;
+    /// Where they give terms. Missing if they do throughout.
+    Value exists = {};
   };
 
   Value identity(unsigned total) {
     return splat(op.isMaximum(total) ? -INFINITY : 0.0f, shape);
   }
-  Value columnsOf(Value col) {
+  Value indicesOf(Dim dim, Value place) {
     return make<tile::IotaOp>(tile::tileType(shape, getI32Type()),
-                              make<arith::MulIOp>(col, size(shape[Cols])),
-                              Cols);
+                              make<arith::MulIOp>(place, size(shape[dim])),
+                              dim);
   }
   Step fetch(Value batch, Value col, std::optional<int64_t> part);
-  Value hideTail(unsigned total, Value term, Value col);
+  void keepBelow(Step &step, Value indices, const Size &end);
+  void keepGuarded(Step &step, const View &view, Value batch);
   Value accumulate(Value before, ValueRange earlier, const Step &step);
 
   ReduceOp op;
@@ -87,6 +90,32 @@ private:
   TileIndex index;
 };
 } // namespace
+
+void Reduction::keepBelow(Step &step, Value indices, const Size &end) {
+  Value holds = make<arith::CmpIOp>(arith::CmpIPredicate::ult, indices,
+                                    splat(size(end), shape));
+  step.exists = step.exists ? make<arith::AndIOp>(step.exists, holds) : holds;
+}
+
+void Reduction::keepGuarded(Step &step, const View &view, Value batch) {
+  auto number = [&](const Size &value) { return splat(size(value), shape); };
+  for (auto [guard, bounds] : llvm::enumerate(view.guards)) {
+    Value sum = number(bounds.offset);
+    for (auto [dim, rest] : {std::pair{Rows, indicesOf(Rows, index.row)},
+                             {Cols, indicesOf(Cols, step.col)},
+                             {Batch, splat(batch, shape)}}) {
+      for (const Axis &axis : llvm::reverse(view.dims[dim])) {
+        Value extent = number(axis.extent == 0 ? 1 : axis.extent);
+        if (int64_t weight = axis.weight(guard))
+          sum = make<arith::AddIOp>(
+              sum, make<arith::MulIOp>(make<arith::RemUIOp>(rest, extent),
+                                       number(weight)));
+        rest = make<arith::DivUIOp>(rest, extent);
+      }
+    }
+    keepBelow(step, sum, bounds.extent);
+  }
+}
 
 /// A known `part` goes into the views, and so into each load's immediate.
 Reduction::Step Reduction::fetch(Value batch, Value col,
@@ -100,19 +129,15 @@ Reduction::Step Reduction::fetch(Value batch, Value col,
                         /*end=*/{}, getAttr<tile::ViewAttr>(view));
     if (FloatAttr fill = op.getFillAttr())
       loaded.getDefiningOp<tile::LoadOp>().setFillAttr(fill);
+    else
+      keepGuarded(step, view.simplified(), batch);
     step.tiles.push_back(loaded);
   }
+  // Columns past the end are no terms, whatever the region makes of them.
+  if (Size extent = op.getView(0).extent(Cols);
+      op.getColumns() && !extent.isMultipleOf(shape[Cols]))
+    keepBelow(step, indicesOf(Cols, col), extent);
   return step;
-}
-
-/// Columns past the end are no terms, whatever the region makes of them.
-Value Reduction::hideTail(unsigned total, Value term, Value col) {
-  Size extent = op.getView(0).extent(Cols);
-  if (!op.getColumns() || extent.isMultipleOf(shape[Cols]))
-    return term;
-  Value exists = make<arith::CmpIOp>(arith::CmpIPredicate::ult, columnsOf(col),
-                                     splat(size(extent), shape));
-  return make<arith::SelectOp>(exists, term, identity(total));
 }
 
 /// Adds a step's term to the total after the `earlier` ones. With nothing
@@ -123,9 +148,10 @@ Value Reduction::accumulate(Value before, ValueRange earlier,
   Tiles arguments = earlier;
   arguments.append(step.tiles);
   if (op.getIndexed())
-    arguments.push_back(columnsOf(step.col));
-  Value term = hideTail(
-      total, apply(op.getTerms()[total], arguments, shape).front(), step.col);
+    arguments.push_back(indicesOf(Cols, step.col));
+  Value term = apply(op.getTerms()[total], arguments, shape).front();
+  if (step.exists)
+    term = make<arith::SelectOp>(step.exists, term, identity(total));
   if (!before)
     return term;
   if (op.isMaximum(total))

@@ -263,7 +263,7 @@ Steps WorkLoop::shareOf(Steps sum) {
 }
 
 Share WorkLoop::shareOfTile(const View &result, Coord whole, Coord part) {
-  Dim cut = whole[Rows] == part[Rows] ? Cols : Rows;
+  Dim cut = tile::sideCutInto(part, whole);
   int shares = whole[cut] / part[cut];
   Share share = {tile};
   Value &place = cut == Rows ? share.index.row : share.index.col;

@@ -57,7 +57,7 @@ ViewAddresses::ViewAddresses(Emitter &emitter, Placement placement, Coord shape,
         emitter.add(batch.offset, emitter.multiply(emitter.intOf(access.slot),
                                                    access.slotElements));
   if (access.end) {
-    shift = {emitter.valueOf(emitter.shiftTo(access.end, shape[stepping]))};
+    shift = emitter.shiftTo(access.end, shape[stepping]);
     batch.offset = emitter.add(
         batch.offset,
         emitter.multiply(shift, view.dims[stepping].front().stride * -1,

@@ -99,8 +99,7 @@ std::pair<Int, Int> Emitter::divide(Int number, const Size &divisor) {
 }
 
 Int Emitter::shiftTo(Value end, int length) {
-  Int last = divide(add(intOf(end), {{}, length - 1}), length).second;
-  return add(multiply(last, -1), {{}, length - 1});
+  return {buildShift(*this, getLoc(), valueOf(intOf(end)), length)};
 }
 
 Value Emitter::isEqual(Value number, int64_t constant) {

@@ -51,7 +51,7 @@ static void sendShares(Emitter &emitter, ExchangeOp op) {
   const Fragment &source = emitter.fragment(op.getSource());
   SharedLayout shared = op.getBuffer().getType().getLayout();
   Coord share = shared.shape;
-  Dim cut = shapeOf(op.getSource())[Rows] == share[Rows] ? Cols : Rows;
+  Dim cut = sideCutInto(share, shapeOf(op.getSource()));
   SharedAccess access = shared.vectorAccess(
       source.layout().within(share), share, configOf(op)[Key::VectorBytes]);
   Value rank = NVVM::ClusterId::create(emitter, emitter.getI32Type());

@@ -238,8 +238,10 @@ static void addLoops(AttendOp op, KernelDescription &kernel) {
   kernel.carried = {scores, sum};
   // The online softmax weighs the scores, and keeps each row's maximum,
   // total and any rate. It seldom rescales the sum. Within a band, a row also
-  // keeps its two ends.
-  int exponentials = 1 + 2 * !op.getBody()->getOps<math::Exp2Op>().empty();
+  // keeps its two ends. A soft cap adds an exponential and a reciprocal to each
+  // weight's own.
+  bool hasSoftCap = !op.getBody()->getOps<math::Exp2Op>().empty();
+  int exponentials = hasSoftCap ? 3 : 1;
   kernel.pointwise = {
       {scores, 4.5 + instructionsIn(*op.getBody()), exponentials},
       {{Key::TileM, Side(1)}, 64}};

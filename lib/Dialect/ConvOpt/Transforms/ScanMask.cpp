@@ -71,14 +71,15 @@ static Destination dense(ArrayRef<Size> sizes, Type element, const Size &rows,
 }
 
 /// An additive mask with one row for each run of queries. It holds the greatest
-/// of their entries, but zero only where all are. A query past the last reads
-/// as false or zero, which can only make a span say less.
+/// of their entries, but zero only where all are. A query past the last fails
+/// the guard, and so has no say.
 static Viewed mergeRuns(OpBuilder &builder, Location loc, const Storage &mask,
                         const Size &runs) {
   using enum AttentionOp::Axis;
   const Size &queries = mask.sizes[kLength], &keys = mask.sizes[kWidth],
              &stride = mask.strides[kLength];
-  int run = queries == 1 ? 1 : kSpanQueries;
+  int run = std::clamp<int64_t>(queries.constant().value_or(kSpanQueries), 1,
+                                kSpanQueries);
   View view{.offset = mask.offset};
   view.dims[Batch] = {{"h", mask.sizes[kHead], mask.strides[kHead]},
                       {"i", run, stride}};

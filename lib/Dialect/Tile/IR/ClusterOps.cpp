@@ -27,7 +27,7 @@ static LogicalResult verifyShares(Operation *op, Value source, Coord share,
     return op->emitOpError("needs f32 elements");
 
   Coord whole = shapeOf(source);
-  Dim cut = whole[Rows] == share[Rows] ? Cols : Rows;
+  Dim cut = sideCutInto(share, whole);
   if (whole != share &&
       (whole[across(cut)] != share[across(cut)] ||
        !llvm::isPowerOf2_32(whole[cut]) || whole[cut] % share[cut] != 0 ||
