@@ -11,6 +11,7 @@
 using namespace convopt;
 
 constexpr double kMostReads = 2;
+constexpr int kMostOwnTaps = 64;
 constexpr int64_t kSureSharedBytes = 32 * 1024;
 constexpr double kLeastWinogradBytes = 16 << 20, kMostWinogradBytes = 256 << 20;
 
@@ -54,7 +55,10 @@ private:
   void addPatches(Config config);
   void addStencils(Config config);
   void addPlanarStencils(Config config);
-  void dropWasteful(size_t first);
+  void dropWasteful(size_t first,
+                    function_ref<bool(const Config &)> isWasteful);
+  void dropRereading(size_t first);
+  bool splitsSectors(const Config &config);
   bool suitsPlanes(const Config &config);
   void addOnChip(Config config);
   void addGradientStencils(Config config);
@@ -272,7 +276,9 @@ void Arrangements::addStencils(Config config) {
       each(config, Key::TileM, pixels, [&] { addBestPatch(config); });
     });
   });
-  dropWasteful(before);
+  dropRereading(before);
+  dropWasteful(before,
+               [&](const Config &patch) { return splitsSectors(patch); });
 }
 
 /// Each thread takes runs of a vector along the rows, which are long, so that
@@ -296,16 +302,13 @@ void Arrangements::addPlanarStencils(Config config) {
       });
     });
   });
-  dropWasteful(before);
+  dropRereading(before);
 }
 
-/// A stencil is bound by its loads, so of the patches from `first` on, those
-/// that read much of the input again are left out, as long as a frugal one fits
-/// any GPU.
-void Arrangements::dropWasteful(size_t first) {
-  auto isWasteful = [&](const Config &patch) {
-    return readsOf(patch).first > kMostReads;
-  };
+/// A stencil is bound by its loads, so of the patches from `first` on, the
+/// wasteful ones are left out, as long as a frugal one fits any GPU.
+void Arrangements::dropWasteful(size_t first,
+                                function_ref<bool(const Config &)> isWasteful) {
   auto stencils = llvm::drop_begin(found, first);
   if (!pins.has(Key::WarpsM) &&
       llvm::any_of(stencils, [&](const Config &patch) {
@@ -315,6 +318,21 @@ void Arrangements::dropWasteful(size_t first) {
       }))
     found.erase(std::remove_if(stencils.begin(), stencils.end(), isWasteful),
                 found.end());
+}
+
+void Arrangements::dropRereading(size_t first) {
+  dropWasteful(first, [&](const Config &patch) {
+    return readsOf(patch).first > kMostReads;
+  });
+}
+
+/// Whether a block would take so few of a pixel's adjacent channels that it
+/// leaves much of their sectors to other blocks.
+bool Arrangements::splitsSectors(const Config &config) {
+  Storage input = storageOf(conv->getOperand(0), conv.getInputOrder());
+  int64_t all = conv.getGroupCount(), sector = 2 * vector,
+          least = all <= 2 * sector ? all : sector;
+  return input.strides[AxisOrder::kChannel] == 1 && config[Key::TileN] < least;
 }
 
 /// For each of `limits`, the longest patch within it that divides `extent`.
@@ -330,10 +348,15 @@ static Values divisorsOf(const Size &extent, ArrayRef<int> limits) {
   return lengths;
 }
 
-/// The tile holds all of the filter's taps.
+/// The tile holds all of the filter's taps: padded, for threads to lie across
+/// them, or as they are if one thread can hold them all.
 void Arrangements::addGradientStencils(Config config) {
-  int taps =
-      std::min<int64_t>(llvm::product_of(paddedTaps(conv)), kMostTileSide);
+  Values taps = {int(
+      std::min<int64_t>(llvm::product_of(paddedTaps(conv)), kMostTileSide))};
+  if (int64_t exact = llvm::product_of(
+          llvm::map_range(windows, std::mem_fn(&Window::taps)));
+      exact >= kLeastTileSide && exact < std::min(taps.front(), kMostOwnTaps))
+    taps.push_back(exact);
   bool isLine = windows.size() == 1;
   Values widths =
              divisorsOf(windows.back().output(),

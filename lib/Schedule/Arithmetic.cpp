@@ -249,7 +249,9 @@ Cost convopt::slidingSumCost(const ConfiguredBlock &block,
   Coord shape = block.kernel.shapeOf(sum.tile, block.config);
   Layout layout = tile::slidingLayout(shape, block.operandBytes, block.config);
   bool isPlanar = block.config[Key::Planar];
-  double own = block.elementsOf(sum.tile) / block.threads, taps = sum.taps,
+  int parts = block.kernel.partsOfSum(block.config);
+  double own = block.elementsOf(sum.tile) * parts / block.threads,
+         taps = sum.taps,
          channels = isPlanar
                         ? shape[Cols] >>
                               llvm::popcount<unsigned>(layout.threadBits(Cols))
@@ -272,7 +274,8 @@ Cost convopt::slidingSumCost(const ConfiguredBlock &block,
                .shared = (vectors * vector * block.operandBytes / 4 + weights) *
                          block.warps};
   // Most of what a step reads is live at once, as floats.
-  return {load, int(0.75 * values + 6)};
+  // A thread with many sums has a window of as many pixels.
+  return {load * (1.0 / parts), int(0.75 * (parts > 1 ? own : values) + 6)};
 }
 
 Load convopt::pointwiseCost(const ConfiguredBlock &block,

@@ -76,6 +76,15 @@ Coord KernelDescription::shapeOf(const Stream &stream,
   return shape;
 }
 
+int KernelDescription::partsOfSum(const Config &config) const {
+  if (slidingSums.empty())
+    return 1;
+  // A thread has two columns.
+  Coord shape = shapeOf(slidingSums.front().tile, config);
+  return std::max(1, 2 * kWarpSize * config.warps() /
+                         (powerOfTwoIn(shape[Rows]) * shape[Cols]));
+}
+
 bool KernelDescription::isPipelined() const {
   return llvm::any_of(streams, std::mem_fn(&Stream::isPipelined));
 }

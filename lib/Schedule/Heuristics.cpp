@@ -60,7 +60,13 @@ bool StoredTile::paysToStage(const Layout &held, const Layout &coalesced,
     int span = vectorIn(layout);
     while (llvm::is_contained(layout.lanes, Coord::along(contiguous, span)))
       span *= 2;
-    return span;
+    // Short lines tend to follow one another in memory.
+    int lines = 1;
+    while (span >= shape[contiguous] &&
+           llvm::is_contained(layout.lanes,
+                              Coord::along(across(contiguous), lines)))
+      lines *= 2;
+    return span * lines;
   };
   int span = spanIn(held);
   if (config[Key::Planar] && span * elementBytes >= 2 * kSectorBytes &&

@@ -357,17 +357,19 @@ static Verdict checkTiles(const KernelDescription &kernel, const Config &config,
                     "is a multiple of {0}",
                     rows);
   for (const SlidingSum &sum : kernel.slidingSums) {
-    if (Verdict violation = checkWarpTile(sum.tile, {1, 1}, config))
-      return violation;
+    int parts = kernel.partsOfSum(config);
+    if (parts == 1 || sum.lines == 1)
+      if (Verdict violation = checkWarpTile(sum.tile, {1, 1}, config))
+        return violation;
     Coord shape = kernel.shapeOf(sum.tile, config);
     if (!llvm::isPowerOf2_32(shape[Cols]) || shape[Cols] < 8 ||
-        powerOfTwoIn(shape[Rows]) * shape[Cols] <
-            2 * kWarpSize * config.warps())
+        sum.lines % parts != 0)
       return broken(
           Rule::Tiles, config.warps(),
           "tile_m={0} by tile_n={1} must give each thread of {2} warps its own "
-          "two channels, out of a power of two from 8 up",
-          shape[Rows], shape[Cols], config.warps());
+          "two channels, out of a power of two from 8 up{3}",
+          shape[Rows], shape[Cols], config.warps(),
+          sum.lines > 1 ? ", or an equal share of the patch's lines" : "");
   }
   if (config[Key::SplitK] > 1 && kernel.outputs.front().partialColumns.empty())
     return broken(Rule::Tiles, 0,

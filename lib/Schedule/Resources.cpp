@@ -89,6 +89,11 @@ int64_t tile::sharedBytes(const KernelDescription &kernel,
     if (int stacked = product.stacked * config[Key::WarpsK]; stacked > 1)
       bytes = std::max(bytes, bufferBytes(kernel.shapeOf(product.tile, config),
                                           /*bits=*/32, stacked));
+  // So do the parts of a sliding sum.
+  if (int parts = kernel.partsOfSum(config); parts > 1)
+    bytes = std::max(bytes,
+                     bufferBytes(kernel.shapeOf(kernel.carried.front(), config),
+                                 /*bits=*/32, parts));
   bytes = std::max(early, bytes);
   // The parts of a cluster's sum may land while the rings are still in use.
   if (config[Key::ClusterSum])
@@ -164,7 +169,8 @@ int tile::accumulatorRegisters(const KernelDescription &kernel,
     Coord shape = kernel.shapeOf(tile, config);
     elements += shape[Rows] * shape[Cols];
   }
-  return elements * config[Key::WarpsK] / (config.warps() * kWarpSize);
+  int parts = config[Key::WarpsK] * kernel.partsOfSum(config);
+  return elements * parts / (config.warps() * kWarpSize);
 }
 
 int tile::launchRegisters(int threads) {

@@ -310,6 +310,9 @@ void Tilings::addTiles(bool everyShape) {
       llvm::none_of(kernel.products, std::mem_fn(&tile::Product::isChained));
   // Only products repay large tiles, by reusing their operands.
   int most = 64 * (1 + kernel.products.size());
+  // So do the taps of a filter gradient, by reusing its pixels.
+  if (!kernel.slidingSums.empty() && kernel.slidingSums.front().lines > 1)
+    most *= 2;
   auto isUsual = [&] {
     int accumulators = tile::accumulatorRegisters(kernel, config);
     if (config[Key::PingPong])

@@ -134,12 +134,34 @@ def test_a_channels_first_layer_can_be_one_launch_with_no_workspace(tools):
     [
         channels_first(96, 96, (56, 56), 3, groups=96),
         Conv(16, 256, 256, (28, 28), (3, 3), pads=(1,) * 4, groups=32),
+        Conv(128, 24, 24, (28, 28), (1, 11), pads=(0, 5, 0, 5), groups=24),
     ],
-    ids=["depthwise", "groups of 8"],
+    ids=["depthwise", "groups of 8", "few channels"],
 )
 def test_narrow_layers_use_whole_sectors(tools, conv):
     *_, launch = launches(tools, conv.mlir(), "--blocks=0,1")
     assert sector_efficiency(launch) > 0.85
+
+
+def test_a_depthwise_filter_is_fetched_in_the_order_of_memory(tools):
+    [launch] = launches(
+        tools,
+        channels_first(16, 16, (16, 16), 13, groups=16).mlir(),
+        "--config=im2win=shared,planar=0,pack_filter=0,atom=fma",
+    )
+    [weights] = [each for each in launch["allocations"] if each["name"] == "argument 1"]
+    # A warp's 64 bytes start anywhere, and so reach into three sectors.
+    assert weights["load_bytes"] > 0.6 * 32 * weights["load_sectors"]
+
+
+@pytest.mark.parametrize(("taps", "layout"), [(3, "nchw"), (5, "nhwc"), (7, "nhwc")])
+def test_a_depthwise_filter_gradient_need_multiply_no_padded_taps(tools, taps, layout):
+    pads = (taps // 2,) * 4
+    grad = FilterGrad(Conv(2, 32, 32, (16, 12), (taps, taps), "f16", layout, pads=pads, groups=32))
+    flags = "--target=sm_80", f"--config=im2win=shared,tile_m={taps**2},tile_n=32,warps_m=4"
+    inputs = grad.inputs(np.random.default_rng(0))
+    np.testing.assert_array_equal(tools.run(grad.mlir(), inputs, *flags)[0], grad.answer(*inputs))
+    assert tools.stats(grad.mlir(), *flags)[0]["instructions"]["fma"] == 2 * 16 * 12 * taps**2
 
 
 def test_merged_groups_multiply_no_zeros(tools):

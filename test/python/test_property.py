@@ -389,6 +389,17 @@ def test_depthwise_filter_grad(tools, seed):
     check_exactly(tools, draw, FilterGrad(random_conv(draw, depthwise=True)), keys)
 
 
+@pytest.mark.parametrize("seed", SEEDS[::2])
+def test_depthwise_filter_grad_with_no_padded_taps(tools, seed):
+    draw = Random(f"no padded taps {seed}")
+    conv = random_conv(draw, depthwise=True)
+    while not 4 <= np.prod(conv.kernel) <= 64:
+        conv = random_conv(draw, depthwise=True)
+    keys = {key: DEPTHWISE_KEYS[key] for key in ("warps_m", "unroll", "vector_bytes")}
+    keys |= {"im2win": ["shared"], "tile_m": [np.prod(conv.kernel)], "split_k": [1, 2, 5]}
+    check_exactly(tools, draw, FilterGrad(conv), keys | {"tile_n": [8, 16, 32, 64]})
+
+
 OPERAND_KEYS = {"pack_a": [0, 0, 1], "pack_b": [0, 1], "swap_ab": [0, 1]}
 
 

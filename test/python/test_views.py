@@ -143,9 +143,13 @@ func.func @main(%a: {given}, %b: {given}) -> {wanted} {{
 @pytest.mark.parametrize(
     ("shape", "order", "ways"),
     [
-        ((3, 45, 45), (0, 1, 2), ["load", "store"]),
-        ((2, 64, 7, 7), (0, 1, 2, 3), ["load", "store"]),
-        ((2, 3, 32, 32), (0, 2, 3, 1), ["load"]),
+        ((3, 45, 45), (0, 1, 2), {"load": 0.95, "store": 0.95}),
+        ((2, 64, 7, 7), (0, 1, 2, 3), {"load": 0.95, "store": 0.95}),
+        # A warp moves eight pixels of three channels, which are a sector and a half.
+        ((2, 3, 32, 32), (0, 2, 3, 1), {"load": 0.95, "store": 0.74}),
+        ((2, 32, 32, 3), (0, 3, 1, 2), {"load": 0.74, "store": 0.95}),
+        ((2, 32, 32, 4), (0, 3, 1, 2), {"load": 0.95, "store": 0.95}),
+        ((2, 4, 40, 32), (0, 3, 1, 2), {"load": 0.95, "store": 0.95}),
     ],
 )
 def test_maps_of_odd_shapes_use_whole_sectors(tools, shape, order, ways):
@@ -153,5 +157,7 @@ def test_maps_of_odd_shapes_use_whole_sectors(tools, shape, order, ways):
     a, b = integers(random, shape), integers(random, shape)
     np.testing.assert_array_equal(tools.run(mlir, [a, b])[0], (a + b).transpose(order))
     for launch in tools.stats(mlir):
-        for way in ways:
-            assert launch["global"][f"{way}_bytes"] > 0.95 * 32 * launch["global"][f"{way}_sectors"]
+        for way, share in ways.items():
+            assert (
+                launch["global"][f"{way}_bytes"] > share * 32 * launch["global"][f"{way}_sectors"]
+            )

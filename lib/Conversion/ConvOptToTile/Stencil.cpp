@@ -9,6 +9,11 @@
 // unfold mostly the same addresses, each of which is read once: the window
 // slides through registers. With `sums_batches`, all that is a loop over the
 // block's share of the patches.
+//
+// Threads can lie across rows only in powers of two, which a filter gradient's
+// 49 are not. Each thread then holds all rows, and the threads share out the
+// lines of the patch instead. Their parts are further columns of the sum, which
+// are added at the end.
 
 #include "WorkLoop.h"
 
@@ -17,6 +22,31 @@
 #include "mlir/IR/TypeUtilities.h"
 
 using namespace convopt;
+
+/// Where the weights of the footprint's taps lie in a tile that is `width`
+/// wide.
+static View weightsOf(const View &footprint, int width) {
+  View weights = {.dims = footprint.dims};
+  weights.dims[Rows].clear();
+  for (auto [weight, tap] :
+       llvm::zip_equal(weights.dims[Batch], footprint.dims[Batch])) {
+    weight.stride = width;
+    for (const Axis &inner : footprint.dims[Batch])
+      if (inner.stride.constant() < tap.stride.constant())
+        weight.stride *= inner.extent;
+  }
+  return weights;
+}
+
+/// Makes columns of every `parts` neighbouring lines of taps.
+static void shareLines(View &view, int parts) {
+  if (parts == 1)
+    return;
+  unsigned lines = view.dims[Batch].size() - 2;
+  Axis outer = view.splitAxis(Batch, lines, parts);
+  view.dims[Cols].insert(view.dims[Cols].begin(),
+                         std::exchange(view.dims[Batch][lines], outer));
+}
 
 /// Takes `taken` taps along the sliding axis out of the footprint's batches,
 /// and returns their offsets.
@@ -36,33 +66,36 @@ static SmallVector<Size> takeInnerTaps(View &footprint, int64_t taken) {
 static Value addPatch(KernelBuilder &builder, StencilOp op, TileIndex index,
                       Value sum) {
   Coord shape = tile::shapeOf(sum);
-  int width = shape[Cols];
+  int width = builder.getConfig()[Key::TileN];
   Value zero = builder.size(0), pixels = builder.stream(0, index),
         weights = builder.stream(1, index);
 
-  View windows = op.getFootprint(), taps;
-  SmallVector<Size> offsets =
-      takeInnerTaps(windows, builder.getDescription().slidingSums.front().taps);
-  taps.dims[Batch] = {
-      {"tap", windows.extent(Batch), int64_t(offsets.size()) * width}};
-  taps.dims[Cols] = windows.dims[Cols];
-  return builder.loop(
-      {zero, builder.size(windows.extent(Batch))}, sum,
-      [&](Value outer, Value partial) {
-        auto widened = [&](Value source, View view, const Size &offset) {
-          view.offset += offset;
-          Value part = builder.unfold(source, view, outer, zero, shape);
-          return getElementTypeOrSelf(part).isF32()
-                     ? part
-                     : builder.make<arith::ExtFOp>(sum.getType(), part);
-        };
-        for (auto [inner, offset] : llvm::enumerate(offsets)) {
-          Value x = widened(pixels, windows, offset),
-                w = widened(weights, taps, int64_t(inner) * width);
-          partial = builder.make<math::FmaOp>(x, w, partial);
-        }
-        return partial;
-      });
+  View windows = op.getFootprint(), taps = weightsOf(windows, width);
+  for (View *view : {&windows, &taps})
+    shareLines(*view, shape[Cols] / width);
+  int taken = builder.getDescription().slidingSums.front().taps;
+  SmallVector<Size> toPixels = takeInnerTaps(windows, taken),
+                    toWeights = takeInnerTaps(taps, taken);
+  auto step = [&](Value outer, Value partial) {
+    auto widened = [&](Value source, View view, const Size &offset) {
+      view.offset += offset;
+      Value part = builder.unfold(source, view, outer, zero, shape);
+      return getElementTypeOrSelf(part).isF32()
+                 ? part
+                 : builder.make<arith::ExtFOp>(sum.getType(), part);
+    };
+    for (auto [pixel, weight] : llvm::zip_equal(toPixels, toWeights)) {
+      Value x = widened(pixels, windows, pixel),
+            w = widened(weights, taps, weight);
+      partial = builder.make<math::FmaOp>(x, w, partial);
+    }
+    return partial;
+  };
+  // LLVM would keep a loop of one step, and move the reads and the arithmetic
+  // to its two sides, so that all values are live at once.
+  Size steps = windows.extent(Batch);
+  return steps == 1 ? step(zero, sum)
+                    : builder.loop({zero, builder.size(steps)}, sum, step);
 }
 
 LogicalResult convopt::tileOp(StencilOp op, SymbolTable &symbols) {
@@ -78,7 +111,9 @@ LogicalResult convopt::tileOp(StencilOp op, SymbolTable &symbols) {
                  .cols = op.getResultView().extent(Cols).ceilDiv(shape[Cols]),
                  .splits = splits});
   KernelBuilder::Tiles early = builder.loadEarly(2, work.resultTile(), shape);
-  Value zero = builder.size(0), sum = builder.splat(0.0f, shape);
+  int parts = builder.getDescription().partsOfSum(*config);
+  Value zero = builder.size(0),
+        sum = builder.splat(0.0f, {shape[Rows], parts * shape[Cols]});
   auto add = [&](Value patch, Value before) {
     return addPatch(builder, op, {patch, zero, work.getTile().col}, before);
   };
@@ -88,6 +123,9 @@ LogicalResult convopt::tileOp(StencilOp op, SymbolTable &symbols) {
         add);
   else
     sum = add(work.getTile().batch, sum);
+  if (parts > 1)
+    sum = builder.make<tile::ReduceOp>(
+        tile::tileType(shape, builder.getF32Type()), sum, /*max=*/false);
   early.insert(early.begin(), sum);
   return builder.finishWithRegion(early, early.size() + 1, work.resultTile(),
                                   shape);

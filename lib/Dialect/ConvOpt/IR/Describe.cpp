@@ -175,6 +175,8 @@ static void addLoops(StencilOp op, KernelDescription &kernel) {
   kernel.loops.push_back({footprint.extent(Batch), Side(taps)});
   kernel.slidingSums = {{sum, taps, *position.extent.constant(),
                          std::max(1.0, stride / dilation)}};
+  if (op.getSumsBatches() && batches.size() > 1)
+    kernel.slidingSums[0].lines = *batches.end()[-2].extent.constant();
   kernel.carried = {sum};
 }
 

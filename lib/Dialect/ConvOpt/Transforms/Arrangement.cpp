@@ -166,11 +166,13 @@ static Error checkGradientPatch(ConvLike conv, const Config &config) {
   if (!usesStencil(conv, config) || config[Key::Halo] || config[Key::Planar])
     return makeError("in a filter gradient, im2win=shared needs a depthwise "
                      "layer, atom=fma, halo=0 and planar=0; use im2win=off");
-  if (int64_t taps = llvm::product_of(paddedTaps(conv));
-      config[Key::TileM] != taps)
+  int64_t taps = 1, padded = llvm::product_of(paddedTaps(conv));
+  for (const Window &window : conv.getWindows())
+    taps *= window.taps;
+  if (config[Key::TileM] != taps && config[Key::TileM] != padded)
     return makeError("with im2win=shared, tile_m={0} must be this filter's {1} "
-                     "padded taps; or use im2win=off",
-                     config[Key::TileM], taps);
+                     "taps, or {2} with padding; or use im2win=off",
+                     config[Key::TileM], taps, padded);
   SmallVector<int64_t> patch = patchOf(conv, config);
   for (auto [window, extent] :
        llvm::zip_equal(conv.getWindows(), llvm::drop_begin(patch)))

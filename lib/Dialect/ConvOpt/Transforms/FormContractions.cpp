@@ -23,6 +23,8 @@ using namespace convopt;
 
 /// The elements in a row of a flattened map, and in a sector at the most.
 constexpr int64_t kFlatColumns = 512, kSectorElements = 16;
+/// So many columns give a block enough to do with only a few rows.
+constexpr int64_t kLongColumns = 128;
 
 /// Cuts views that are each one run of memory, or one value, into rows that
 /// start at whole sectors, unless theirs do already.
@@ -53,17 +55,31 @@ static void flatten(ArrayRef<View *> views) {
 }
 
 /// A tile is transposed only between its rows and its columns. So if `input`
-/// runs along an outer axis of the columns, they lose the axes up to that one.
+/// runs along another axis than the last, the rows end with that one. If its
+/// run of memory is short, the axes before that become batches, so that no tile
+/// takes a little of many runs.
 static void partAxes(View &coordinates, const Storage &input) {
-  auto &rows = coordinates.dims[Rows], &cols = coordinates.dims[Cols];
+  auto &[rows, cols, batch] = coordinates.dims;
   View view = locate(input, coordinates).view;
-  for (size_t axis = 0; axis + 1 < view.dims[Cols].size(); ++axis) {
-    if (view.dims[Cols][axis].stride != 1 || cols[axis].extent == 1 ||
-        view.dims[Cols].back().stride == 0 || cols.back().extent == 1)
-      continue;
-    rows.append(cols.begin(), cols.begin() + axis + 1);
-    cols.erase(cols.begin(), cols.begin() + axis + 1);
+  auto located =
+      llvm::to_vector(llvm::concat<Axis>(view.dims[Rows], view.dims[Cols]));
+  const Axis *along = llvm::find_if(located, [](const Axis &axis) {
+    return axis.stride == 1 && axis.extent != 1;
+  });
+  if (along >= &located.back() || located.back().stride == 0 ||
+      located.back().extent == 1)
     return;
+  auto axes = llvm::to_vector(llvm::concat<Axis>(rows, cols));
+  cols.assign(axes.begin() + (along - located.begin()) + 1, axes.end());
+  rows.assign(axes.begin(), axes.end() - cols.size());
+  Size run = along->extent;
+  for (; along != located.begin() && along[-1].stride == run; --along)
+    run *= along[-1].extent;
+  if (run.constant().value_or(kWarpSize) < kWarpSize &&
+      coordinates.extent(Cols).constant().value_or(kMaxExtent) >=
+          kLongColumns) {
+    batch.assign(rows.begin(), rows.begin() + (along - located.begin()));
+    rows.erase(rows.begin(), rows.begin() + batch.size());
   }
 }
 

@@ -312,9 +312,8 @@ static Value formStencil(OpBuilder &builder, ConvLike op, Sliding &conv,
     for (auto *rows : {&footprint.dims[Rows], &result.dims[Rows]})
       std::rotate(rows->begin(), rows->end() - fromEnd,
                   rows->end() - fromEnd + 1);
-    for (auto *taps : {&footprint.dims[Batch], &filter.dims[Rows]})
-      std::rotate(taps->end() - fromEnd, taps->end() - fromEnd + 1,
-                  taps->end());
+    auto &taps = footprint.dims[Batch];
+    std::rotate(taps.end() - fromEnd, taps.end() - fromEnd + 1, taps.end());
   }
 
   SmallVector<Viewed, 0> inputs = {conv.image, conv.filter};
@@ -332,7 +331,7 @@ Value convopt::formOnChip(OpBuilder &builder, ConvLike op, Sliding conv,
   bool isGradient = isa<ConvFilterGradOp>(op);
   cutPatches(image, isGradient ? conv.filter.view : conv.coordinates,
              patchOf(op, config));
-  if (isGradient)
+  if (isGradient && conv.coordinates.extent(Rows) != config[Key::TileM])
     for (auto [axis, taps] : llvm::enumerate(paddedTaps(op)))
       image.dims[Cols][axis].extent = conv.coordinates.dims[Rows][axis].extent =
           taps;

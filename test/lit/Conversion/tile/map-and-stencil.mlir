@@ -58,3 +58,26 @@ func.func @masked(%mask: tensor<64x64xi1>) -> !t {
   } : (tensor<64x64xi1>) -> !t
   return %y : !t
 }
+
+// -----
+
+// Nine rows cannot be spread over threads, so four warps share out the patch's eight lines.
+// CHECK-LABEL: func private @gradient_conv
+// CHECK-COUNT-2: math.fma {{.*}} : tensor<9x256xf32>
+// CHECK-NOT: math.fma
+// CHECK: tile.reduce {{.*}} : tensor<9x256xf32> -> tensor<9x32xf32>
+// CHECK: tile.store
+#pixels = #tile.view<[], [i = 40], [c = 32] -> i * 32 + c>
+#gradient = #tile.view<[], [i = 16], [c = 32] -> i * 32 + c>
+#windows = #tile.view<[p = 8, q = 2], [s = 3, r = 3], [c = 32]
+    -> p * 128 + q * 32 + s * 32 + r * 128 + c>
+#result = #tile.view<[], [s = 3, r = 3], [c = 32] -> s * 32 + r * 96 + c>
+func.func @gradient(%x: tensor<40x32xf16>, %g: tensor<16x32xf16>) -> tensor<9x32xf32> {
+  %y = convopt.stencil "conv"(%x, %g) as [#pixels, #gradient] into #result sizes <9, 32> {
+  ^bb0(%sum: f32):
+    convopt.yield %sum : f32
+  } {footprint = #windows, sums_batches,
+     config = #tile.config<atom = fma, im2win = shared, tile_m = 9, tile_n = 32, warps_m = 4, warps_n = 1>}
+      : (tensor<40x32xf16>, tensor<16x32xf16>) -> tensor<9x32xf32>
+  return %y : tensor<9x32xf32>
+}
