@@ -140,10 +140,11 @@ Cost Multiplication::onWgmma() const {
                    bytes / kSharedBytesPerCycle;
   // It takes descriptors, and a first operand from registers only whole.
   int descriptors = 4, whole = warpRows * depth * bytes / 4 / kWarpSize;
-  // With `resident`, the next step's is gathered meanwhile.
+  // Where steps are unrolled, the next one's is gathered meanwhile.
   if (!product.isChained())
     return {load, descriptors + kernel.gathers(product) * whole *
-                                    (1 + config[Key::Resident])};
+                                    (1 + (config[Key::Resident] ||
+                                          tile::overlapsGathers(config)))};
   // A chained one mostly takes the place of the f32 tile that it is rounded
   // from, unless the next step's is under way by then.
   return {load, descriptors + (block.prefetches ? whole : whole / 3)};
@@ -169,17 +170,18 @@ Cost Multiplication::fromPlanes() const {
       wavefronts = std::clamp(runBytes / 4, 1, 4);
   double elements = warpRows * depth / double(kWarpSize);
   // In the filter's order, each element is read alone, and each of a thread's
-  // terms is decoded.
+  // terms is decoded, in fewer instructions where the step is known.
+  bool knowsStep =
+      config[Key::Resident] || config[Key::Unroll] * depth >= footprint.terms;
   if (footprint.taps == 0)
-    return {{.issue = (2 * elements + 4 * depth) * block.warps / kSchedulers,
+    return {{.issue = (2 * elements + (knowsStep ? 2.5 : 4) * depth) *
+                      block.warps / kSchedulers,
              .shared = elements * wavefronts * 1.25 * block.warps},
             depth / 4};
 
   // A step takes whole rows of taps, or a part of one. The vectors are as wide
   // as the threads and the steps leave them aligned.
-  bool hasRows = depth % (footprint.taps * tile[Cols]) == 0 ||
-                 config[Key::Resident] ||
-                 config[Key::Unroll] * depth >= footprint.terms;
+  bool hasRows = knowsStep || depth % (footprint.taps * tile[Cols]) == 0;
   int taps = std::clamp(depth / tile[Cols], 1, footprint.taps),
       vector = powerOfTwoIn(run * footprint.stride | kChunkBytes / bytes |
                             (hasRows ? 0 : taps * footprint.dilation)),

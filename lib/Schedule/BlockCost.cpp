@@ -6,6 +6,8 @@
 
 #include "BlockCost.h"
 
+#include "convopt/Schedule/Heuristics.h"
+
 using namespace convopt;
 using tile::Cadence, tile::Stream;
 
@@ -387,9 +389,10 @@ double Estimate::workOfStep() const {
     // The wait for it then comes before the exponentials.
     if (turnsAtExponentials)
       hidden /= 2;
-    // So do the unrolled steps of a resident filter, during the next gather.
-    multiplying +=
-        (count - prefetches - isResident / 2.0) * kWgmmaLatency - hidden;
+    // So do unrolled steps, during the next gather.
+    if (isResident || tile::overlapsGathers(config))
+      count /= isResident ? 2 : config[Key::Unroll];
+    multiplying += (count - prefetches) * kWgmmaLatency - hidden;
   } else if (!isFma) {
     // Only a large warp tile has work enough to fill a slice's latency.
     multiplying = together(multiplying, slices * kSliceLatency) +

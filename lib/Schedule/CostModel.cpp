@@ -115,7 +115,7 @@ static double handicap(const Config &config, const Store &store, int spilled) {
   double tail =
       config.tailTiles() ? (config[Key::Persistent] ? 0.02 : 0.06) : 0;
   double features =
-      0.12 * (1 - store.sectorShare) + 0.004 * (config[Key::Unroll] - 1) +
+      0.12 * (1 - store.sectorShare) + 0.004 * std::log2(config[Key::Unroll]) +
       0.005 * (config.clusterSize() - 1) + 0.01 * config[Key::Resident] +
       0.002 * config[Key::PingPong] + tail +
       0.001 * (config[Key::StoreStages] - 1) +

@@ -10,7 +10,7 @@
 
 using namespace convopt;
 
-constexpr int kLeastResidentWaves = 3;
+constexpr int kLeastResidentWaves = 3, kMostUnrolledSteps = 13;
 
 namespace {
 /// The configurations that share one arrangement of the operands. The first
@@ -463,6 +463,11 @@ void Tilings::addPipelines() {
   if (config[Key::Planar] && steps <= 4 &&
       steps * config[Key::TileK] > loopExtent(Key::TileK).value_or(INFINITY))
     unrollings = {int(steps)};
+  // A lone warpgroup has only its own products to gather during.
+  if (config[Key::Producer] && kernel.hasFootprint() &&
+      config.warps() == kWarpgroupWarps && steps > 1 &&
+      steps <= kMostUnrolledSteps)
+    unrollings = {1, int(steps)};
   if (config[Key::Resident]) {
     stages = config[Key::Producer] ? Values{2, 3} : Values{1, 2};
     prefetches = {0}, unrollings = {1};

@@ -331,3 +331,18 @@ def test_a_sum_of_many_parts_does_not_spill(tools):
     layer = FilterGrad(Conv(8, 1, 32, (4096,), (31,), "f32", "ncw", "oiw"))
     kernels = tools.explain(layer.mlir(), "--target=sm_75", "--config=split_k=128")["kernels"]
     assert {kernel["spill_bytes"] for kernel in kernels} == {0}
+
+
+@pytest.mark.parametrize(
+    "pins",
+    [
+        "im2win=off,pack_input=0,stages=1",
+        "im2win=shared,planar=0,halo=16,tile_k=144,stages=1",
+        "im2win=shared,planar=0,halo=16,tile_k=48,stages=3,prefetch=1",
+    ],
+)
+def test_all_first_fetches_start_before_any_is_waited_for(tools, pins):
+    """The input passes through registers, and the filter is copied."""
+    mlir = Conv(1, 16, 32, (15, 15), (3, 3), "f16", "nchw", "ohwi").mlir()
+    ptx = tools.ptx(mlir, "--target=sm_80", f"--config={pins},pack_filter=0,split_k=1")
+    assert ptx.index("ld.global") < ptx.index("cp.async.cg") < ptx.index("st.shared")

@@ -235,7 +235,8 @@ def test_planes_by_tma(tools, seed):
         conv.strides = conv.dilations = (1, 1, 1)
         conv.kernel = tuple(min(taps, 3) for taps in conv.kernel)
     keys = HOPPER_KEYS | PLANAR_KEYS | {"producer": [1], "cluster": [1], "prefetch": [0]}
-    check_exactly(tools, draw, conv, keys | {"halo": [16, 32], "patch_w": [8, 16, 32]})
+    keys |= {"halo": [16, 32], "patch_w": [8, 16, 32], "unroll": [1, 2, 3, 16]}
+    check_exactly(tools, draw, conv, keys)
 
 
 def random_stem(draw):

@@ -17,6 +17,13 @@ constexpr int kSectorBytes = 32;
 int rowGroupOf(const Size &rowTiles, const Size &colTiles,
                const Config &config);
 
+/// Whether the unrolled steps beside a producer gather their windows during the
+/// product before. That holds two slots of the filter's ring.
+inline bool overlapsGathers(const Config &config) {
+  return config.im2win() == Im2win::Shared && config[Key::Producer] &&
+         config[Key::Unroll] > 1 && config[Key::Stages] > 1;
+}
+
 /// The neighbouring rows that a thread holds of a tensor core's sum.
 int runOfProduct(const Config &config);
 /// Of a sliding sum. A thread has two columns and many rows, or with `planar`

@@ -109,6 +109,12 @@ static Value addProducts(KernelBuilder &builder, ContractOp op, WorkLoop &work,
   auto addChunk = [&](Value chunk, Value earlier) {
     Value filter = builder.joinIndex(batch, chunks, chunk),
           source = footprintOf(chunk);
+    // With nothing to pipeline, the filter is fetched beside the footprint.
+    if (steps.end == builder.size(1) && config[Key::Stages] == 1 &&
+        !config[Key::Producer]) {
+      Value b = builder.load(1, {filter, n, zero}, builder.tileOf(1));
+      return multiply(windows(source, zero), b, earlier);
+    }
     return builder.loop(steps, earlier, [&](Value k, Value before) {
       Value a = windows(source, k);
       return multiply(a, builder.stream(1, {filter, n, k}), before);

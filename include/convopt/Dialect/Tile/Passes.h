@@ -46,7 +46,9 @@ inline bool crossesThreads(ConvertOp convert) {
 /// block's terminator.
 Operation *firstUserIn(Block &block, Value value);
 
-/// Lets `loop`'s wgmmas run for as long as nothing needs their sums. Returns
+/// Lets `block`'s wgmmas run for as long as nothing needs their sums.
+void delayDotWaits(Block &block);
+/// The same for `loop`'s body. Returns
 /// whether one now stays in flight during the next step, which holds a slot
 /// more, and is allowed only with `acrossSteps`.
 bool delayDotWaits(scf::ForOp loop, bool acrossSteps);

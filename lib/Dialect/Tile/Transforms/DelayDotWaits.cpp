@@ -78,10 +78,15 @@ static void delayByOneStep(scf::ForOp loop, AsyncDotOp product) {
     release.erase();
 }
 
-bool tile::delayDotWaits(scf::ForOp loop, bool acrossSteps) {
-  SmallVector<AsyncDotOp> products = llvm::to_vector(loop.getOps<AsyncDotOp>());
+void tile::delayDotWaits(Block &block) {
+  auto products = llvm::to_vector(block.getOps<AsyncDotOp>());
   for (AsyncDotOp product : llvm::reverse(products))
     delayWithinStep(product, products);
+}
+
+bool tile::delayDotWaits(scf::ForOp loop, bool acrossSteps) {
+  delayDotWaits(*loop.getBody());
+  auto products = llvm::to_vector(loop.getOps<AsyncDotOp>());
   if (!acrossSteps || products.size() != 1 ||
       !onlyAccumulates(loop, products.front()))
     return false;

@@ -234,6 +234,22 @@ void Pipeline::scheduleFirstReads() {
   schedule.stages.push_back(std::move(stage));
 }
 
+/// What `earlier` awaits may pass through registers. Its writes then wait for
+/// their loads, so they go behind the fetches of the loop's prologue.
+static void delayWrites(AwaitOp earlier, const PipelinedLoop &pipelined) {
+  if (earlier.getRing().getDefiningOp<RingOp>().hasCopies())
+    return;
+  Operation *firstWait = pipelined.loop;
+  for (const PipelinedLoop::Peeled &peeled : llvm::reverse(pipelined.prologue))
+    if (isa<AwaitOp>(peeled.clone))
+      firstWait = peeled.clone;
+  for (Operation *op = earlier; isa<WriteOp, CommitOp, AwaitOp>(op);) {
+    Operation *before = op->getPrevNode();
+    op->moveBefore(firstWait);
+    firstWait = std::exchange(op, before);
+  }
+}
+
 void Pipeline::build() {
   ring.setSlots(stages);
   OpBuilder after(loop->getNextNode());
@@ -242,10 +258,13 @@ void Pipeline::build() {
     --schedule.stages.front().lead;
 
   // The first await also covers copies that began just before the loop.
-  if (auto earlier = dyn_cast_if_present<AwaitOp>(loop->getPrevNode());
-      earlier && ring.hasCopies())
+  auto earlier = dyn_cast_if_present<AwaitOp>(loop->getPrevNode());
+  PipelinedLoop pipelined = expandSchedule(loop, schedule);
+  eraseDeadOps(*pipelined.loop.getBody());
+  if (earlier && ring.hasCopies()) {
     earlier.setCovered(true);
-  eraseDeadOps(*expandSchedule(loop, schedule).loop.getBody());
+    delayWrites(earlier, pipelined);
+  }
 }
 
 namespace {
@@ -259,7 +278,7 @@ struct DoubleBuffer : tile::impl::DoubleBufferPassBase<DoubleBuffer> {
       // Each step's windows are then gathered during the product before.
       if (config[Key::Resident] && config[Key::Stages] < 2)
         for (scf::ForOp loop : kernel.getOps<scf::ForOp>())
-          delayDotWaits(loop, /*acrossSteps=*/false);
+          delayDotWaits(*loop.getBody());
       if (config[Key::Stages] < 2)
         continue;
       for (scf::ForOp loop : innermostLoopsOf(kernel)) {

@@ -263,6 +263,10 @@ void Promotion::fill(ArrayRef<LoadOp> loads, ConvertOp computed) {
   Value empty = AcquireOp::create(builder, loc, builder.getI32Type(), ring);
   for (LoadOp load : loads)
     fill(load, empty);
+  // A write waits for its load, so all fetches start before the first.
+  for (Operation *op : empty.getDefiningOp<AcquireOp>().getFills())
+    if (isa<WriteOp>(op))
+      op->moveBefore(builder.getBlock(), builder.getInsertionPoint());
   if (computed)
     WriteOp::create(builder, loc, computed.getSource(), filled.back(), empty);
   CommitOp::create(builder, loc, ring);

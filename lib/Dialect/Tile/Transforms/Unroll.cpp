@@ -5,6 +5,7 @@
 // and more registers. No later stage unrolls, so the factor is what it says.
 
 #include "convopt/Dialect/Tile/Passes.h"
+#include "convopt/Schedule/Heuristics.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/SCF/Utils/Utils.h"
@@ -45,8 +46,13 @@ struct Unroll : tile::impl::UnrollPassBase<Unroll> {
           return signalPassFailure();
         }
       }
-      if (configured > 1 && configOf(kernel)[Key::Planar])
+      Config config = configOf(kernel);
+      if (configured > 1 && config[Key::Planar])
         foldSteps(kernel);
+      // Unrolled steps gather into registers of their own, and so can do it
+      // during the product before.
+      if (overlapsGathers(config))
+        kernel.walk([](Block *block) { delayDotWaits(*block); });
     }
   }
 };
