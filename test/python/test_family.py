@@ -74,6 +74,16 @@ def test_depthwise_loads_its_input_at_most_twice(tools):
     assert input_bytes(launch) <= 2 * 8 * 56 * 56 * 96 * 2
 
 
+def test_a_depthwise_patch_of_a_volume_is_deep(tools):
+    conv = Conv(2, 16, 16, (8, 4, 8), (3, 3, 3), "f16", "ndhwc", "odhwi", pads=(1,) * 6, groups=16)
+    pins = "--config=im2win=shared,atom=fma,tile_m=128,tile_n=16,patch_h=4,patch_w=8,pack_filter=0"
+    inputs = conv.inputs(np.random.default_rng(0))
+    np.testing.assert_array_equal(tools.run(conv.mlir(), inputs, pins)[0], conv.answer(*inputs))
+    [launch] = launches(tools, conv.mlir(), pins)
+    # Each patch of four slices reads one more.
+    assert input_bytes(launch) == 2 * 10 * 4 * 8 * 16 * 2
+
+
 @pytest.mark.parametrize("layout", ["nhwc", "nchw"])
 def test_depthwise_slides_through_registers(tools, layout):
     conv = Conv(1, 32, 32, (32, 32), (13, 13), "f16", layout, pads=(6,) * 4, groups=32)

@@ -41,14 +41,18 @@ bool convopt::usesStencil(ConvLike conv, const Config &config) {
          config[Key::MergeGroups] == 1;
 }
 
+static bool runsAlongWidth(ConvLike conv) {
+  return !isa<ConvFilterGradOp>(conv) &&
+         storageOf(conv->getResult(0), conv.getResultOrder()).strides.back() ==
+             1;
+}
+
 unsigned convopt::slidingAxis(ConvLike conv) {
   SmallVector<Window> windows = conv.getWindows();
   unsigned last = windows.size() - 1;
   // Where the result runs along the width, threads must too.
-  bool alongWidth =
-      !isa<ConvFilterGradOp>(conv) &&
-      storageOf(conv->getResult(0), conv.getResultOrder()).strides.back() == 1;
-  return last > 0 && (alongWidth || windows[last].taps < windows[last - 1].taps)
+  return last > 0 && (runsAlongWidth(conv) ||
+                      windows[last].taps < windows[last - 1].taps)
              ? last - 1
              : last;
 }
@@ -82,6 +86,12 @@ SmallVector<int64_t> convopt::patchOf(ConvLike conv, const Config &config) {
   patch[rank - 1] = height;
   patch[rank] = width;
   patch[0] = pixels / (height * width);
+  // A stencil is bound by its loads, which neighbouring slices share. Channels
+  // first, deep patches would have rows too short to fill sectors.
+  if (Window depth = conv.getWindows().front();
+      rank == 3 && usesStencil(conv, config) && !runsAlongWidth(conv) &&
+      depth.span() > depth.stride && depth.output().range({}).max >= patch[0])
+    std::swap(patch[0], patch[1]);
   return patch;
 }
 
