@@ -106,6 +106,31 @@ def _others() -> list[Shape]:
     ]
 
 
+def _odd() -> list[Shape]:
+    """Few or awkward channels, and odd images."""
+    layers = [
+        _conv("inception_stem", 64, (3, 32), (299, 299), (3, 3), stride=2, padding=(0, 0)),
+        _conv("inception_c80", 64, (80, 192), (73, 73), (3, 3), padding=(0, 0)),
+        _conv("yolo_stem", 16, (3, 32), (640, 640), (6, 6), stride=2),
+        _conv("yolo_c32_s2", 16, (32, 64), (320, 320), (3, 3), stride=2),
+        _conv("esrgan_c64_k32", 1, (64, 32), (512, 512), (3, 3)),
+        _conv("hrnet_c18", 16, (18, 18), (128, 256), (3, 3)),
+        _conv("regnet_groups_of_24", 64, (216, 216), (28, 28), (3, 3), groups=9),
+        _conv("conformer_dw31", 32, (512, 512), (400,), (31,), groups=512),
+        _conv("hifigan_up8", 4, (256, 128), (2048,), (16,), stride=8, op="conv_transpose"),
+    ]
+    gradients = [
+        _conv("stem_filter_grad", 64, (3, 64), (224, 224), (7, 7), stride=2),
+        _conv("resnext_filter_grad", 64, (256, 256), (28, 28), (3, 3), groups=32),
+    ]
+    layers += [replace(shape, op="conv_filter_grad") for shape in gradients]
+    return [
+        replace(shape, name=f"{shape.name}_{layout}", channels_last=layout == "last")
+        for shape in layers
+        for layout in ("first", "last")
+    ]
+
+
 def _attention() -> list[Shape]:
     # 16,384 tokens of 2,048 features, divided in different ways.
     square = [
@@ -138,6 +163,7 @@ SUITES: dict[str, list[Shape]] = {
     "resnet50": _resnet50(),
     "depthwise": _depthwise(),
     "others": _others(),
+    "odd": _odd(),
     "attention": _attention(),
 }
 # The layers as the paper ran them, which is also where it took its optimisations away.

@@ -170,6 +170,9 @@ typicalSizesOf(func::FuncOp function) {
   lengthenSequences(function, ranges);
   Size elements =
       product(sizesOf(function.front().getTerminator()->getOperand(0)));
+  // A step of decoding has a small result, however much it reads.
+  for (AttentionOp op : function.getOps<AttentionOp>())
+    elements += product(sizesOf(op.getKey()));
   std::vector<Constraints::Bound> requirements = requirementsOf(function);
   std::optional<SmallVector<int64_t>> chosen;
   for (int64_t free = 1; free <= kLargestTypical; free *= 2) {

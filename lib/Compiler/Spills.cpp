@@ -17,6 +17,13 @@ static int spareRegisters(const Candidate &candidate) {
   return tile::registerBudget(candidate.config) - candidate.terms.registers;
 }
 
+/// Threads that fetch patch after patch keep as many addresses as ptxas likes,
+/// which the model cannot count.
+static bool maySpill(const Candidate &candidate) {
+  return spareRegisters(candidate) < kSafeRegisters ||
+         (candidate.config[Key::Resident] && !candidate.config[Key::Producer]);
+}
+
 /// The first of `ranked`, up to a time of `limit`, that has more room than
 /// `tight`.
 static const Candidate *roomierThan(const Candidate &tight,
@@ -37,7 +44,7 @@ const Candidate &SpillWatch::choose(ArrayRef<const Candidate *> ranked) {
   while (const Candidate *next = roomierThan(*chosen, ranked, limit)) {
     std::string config = chosen->config.str();
     if (!llvm::is_contained(spilling, config)) {
-      if (chosen != first || spareRegisters(*first) < kSafeRegisters)
+      if (chosen != first || maySpill(*first))
         doubtful.push_back(config);
       break;
     }

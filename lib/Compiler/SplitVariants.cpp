@@ -11,6 +11,8 @@ constexpr size_t kMaxVariants = 64;
 constexpr int64_t kSmallResults[] = {1 << 16, 1 << 20};
 /// A size that must be larger to fill those has slices too thin to matter.
 constexpr int64_t kLargestDefaultCut = 1024;
+/// The most queries of a step of decoding, speculative or not.
+constexpr int64_t kMostDecodedQueries = 16;
 
 namespace {
 struct Part {
@@ -59,10 +61,16 @@ static FailureOr<std::vector<Part>> partsOf(func::FuncOp function,
   return parts;
 }
 
-/// The elements of all results, and the symbol that they depend on, if that is
-/// one and is unbounded.
-static std::optional<std::pair<Size, unsigned>>
-growthOfResults(func::FuncOp bound) {
+namespace {
+/// Where to cut the range of an unbounded symbol: the parts' tops, rising.
+struct Cuts {
+  unsigned symbol;
+  SmallVector<int64_t, 2> tops;
+};
+} // namespace
+
+/// Where the results become small, if they grow with just one symbol.
+static std::optional<Cuts> cutsForResults(func::FuncOp bound) {
   Size elements = 0;
   for (Value result : bound.front().getTerminator()->getOperands())
     elements += product(sizesOf(result));
@@ -75,17 +83,42 @@ growthOfResults(func::FuncOp bound) {
       });
   if (used.size() != 1 || ranges[used.front()].max < kMaxExtent)
     return std::nullopt;
-  return std::pair(elements, used.front());
+
+  Cuts cuts = {used.front()};
+  for (int64_t most : kSmallResults) {
+    int64_t top = 0;
+    for (int64_t next = 1;
+         top <= kLargestDefaultCut &&
+         elements.evaluate(SmallVector<int64_t>(ranges.size(), next)) <= most;
+         next *= 2)
+      top = next;
+    if (top > 0 && top <= kLargestDefaultCut)
+      cuts.tops.push_back(top);
+  }
+  return cuts;
+}
+
+/// Decoding and prefill want other tiles, whatever the batch.
+static std::optional<Cuts> cutsForQueries(func::FuncOp bound) {
+  for (AttentionOp op : bound.getOps<AttentionOp>())
+    for (auto [symbol, range] : llvm::enumerate(tile::symbolRanges(bound)))
+      if (range.max >= kMaxExtent &&
+          op.reorder(sizesOf(op.getQuery()))[AttentionOp::kLength] ==
+              Size::symbol(symbol))
+        return Cuts{unsigned(symbol), {kMostDecodedQueries}};
+  return std::nullopt;
 }
 
 /// With no sizes to tune for, a kernel that suits large results would leave
 /// most multiprocessors idle on small ones. So those get parts of their own.
 static std::vector<Part> defaultParts(func::FuncOp bound,
                                       const DimBounds &dims) {
-  auto growth = growthOfResults(bound);
-  if (!growth)
+  std::optional<Cuts> cuts = cutsForResults(bound);
+  if (!cuts)
+    cuts = cutsForQueries(bound);
+  if (!cuts)
     return {{dims}};
-  auto [elements, symbol] = *growth;
+  unsigned symbol = cuts->symbol;
   std::string name =
       cast<StringAttr>(bound->getAttrOfType<ArrayAttr>(kSymbolsAttr)[symbol])
           .str();
@@ -106,18 +139,9 @@ static std::vector<Part> defaultParts(func::FuncOp bound,
     parts.push_back({dims, std::move(suffix)});
     parts.back().bounds[name] = range;
   };
-  for (int64_t most : kSmallResults) {
-    int64_t top = 0;
-    for (int64_t next = 1;
-         top <= kLargestDefaultCut &&
-         elements.evaluate(SmallVector<int64_t>(ranges.size(), next)) <= most;
-         next *= 2)
-      top = next;
-    if (top == 0 || top > kLargestDefaultCut || !canOccur({rest.min, top}) ||
-        !canOccur({top + 1, rest.max}))
-      continue;
-    add({std::exchange(rest.min, top + 1), top}, suffixOf(name, top));
-  }
+  for (int64_t top : cuts->tops)
+    if (canOccur({rest.min, top}) && canOccur({top + 1, rest.max}))
+      add({std::exchange(rest.min, top + 1), top}, suffixOf(name, top));
   add(rest, "");
   return parts;
 }

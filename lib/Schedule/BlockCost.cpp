@@ -462,10 +462,13 @@ BlockCost Estimate::total() const {
                once.issue * kSchedulers / warps);
   if (config[Key::Cluster] > 1)
     outside += kClusterLatency / tilesOfBlock;
-  // Only the rings tie a halo's consumers together, so they drift apart, and
-  // one's epilogue falls into another's products.
-  if (hasProducer && kernel.hasFootprint() && warps > kWarpgroupWarps)
-    outside *= std::lerp(isResident ? 0.3 : 0.5, 1, 1 / tilesOfBlock);
+  // Only the rings tie a halo's consumers together. They drift as far apart as
+  // those allow, and one's stores fall into another's products. That shows most
+  // where the stores go to planes, which takes long.
+  if (hasProducer && kernel.hasFootprint() && warps > kWarpgroupWarps &&
+      (!isResident || stages > 2))
+    outside *= std::lerp(config[Key::Planar] ? 0.5 - 0.2 * isResident : 0.9, 1,
+                         1 / tilesOfBlock);
   // Warpgroups that take turns end most of a step apart.
   double inside =
       (steps + (turnsAtExponentials ? 0.4 : 0.75 * config[Key::Turns])) *

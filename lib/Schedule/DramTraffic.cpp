@@ -27,6 +27,14 @@ static double slowdownOf(const Fetch &fetch) {
   return 1 + 0.8 * (1 - fetch.lineShare);
 }
 
+/// Overlapping windows meet an input row again a row of taps later. This is the
+/// share of the input that so comes back after most of a wave has passed.
+static double revisitedShare(const Traffic &read) {
+  double visits =
+      read.batches * read.rows * read.cols * read.elementBytes / read.bytes;
+  return std::clamp(std::sqrt(visits) - 1, 0.0, 0.5);
+}
+
 double convopt::dramBytes(const ConfiguredBlock &block,
                           const Transfers &transfers, double waveBlocks) {
   const SizedKernel &kernel = block.kernel;
@@ -38,7 +46,7 @@ double convopt::dramBytes(const ConfiguredBlock &block,
   if (config.storedParts() == 1)
     for (const Traffic &write : kernel.writes)
       written += write.bytes;
-  double all = written, own = 0, common = 0, batches = 1;
+  double all = written, own = 0, common = 0, batches = 1, revisited = 0;
   for (auto [stream, read, fetch] :
        llvm::zip_equal(kernel.streams, kernel.reads, transfers.reads)) {
     double bytes = read.bytes * slowdownOf(fetch);
@@ -48,6 +56,7 @@ double convopt::dramBytes(const ConfiguredBlock &block,
       batches = read.distinctBatches;
     } else if (stream.isBuffered) {
       own += bytes;
+      revisited += stream.footprint ? 0 : read.bytes * revisitedShare(read);
     }
   }
   if (common == 0 || evictedShare(all, gpu) == 0)
@@ -66,6 +75,7 @@ double convopt::dramBytes(const ConfiguredBlock &block,
          inBand = (common + (own + written) / bands) / parts,
          inWave =
              ((common + written / bands) / wavesInBand + own / bands) / parts;
-  return all + common * (bands - 1) * evictedShare(inBand, gpu) +
+  return all + revisited * evictedShare(inWave, gpu) +
+         common * (bands - 1) * evictedShare(inBand, gpu) +
          own * (wavesInBand - 1) * evictedShare(inWave, gpu);
 }

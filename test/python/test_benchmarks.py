@@ -57,7 +57,7 @@ def views(shape, device):
 
 
 def test_names_are_unique():
-    assert len(SHAPES) == sum(map(len, SUITES.values())) == 86
+    assert len(SHAPES) == sum(map(len, SUITES.values())) == 108
 
 
 def test_pytorch_agrees_on_every_result_and_its_work():

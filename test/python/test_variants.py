@@ -139,3 +139,23 @@ def test_a_variant_is_named_for_its_size_and_its_top(tools):
 def test_one_row_has_blocks_for_much_of_the_gpu(tools):
     [launch] = tools.stats(linear(), "--target=h100", "--size=m=1", "--blocks=0")
     assert launch["grid"][0] >= 64
+
+
+DECODER = """!q = tensor<?x8x?x16xf16>
+!k = tensor<?x2x?x16xf16>
+func.func @main(%q: !q {convopt.dims = ["b", "", "l", ""]},
+                %k: !k {convopt.dims = ["b", "", "s", ""]}) -> !q {
+  %y = convopt.attention %q, %k, %k : (!q, !k, !k) -> !q
+  return %y : !q
+}"""
+
+
+def test_unbounded_queries_get_a_variant_for_decoding(tools):
+    [main] = tools.explain(DECODER)["functions"]
+    assert [size["max"] for size in main["variants"][0]["sizes"]].count(16) == 1
+    assert len(main["variants"]) == 2
+
+
+@pytest.mark.parametrize("queries", [1, 16, 17])
+def test_decoding_and_prefill_are_right_at_their_cut(tools, queries):
+    tools.check(DECODER, "--target=sm_90a", f"--size=b=2,l={queries},s=70")
