@@ -169,15 +169,20 @@ Cost Multiplication::fromPlanes() const {
                   (runBytes % (2 * kChunkBytes) == 0 ? 2 : 1),
       wavefronts = std::clamp(runBytes / 4, 1, 4);
   double elements = warpRows * depth / double(kWarpSize);
-  // In the filter's order, each element is read alone, and each of a thread's
-  // terms is decoded, in fewer instructions where the step is known.
+  // In the filter's order, each element is read alone. Each of a thread's terms
+  // is decoded, unless the step is known or takes whole windows.
   bool knowsStep =
       config[Key::Resident] || config[Key::Unroll] * depth >= footprint.terms;
-  if (footprint.taps == 0)
-    return {{.issue = (2 * elements + (knowsStep ? 2.5 : 4) * depth) *
-                      block.warps / kSchedulers,
-             .shared = elements * wavefronts * 1.25 * block.warps},
-            depth / 4};
+  if (int window = footprint.terms / tile[Cols]; footprint.taps == 0) {
+    bool looksUp = knowsStep || depth % window == 0;
+    // Threads that read different rows mostly meet in a bank.
+    double ways =
+        kernel.reads[*product.a].view.dims[Rows].size() > 1 ? 1.75 : 1.25;
+    return {{.issue = (2 * elements + !looksUp * 4 * depth) * block.warps /
+                      kSchedulers,
+             .shared = elements * wavefronts * ways * block.warps},
+            looksUp ? window + int(elements) / 4 : depth / 4};
+  }
 
   // A step takes whole rows of taps, or a part of one. The vectors are as wide
   // as the threads and the steps leave them aligned.

@@ -391,7 +391,7 @@ double Estimate::workOfStep() const {
       hidden /= 2;
     // So do unrolled steps, during the next gather.
     if (isResident || tile::overlapsGathers(config))
-      count /= isResident ? 2 : config[Key::Unroll];
+      count /= 2;
     multiplying += (count - prefetches) * kWgmmaLatency - hidden;
   } else if (!isFma) {
     // Only a large warp tile has work enough to fill a slice's latency.

@@ -7,6 +7,7 @@
 #include "convopt/Schedule/CostModel.h"
 
 #include <cmath>
+#include <numeric>
 
 using namespace convopt;
 
@@ -152,6 +153,12 @@ Values Tilings::depths() const {
                    : kernel.lengthOf(first.tile.cols, config));
     if (row > 0 && row % slice == 0 && row <= kMostTerms)
       usual = {row};
+    // In the filter's order, steps of whole windows are all alike.
+    if (int64_t windows = std::lcm<int64_t>(
+            *terms / kernel.lengthOf(first.tile.cols, config), slice);
+        row == 0 && windows < std::min<double>(*terms, 16 * slice) &&
+        !llvm::is_contained(usual, windows))
+      usual.push_back(windows);
   }
   // An inner loop may be one step, with all of its operand resident.
   if (int64_t whole = llvm::alignTo(*terms, slice);

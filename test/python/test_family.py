@@ -356,3 +356,12 @@ def test_all_first_fetches_start_before_any_is_waited_for(tools, pins):
     mlir = Conv(1, 16, 32, (15, 15), (3, 3), "f16", "nchw", "ohwi").mlir()
     ptx = tools.ptx(mlir, "--target=sm_80", f"--config={pins},pack_filter=0,split_k=1")
     assert ptx.index("ld.global") < ptx.index("cp.async.cg") < ptx.index("st.shared")
+
+
+@pytest.mark.parametrize("steps", ["tile_k=144,unroll=1", "tile_k=64,unroll=9"])
+def test_a_filter_in_place_needs_no_division_for_its_taps(tools, steps):
+    mlir = channels_first(64, 64, (8, 64), 3).mlir()
+    pins = "planar=1,pack_filter=0,producer=1,halo=64,tile_m=64,tile_n=64,split_k=1"
+    [launch] = tools.stats(mlir, "--target=sm_90a", f"--config={pins},{steps}")
+    counts = launch["instructions"]
+    assert counts["mul"] + counts.get("mad", 0) < counts["ld.shared"] / 4

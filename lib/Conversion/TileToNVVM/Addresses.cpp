@@ -10,6 +10,8 @@ using namespace convopt::tile;
 constexpr int kNoStepBit = 31;
 /// The offsets that an asynchronous copy can hold in its own instruction.
 constexpr int kCopyImmediates = 1024;
+/// The four threads of a tensor core's row differ in so many bits.
+constexpr int kMostLookUpBits = 2;
 
 //===----------------------------------------------------------------------===//
 // ViewAddresses
@@ -157,6 +159,25 @@ Value ViewAddresses::wordOf(Dim dim, const Line &line) {
                 emitter.i32(dim == fixed ? -1 : 1u << kNoStepBit));
 }
 
+/// The offset of the index that is this thread's origin past `first`. The few
+/// threads that differ choose among constants. Those repeat with the view's
+/// inner axes, so a whole tile takes only a few such choices.
+Int ViewAddresses::lookUp(Dim dim, int64_t first) {
+  int64_t common = view.offsetAt(dim, first);
+  auto choose = [&](auto &self, int64_t index, int bits) -> Value {
+    if (bits == 0)
+      return emitter.i32(view.offsetAt(dim, index) - common);
+    int bit = powerOfTwoIn(bits);
+    Value own = arith::AndIOp::create(emitter, threadOrigin[dim].value,
+                                      emitter.i32(bit)),
+          with = self(self, index + bit, bits - bit),
+          without = self(self, index, bits - bit);
+    return arith::SelectOp::create(emitter, emitter.isEqual(own, bit), with,
+                                   without);
+  };
+  return {choose(choose, first, layout.threadBits(dim)), common};
+}
+
 const ViewAddresses::Line &ViewAddresses::lineAt(Dim dim, int place) {
   auto [entry, isNew] = lines[dim].try_emplace(place);
   Line &line = entry->second;
@@ -173,6 +194,14 @@ const ViewAddresses::Line &ViewAddresses::lineAt(Dim dim, int place) {
   Int low = emitter.add(threadOrigin[dim], {{}, place % period});
   bool splitsAtTile = view.splitsAt(dim, shape[dim]),
        splitsAtPeriod = view.splitsAt(dim, period);
+  if (access.slot && dim == stepping && view.guards.empty() &&
+      !splitsAtPeriod && (splitsAtTile || !high.value) &&
+      llvm::popcount<unsigned>(layout.threadBits(dim)) <= kMostLookUpBits) {
+    line.fixed = lookUp(dim, std::exchange(high.constant, 0) + place);
+    line.moving = decode(dim, high).offset;
+    line.exists = inRange(dim, place);
+    return line;
+  }
   if (!splitsAtPeriod)
     low = emitter.add(low, std::exchange(middle, {}));
   if (!splitsAtTile)

@@ -87,6 +87,7 @@ private:
   bool involves(unsigned guard, Dim dim) const;
   void chooseTapBits();
   Position decode(Dim dim, Int index);
+  Int lookUp(Dim dim, int64_t first);
   Value inRange(Dim dim, int place);
   Value holds(unsigned guard, Int sum);
   Value wordOf(Dim dim, const Line &line);

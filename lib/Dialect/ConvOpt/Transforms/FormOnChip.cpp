@@ -149,16 +149,26 @@ static Windows inChunks(OpBuilder &builder, Location loc, Sliding &conv,
     conv.filter = buildPacked(builder, loc, conv.filter, conv.rank(), vector);
     chunk = *filter.dims[Cols].back().extent.constant();
   }
-  // TMA leaves no gap between planes, so only an odd number of chunks in each
-  // puts them on different banks.
-  auto padForTma = [&](MutableArrayRef<Axis> lines) {
-    if (!config[Key::Planar] || config.atom() != Atom::Wgmma)
-      return;
-    for (Axis &line : lines)
-      makeOdd(line, &line == &lines.back() ? vector : 1);
+  // From planes, the windows can be gathered in any order. So the sum takes the
+  // filter's, which is then read as it lies.
+  bool followsFilter =
+      config[Key::Planar] && filter.dims[Cols].back().stride != 1;
+  auto pad = [&](MutableArrayRef<Axis> lines) {
+    if (followsFilter) {
+      // A pixel's four threads read different rows, two chunks of each. Those
+      // must not start within a chunk of the same bank.
+      while (lines.size() > 1 &&
+             llvm::mod(*lines.back().extent.constant() / vector + 1, 8) < 3)
+        lines.back().extent += vector;
+    } else if (config[Key::Planar] && config.atom() == Atom::Wgmma) {
+      // They read different planes, between which TMA leaves no gap. So only an
+      // odd number of chunks in each puts them on different banks.
+      for (Axis &line : lines)
+        makeOdd(line, &line == &lines.back() ? vector : 1);
+    }
   };
-  View windows = coverWindows(conv, config[Key::Halo] ? 0 : last, chunk, config,
-                              padForTma);
+  View windows =
+      coverWindows(conv, config[Key::Halo] ? 0 : last, chunk, config, pad);
   windows.dims[Cols].push_back({"c", chunk, 1});
 
   Axis &channel = filter.dims[Cols].back();
@@ -166,9 +176,7 @@ static Windows inChunks(OpBuilder &builder, Location loc, Sliding &conv,
   repeatForPatches(conv);
   filter.dims[Batch].push_back(
       filter.splitAxis(Cols, filter.dims[Cols].size() - 1, chunk));
-  // From planes, the windows can be gathered in any order. So the sum takes the
-  // filter's, which is then read as it lies.
-  if (config[Key::Planar] && channel.stride != 1)
+  if (followsFilter)
     orderLikeFilter(windows, filter);
   return {windows, chunk};
 }

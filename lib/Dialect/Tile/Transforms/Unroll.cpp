@@ -19,7 +19,7 @@ using namespace convopt;
 using namespace convopt::tile;
 
 /// A loop that is unrolled whole leaves its steps as sums of constants. A
-/// gather that knows its step can read wider vectors.
+/// gather that knows its step can read wider vectors, at cheaper addresses.
 static void foldSteps(func::FuncOp kernel) {
   kernel.walk([](Operation *op) {
     OpBuilder builder(op);
@@ -47,7 +47,7 @@ struct Unroll : tile::impl::UnrollPassBase<Unroll> {
         }
       }
       Config config = configOf(kernel);
-      if (configured > 1 && config[Key::Planar])
+      if (configured > 1 && config.im2win() == Im2win::Shared)
         foldSteps(kernel);
       // Unrolled steps gather into registers of their own, and so can do it
       // during the product before.
