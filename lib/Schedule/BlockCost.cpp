@@ -246,7 +246,8 @@ void Estimate::addChunks(const Fetch &fetch) {
   // second slot, the next halo arrives during this one's products, unless it
   // has to wait in registers.
   if (isResident) {
-    once += fetch.load * (chunks > 1 ? 1.5 * chunks : 1);
+    once +=
+        fetch.load * (chunks > 1 && fetch.asynchronous ? 1.5 * chunks : chunks);
     drains = stages > 1 ? 0.75 : 1.5 * chunks + 0.5;
     earlyRegisters = std::max(earlyRegisters, fetch.registers);
     otherRegisters +=
@@ -255,11 +256,11 @@ void Estimate::addChunks(const Fetch &fetch) {
   }
   // All warps fetch at once, and such a burst overlaps with little, even of
   // other blocks. Planes take few instructions, but their short rows are slow
-  // to arrive, which shows each time that they interrupt products that do not
-  // run on by themselves.
-  double burst = !config[Key::Planar] || !fetch.asynchronous ? 1.5
-                 : chunks == 1 || isWgmma                    ? 1
-                                                             : 2;
+  // to arrive, which shows each time that they interrupt the products, unless
+  // another block's wgmma runs on meanwhile.
+  double burst = !config[Key::Planar] || !fetch.asynchronous            ? 1.5
+                 : chunks == 1 || (isWgmma && warps == kWarpgroupWarps) ? 1
+                                                                        : 2;
   once += fetch.load * (burst * chunks);
   // The rings drain and fill again for each chunk.
   drains += 1.25 * chunks - 1;

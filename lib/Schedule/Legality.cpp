@@ -138,6 +138,16 @@ static Verdict checkSlices(const KernelDescription &kernel,
   return std::nullopt;
 }
 
+/// Whether all of `view`'s batches are repeats of its first `count`.
+static bool repeatsAfter(const View &view, int64_t count) {
+  Size batches = 1;
+  return llvm::all_of(llvm::reverse(view.dims[Batch]), [&](const Axis &axis) {
+    batches *= axis.extent;
+    return batches.constant().value_or(kMaxExtent) <= count ||
+           (axis.stride == 0 && llvm::none_of(axis.weights, std::identity()));
+  });
+}
+
 /// All work items multiply by the same tiles, in few enough steps to unroll.
 static Verdict checkResident(const KernelDescription &kernel,
                              const Config &config, const Architecture &) {
@@ -165,10 +175,8 @@ static Verdict checkResident(const KernelDescription &kernel,
                   stages);
 
   const View &filter = kernel.streams[1].view;
-  Size batches = 1;
-  for (const Axis &axis : filter.dims[Batch])
-    batches *= axis.stride == 0 ? 1 : axis.extent;
-  if (batches != chunks || filter.extent(Rows).ceilDiv(config[Key::TileN]) != 1)
+  if (!repeatsAfter(filter, chunks) ||
+      filter.extent(Rows).ceilDiv(config[Key::TileN]) != 1)
     return broken(
         Rule::Residency, INT64_MAX,
         "resident=1 needs one group, and a tile_n of at least its {0} "

@@ -114,10 +114,17 @@ std::optional<double> Tilings::loopExtent(Key step) const {
 /// wgmma's width may be any multiple of 16. This adds the narrowest that need
 /// no more waves than the widest does, or one more, and so leave the fewest
 /// multiprocessors idle. Where the tiles are few, it does so for small splits
-/// too.
+/// too. mma.sync gets the width that just holds a narrow result.
 Values Tilings::withFittedWidths(Values widths) const {
-  if (!isWgmma() || loopExtent(Key::TileN))
+  if (loopExtent(Key::TileN) || config.atom() == Atom::Fma)
     return widths;
+  if (!isWgmma()) {
+    if (int whole = llvm::alignTo(kernel.writes.front().cols, 8);
+        whole < std::min(widths.back(), 96) && widths.size() > 1 &&
+        !llvm::is_contained(widths, whole))
+      widths.push_back(whole);
+    return widths;
+  }
   Config widest = Config(config).set(Key::TileN, widths.back());
   double cols = kernel.writes.front().cols, tiles = kernel.tileCount(widest),
          inColumn = tiles / std::ceil(cols / widths.back()),

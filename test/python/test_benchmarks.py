@@ -67,7 +67,10 @@ def test_pytorch_agrees_on_every_result_and_its_work():
         assert result.shape == shape.result.extents, shape.name
         # PyTorch also counts the scores that a causal mask hides.
         unmasked = replace(shape, causal=False) if isinstance(shape, Attention) else shape
-        assert counter.get_total_flops() == unmasked.flops, shape.name
+        # It counts a filter gradient as if that had one group.
+        is_gradient = isinstance(shape, Convolution) and shape.op == "conv_filter_grad"
+        groups = shape.groups if is_gradient else 1
+        assert counter.get_total_flops() == groups * unmasked.flops, shape.name
 
 
 def test_work_and_traffic_leave_out_what_is_never_needed():

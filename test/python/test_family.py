@@ -365,3 +365,9 @@ def test_a_filter_in_place_needs_no_division_for_its_taps(tools, steps):
     [launch] = tools.stats(mlir, "--target=sm_90a", f"--config={pins},{steps}")
     counts = launch["instructions"]
     assert counts["mul"] + counts.get("mad", 0) < counts["ld.shared"] / 4
+
+
+def test_a_narrow_result_gets_a_tile_that_just_holds_it(tools):
+    conv = Conv(16, 36, 36, (64, 128), (3, 3), pads=(1,) * 4)
+    *_, kernel = tools.explain(conv.mlir(), "--target=a100")["kernels"]
+    assert ",tile_n=40," in kernel["config"]

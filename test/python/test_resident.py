@@ -86,3 +86,18 @@ def test_the_work_loop_needs_its_waits(tools, driver, pipeline):
         mutant = ptx[: loop.start() + wait.start()] + ptx[loop.start() + wait.end() :]
         with pytest.raises(DriverError, match="kernel 'main_conv'"):
             run(mutant)
+
+
+def test_groups_are_not_taken_for_the_chunks_of_a_broadcast_filter(tools):
+    text = """func.func @main(%x: tensor<2x8x8x64xf16>, %w: tensor<32x3x3xf16>)
+        -> tensor<2x6x6x32xf16> {
+      %empty = tensor.empty() : tensor<32x3x3x32xf16>
+      %wide = linalg.broadcast ins(%w : tensor<32x3x3xf16>)
+          outs(%empty : tensor<32x3x3x32xf16>) dimensions = [3]
+      %y = convopt.conv %x, %wide {layout = "nhwc", filter_layout = "ohwi", groups = 2}
+          : (tensor<2x8x8x64xf16>, tensor<32x3x3x32xf16>) -> tensor<2x6x6x32xf16>
+      return %y : tensor<2x6x6x32xf16>
+    }"""
+    pins = "--config=resident=1,halo=16,pack_filter=0,merge_groups=1"
+    done = tools.attempt("conv-compile", tools.write(text), pins, "-o", "out.ptx")
+    assert "resident=1 needs one group" in done.stderr
