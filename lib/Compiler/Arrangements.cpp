@@ -463,17 +463,20 @@ void Arrangements::addDirect() {
       config.set(key, pins[key]);
   AxisOrder second = isa<ConvFilterGradOp>(conv) ? conv.getResultOrder()
                                                  : conv.getFilterOrder();
+  Values placements = {int(Im2win::Off), int(Im2win::Global),
+                       int(Im2win::Shared)};
+  if (pins[Key::Resident])
+    placements = {int(Im2win::Shared)};
   auto place = [&] {
-    each(config, Key::Im2win,
-         {int(Im2win::Off), int(Im2win::Global), int(Im2win::Shared)}, [&] {
-           each(config, Key::ColumnAlign, alignments(config), [&] {
-             each(config, Key::PackInput,
-                  packings(0, conv.getInputOrder(), config), [&] {
-                    each(config, Key::PackFilter, packings(1, second, config),
-                         [&] { addPlacement(config); });
-                  });
-           });
-         });
+    each(config, Key::Im2win, placements, [&] {
+      each(config, Key::ColumnAlign, alignments(config), [&] {
+        each(config, Key::PackInput, packings(0, conv.getInputOrder(), config),
+             [&] {
+               each(config, Key::PackFilter, packings(1, second, config),
+                    [&] { addPlacement(config); });
+             });
+      });
+    });
   };
   if (conv.getFiniteInputs() ||
       (conv.getGroupCount() > 1 &&

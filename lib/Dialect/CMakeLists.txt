@@ -15,6 +15,7 @@ add_convopt_library(ConvOptTile IR
   Tile/Transforms/PromoteClusterSum.cpp
   Tile/Transforms/PromoteShared.cpp
   Tile/Transforms/SelectAtoms.cpp
+  Tile/Transforms/Skeleton.cpp
   Tile/Transforms/SpecializeWarps.cpp
   Tile/Transforms/Unroll.cpp
   LINK ConvOptSchedule)

@@ -143,8 +143,7 @@ Cost Multiplication::onWgmma() const {
   // Where steps are unrolled, the next one's is gathered meanwhile.
   if (!product.isChained())
     return {load, descriptors + kernel.gathers(product) * whole *
-                                    (1 + (config[Key::Resident] ||
-                                          tile::overlapsGathers(config)))};
+                                    (1 + tile::overlapsGathers(config))};
   // A chained one mostly takes the place of the f32 tile that it is rounded
   // from, unless the next step's is under way by then.
   return {load, descriptors + (block.prefetches ? whole : whole / 3)};

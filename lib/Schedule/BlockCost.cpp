@@ -391,7 +391,7 @@ double Estimate::workOfStep() const {
     if (turnsAtExponentials)
       hidden /= 2;
     // So do unrolled steps, during the next gather.
-    if (isResident || tile::overlapsGathers(config))
+    if (tile::overlapsGathers(config))
       count /= 2;
     multiplying += (count - prefetches) * kWgmmaLatency - hidden;
   } else if (!isFma) {

@@ -187,11 +187,17 @@ std::optional<Key> convopt::findUnmetCondition(ArrayRef<Owner> owners,
 }
 
 std::string convopt::explainCondition(Key key, const Config &config) {
-  const KeyInfo &info = kKeys[unsigned(key)],
-                &needed = kKeys[unsigned(info.condition->key)];
-  return llvm::formatv("{0}={1} needs {2}={3}", info.name,
-                       spell(info, config[key]), needed.name,
-                       spell(needed, info.condition->value));
+  const KeyInfo &info = kKeys[unsigned(key)];
+  SmallVector<std::string> unmet;
+  for (auto condition = info.condition;
+       condition && config[condition->key] != condition->value;) {
+    const KeyInfo &needed = kKeys[unsigned(condition->key)];
+    unmet.push_back(
+        (needed.name + "=" + spell(needed, condition->value)).str());
+    condition = needed.condition;
+  }
+  return llvm::formatv("{0}={1} needs {2}", info.name, spell(info, config[key]),
+                       llvm::join(unmet, ", which needs "));
 }
 
 void convopt::forEachValue(const Config &pins, Config &config, Key key,

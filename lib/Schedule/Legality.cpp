@@ -138,6 +138,23 @@ static Verdict checkSlices(const KernelDescription &kernel,
   return std::nullopt;
 }
 
+/// A resident filter's loops are unrolled within a persistent block.
+static Verdict checkResidentKeys(const KernelDescription &kernel,
+                                 const Config &config, const Architecture &) {
+  if (!config[Key::Resident])
+    return std::nullopt;
+  if (Verdict violation = checkExclusive(
+          kernel, config, Key::Resident,
+          {Key::SplitK, Key::Unroll, Key::WarpsK, Key::PingPong}))
+    return violation;
+  if (config[Key::Producer] && !config[Key::Persistent])
+    return broken(Rule::Target, 0,
+                  "with a producer, resident=1 needs persistent=1");
+  if (config[Key::Prefetch])
+    return broken(Rule::Target, 0, "resident=1 needs prefetch=0");
+  return std::nullopt;
+}
+
 /// Whether all of `view`'s batches are repeats of its first `count`.
 static bool repeatsAfter(const View &view, int64_t count) {
   Size batches = 1;
@@ -150,22 +167,14 @@ static bool repeatsAfter(const View &view, int64_t count) {
 
 /// All work items multiply by the same tiles, in few enough steps to unroll.
 static Verdict checkResident(const KernelDescription &kernel,
-                             const Config &config, const Architecture &) {
+                             const Config &config,
+                             const Architecture &architecture) {
   if (!config[Key::Resident])
     return std::nullopt;
   if (kernel.products.empty() || !kernel.gathers(kernel.products.front()))
     return broken(Rule::Tiles, 0,
                   "resident=1 needs a matrix product over a halo, which this "
                   "kernel is not; use resident=0");
-  for (auto [key, value] : {std::pair{Key::SplitK, 1},
-                            {Key::Prefetch, 0},
-                            {Key::Unroll, 1},
-                            {Key::WarpsK, 1},
-                            {Key::PingPong, 0},
-                            {Key::Persistent, config[Key::Producer]}})
-    if (config[key] != value)
-      return broken(Rule::Tiles, 0, "here resident=1 needs {0}={1}",
-                    nameOf(key), value);
   auto [chunks, steps] = residentTiles(kernel, config);
   if (int stages = config[Key::Stages];
       stages == 0 || (stages > 1 && chunks > 1 && !config[Key::Producer]))
@@ -175,13 +184,22 @@ static Verdict checkResident(const KernelDescription &kernel,
                   stages);
 
   const View &filter = kernel.streams[1].view;
-  if (!repeatsAfter(filter, chunks) ||
-      filter.extent(Rows).ceilDiv(config[Key::TileN]) != 1)
+  if (!repeatsAfter(filter, chunks))
+    return broken(Rule::Residency, 0,
+                  "resident=1 needs one group; use resident=0");
+  if (int64_t bytes = chunks *
+                      *(filter.extent(Rows) * filter.extent(Cols)).constant() *
+                      kernel.streams[1].elementBytes();
+      bytes > architecture.sharedPerBlock)
     return broken(
-        Rule::Residency, INT64_MAX,
-        "resident=1 needs one group, and a tile_n of at least its {0} "
-        "outputs",
-        filter.extent(Rows));
+        Rule::Residency, 0,
+        "resident=1 keeps the filter's {0} bytes on chip, but a block "
+        "on {1} has {2}; use resident=0",
+        bytes, architecture.name, architecture.sharedPerBlock);
+  if (filter.extent(Rows).ceilDiv(config[Key::TileN]) != 1)
+    return broken(Rule::Residency, INT64_MAX,
+                  "resident=1 needs a tile_n of at least its {0} outputs",
+                  filter.extent(Rows));
   if (chunks * steps > kMostResidentSteps)
     return broken(Rule::Residency, chunks * steps,
                   "resident=1 unrolls at most {0} steps, not {1}; raise tile_k",
@@ -452,9 +470,9 @@ static Verdict checkSharedMemory(const KernelDescription &kernel,
 Verdict tile::checkResources(const KernelDescription &kernel,
                              const Config &config,
                              const Architecture &architecture) {
-  for (auto check : {checkClusterSum, checkSharing, checkAtom, checkWarps,
-                     checkTiles, checkSlices, checkTail, checkResident,
-                     checkRegisters, checkSharedMemory})
+  for (auto check : {checkClusterSum, checkSharing, checkResidentKeys,
+                     checkAtom, checkWarps, checkTiles, checkSlices, checkTail,
+                     checkResident, checkRegisters, checkSharedMemory})
     if (Verdict violation = check(kernel, config, architecture))
       return violation;
   return std::nullopt;
@@ -527,10 +545,10 @@ Verdict tile::checkLegal(const KernelDescription &kernel, const Config &config,
   if (config[Key::ResidualStages])
     if (Error error = checkResiduals(kernel, config))
       return broken(
-          Rule::ResidualTma, 0, "residual_stages={0} needs TMA, but {1}",
+          Rule::EpilogueTma, 0, "residual_stages={0} needs TMA, but {1}",
           config[Key::ResidualStages], llvm::toString(std::move(error)));
   if (config[Key::StoreStages] > 1 && !storesByTma(kernel, config))
-    return broken(Rule::ResidualTma, 0,
+    return broken(Rule::EpilogueTma, 0,
                   "store_stages={0} needs a 16-bit result that TMA can store; "
                   "use store_stages=1",
                   config[Key::StoreStages]);

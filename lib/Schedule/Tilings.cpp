@@ -19,9 +19,9 @@ namespace {
 class Tilings {
 public:
   Tilings(const Workload &work, const Target &target, const Config &pins,
-          const Config &arrangement, bool hasPinnedTile, TilingSpace &space)
+          const Config &arrangement, bool hasPinnedGrid, TilingSpace &space)
       : work(work), kernel(work.kernels.front()), target(target), pins(pins),
-        config(arrangement), hasPinnedTile(hasPinnedTile), space(space) {}
+        config(arrangement), hasPinnedGrid(hasPinnedGrid), space(space) {}
   void add();
 
 private:
@@ -51,7 +51,7 @@ private:
   const Target &target;
   Config pins, config;
   /// Or a pinned split.
-  bool hasPinnedTile;
+  bool hasPinnedGrid;
   TilingSpace &space;
 };
 } // namespace
@@ -74,7 +74,7 @@ void Tilings::optionally(Key key, ArrayRef<int> values,
   if (pins.has(key))
     return each(key, {}, next);
   next();
-  if (hasPinnedTile || values.empty() ||
+  if (hasPinnedGrid || values.empty() ||
       !llvm::is_contained(work.owners, ownerOf(key)))
     return;
   Config before = config;
@@ -526,12 +526,12 @@ void TilingSpace::addTilings(const Workload &work, const Target &target,
   for (Key key : allKeys())
     if (arrangement.has(key))
       fixed.set(key, arrangement[key]);
-  bool hasPinnedTile =
+  bool hasPinnedGrid =
       llvm::any_of(std::array{Key::TileM, Key::TileN, Key::SplitK},
                    [&](Key key) { return pins.has(key); });
   // A transposed convolution may be cropped to outputs that no tap reaches.
   if (work.kernels.empty())
     candidates.push_back({fixed, 0});
   else
-    Tilings(work, target, fixed, arrangement, hasPinnedTile, *this).add();
+    Tilings(work, target, fixed, arrangement, hasPinnedGrid, *this).add();
 }

@@ -209,3 +209,19 @@ def test_tensor_maps_follow_run_time_sizes(tools, keys):
     mlir = attention.mlir().replace("2x4x70x", "?x4x?x").replace(f"2x2x{keys}x", "?x2x?x")
     inputs = attention.inputs(np.random.default_rng(0))
     attention.check(tools.run(mlir, inputs, HOPPER, "--config=producer=1")[0], *inputs)
+
+
+@pytest.mark.parametrize("op", ["arith.negf", "math.absf"])
+@pytest.mark.parametrize("dtype", ["f16", "bf16"])
+def test_a_change_of_sign_does_not_serialise_the_products(tools, op, dtype):
+    a, b, c = (f"tensor<{shape}x{dtype}>" for shape in ("128x320", "48x320", "128x48"))
+    text = f"""func.func @main(%a: {a}, %b: {b}) -> {c} {{
+      %y = convopt.matmul %a, %b {{transpose_b}} : ({a}, {b}) -> {c}
+      %z = {op} %y : {c}
+      return %z : {c}
+    }}"""
+    pins = "tile_m=64,tile_n=48,tile_k=64,stages=6,producer=1,prefetch=1,persistent=0,cluster=1"
+    flags = "--target=h100", f"--config={pins},split_k=1"
+    done = tools.attempt("conv-compile", tools.write(text), *flags, "--emit=cubin", "-o", "out")
+    assert (done.returncode, done.stderr) == (0, "")
+    tools.check(text, *flags)

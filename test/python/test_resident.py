@@ -53,6 +53,7 @@ def test_a_large_stem_is_resident_by_default(tools):
             "merge_groups=1",
             "resident=1 needs one group",
         ),
+        (Conv(4, 256, 64, (16, 16), (3, 3)), "", "keeps the filter's 294912 bytes on chip"),
         (Conv(4, 32, 32, (16, 16), (7, 7)), "tile_k=16", "unrolls at most 32 steps"),
     ],
 )

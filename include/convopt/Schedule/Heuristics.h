@@ -17,11 +17,13 @@ constexpr int kSectorBytes = 32;
 int rowGroupOf(const Size &rowTiles, const Size &colTiles,
                const Config &config);
 
-/// Whether the unrolled steps beside a producer gather their windows during the
-/// product before. That holds two slots of the filter's ring.
+/// Whether unrolled steps gather their windows during the wgmma before. That
+/// holds two tiles of the filter, which must be resident or in a producer's
+/// ring.
 inline bool overlapsGathers(const Config &config) {
-  return config.im2win() == Im2win::Shared && config[Key::Producer] &&
-         config[Key::Unroll] > 1 && config[Key::Stages] > 1;
+  return config[Key::Resident] ||
+         (config.im2win() == Im2win::Shared && config[Key::Producer] &&
+          config[Key::Unroll] > 1 && config[Key::Stages] > 1);
 }
 
 /// The neighbouring rows that a thread holds of a tensor core's sum.

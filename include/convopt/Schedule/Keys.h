@@ -33,7 +33,7 @@ bool takesEffect(Key key, const Config &config);
 /// effect.
 std::optional<Key> findUnmetCondition(ArrayRef<Owner> owners,
                                       const Config &config);
-/// For such a key: "cluster=2 needs producer=1".
+/// For such a key: "cluster=2 needs producer=1, which needs atom=wgmma".
 std::string explainCondition(Key key, const Config &config);
 
 using Values = SmallVector<int, 10>;

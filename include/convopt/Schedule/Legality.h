@@ -29,7 +29,7 @@ enum class Rule : uint8_t {
   Registers,
   SharedMemory,
   OperandTma,
-  ResidualTma,
+  EpilogueTma,
   Workspace,
 };
 

@@ -2,6 +2,7 @@
 
 #include "Emitter.h"
 
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/TypeUtilities.h"
 
 #include <map>
@@ -65,8 +66,20 @@ LogicalResult tile::lower(Emitter &emitter, StackOp op) {
   return success();
 }
 
+/// LLVM would move a change of sign behind the rounding to 16 bits, and ptxas
+/// then serialises the wgmmas before it. This is the PTX that keeps it in f32.
+static StringRef pinnedSignChange(Operation *op) {
+  if (!isa<arith::NegFOp, math::AbsFOp>(op) ||
+      configOf(op).atom() != Atom::Wgmma ||
+      !getElementTypeOrSelf(op->getResult(0)).isF32() ||
+      llvm::none_of(op->getUsers(), llvm::IsaPred<arith::TruncFOp>))
+    return {};
+  return isa<arith::NegFOp>(op) ? "neg.f32 $0, $1;" : "abs.f32 $0, $1;";
+}
+
 LogicalResult tile::lowerElementwise(Emitter &emitter, Operation *op) {
   Fragment &result = emitter.define(op->getResult(0));
+  StringRef pinned = pinnedSignChange(op);
   // A broadcast leaves the same operands in many registers.
   std::map<SmallVector<std::pair<void *, int>, 3>, Value> known;
   for (auto [number, element] : llvm::enumerate(result.elements)) {
@@ -80,6 +93,9 @@ LogicalResult tile::lowerElementwise(Emitter &emitter, Operation *op) {
                        operands.back().lane);
     }
     Value &value = known[key];
+    if (!value && !pinned.empty())
+      value = emitter.ptx(pinned, "=f,f", result.type,
+                          emitter.scalar(operands.front(), result.type))[0];
     if (!value) {
       IRMapping mapping;
       for (auto [operand, held] : llvm::zip_equal(op->getOperands(), operands))

@@ -36,7 +36,8 @@ TEST(Config, AKeyNeedsItsCondition) {
     std::optional<Key> key = findUnmetCondition(owner, parsed(text));
     return key ? explainCondition(*key, parsed(text)) : "";
   };
-  EXPECT_EQ(unmet(Owner::Tiling, "cluster=2"), "cluster=2 needs producer=1");
+  EXPECT_EQ(unmet(Owner::Tiling, "cluster=2"),
+            "cluster=2 needs producer=1, which needs atom=wgmma");
   EXPECT_EQ(unmet(Owner::Tiling, "producer=1"), "producer=1 needs atom=wgmma");
   EXPECT_EQ(unmet(Owner::Arrangement, "halo=8"), "halo=8 needs im2win=shared");
   EXPECT_EQ(unmet(Owner::Tiling, "atom=wgmma,producer=1,cluster=2"), "");

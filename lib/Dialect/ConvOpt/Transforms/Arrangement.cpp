@@ -139,10 +139,14 @@ static Error checkZeros(ConvLike conv, const Config &config) {
     return Error::success();
   std::string pin = band > 1 ? "band=" + std::to_string(band)
                              : "merge_groups=" + std::to_string(merged);
-  if (isa<ConvFilterGradOp>(conv) &&
-      (band > 1 || config.im2win() != Im2win::Off))
-    return makeError("in a filter gradient, {0} needs band=1 and im2win=off",
-                     pin);
+  if (isa<ConvFilterGradOp>(conv) && band > 1)
+    return makeError("a filter gradient has no bands; use band=1");
+  if (isa<ConvFilterGradOp>(conv) && config.im2win() != Im2win::Off)
+    return makeError("in a filter gradient, {0} needs im2win=off", pin);
+  if (conv.getGroupCount() % merged != 0 || (band > 1 && merged > 1))
+    return makeError(
+        "merge_groups={0} must divide the {1} groups, and needs band=1", merged,
+        conv.getGroupCount());
   bool skipsZeros =
       !conv.getFiniteInputs() && band == 1 && hasWholeBlocks(conv);
   if (!conv.getFiniteInputs() && !skipsZeros && !isa<ConvFilterGradOp>(conv))
@@ -157,10 +161,6 @@ static Error checkZeros(ConvLike conv, const Config &config) {
       config[Key::Halo] != channels)
     return makeError("without finite_inputs, {0} needs halo={1}", pin,
                      channels);
-  if (conv.getGroupCount() % merged != 0 || (band > 1 && merged > 1))
-    return makeError(
-        "merge_groups={0} must divide the {1} groups, and needs band=1", merged,
-        conv.getGroupCount());
   Window width = conv.getWindows().back();
   if (band > 1 && (!isa<ConvOp>(conv) || !isDepthwise(conv) ||
                    width.stride > 1 || width.dilation > 1))

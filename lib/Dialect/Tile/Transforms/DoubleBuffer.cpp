@@ -273,13 +273,7 @@ struct DoubleBuffer : tile::impl::DoubleBufferPassBase<DoubleBuffer> {
     for (func::FuncOp kernel : kernelsOf(getOperation())) {
       Config config = configOf(kernel);
       // A producer runs ahead by itself.
-      if (!kernel.getOps<WarpSpecializeOp>().empty())
-        continue;
-      // Each step's windows are then gathered during the product before.
-      if (config[Key::Resident] && config[Key::Stages] < 2)
-        for (scf::ForOp loop : kernel.getOps<scf::ForOp>())
-          delayDotWaits(*loop.getBody());
-      if (config[Key::Stages] < 2)
+      if (config[Key::Stages] < 2 || !kernel.getOps<WarpSpecializeOp>().empty())
         continue;
       for (scf::ForOp loop : innermostLoopsOf(kernel)) {
         if (Expected<Pipeline> pipeline = Pipeline::match(loop, config))

@@ -3,6 +3,8 @@
 //
 // Fewer branches, and ptxas can schedule across steps; against that, more code
 // and more registers. No later stage unrolls, so the factor is what it says.
+// Steps that gather their windows gain more: each knows its taps, and need not
+// wait for the product before.
 
 #include "convopt/Dialect/Tile/Passes.h"
 #include "convopt/Schedule/Heuristics.h"
