@@ -151,6 +151,8 @@ def test_run_time_lengths_are_taken_to_be_long(tools, rows, scans):
     mlir = attention.mlir().replace("<99x", "<?x").replace("x777", "x?")
     plan = tools.explain(mlir, "--target=h100")
     assert [kernel["name"].removeprefix("main_") for kernel in plan["kernels"]] == [
+        "arg0_2_to16_attention",
+        "arg0_2_to16_merge",
         *scans,
         "attention",
     ]

@@ -62,7 +62,7 @@ def test_the_roofline_of_a_thin_layer_is_its_traffic():
 
 def test_the_overview_takes_geometric_means_and_keeps_the_ablation_apart():
     text = summary.overview(results())
-    assert cells(text, "all") == ["2 of 86", "2.00", "50%", "4.00", "8.00 (1)", "50.00 (1)", ""]
+    assert cells(text, "all") == ["2 of 108", "2.00", "50%", "4.00", "8.00 (1)", "50.00 (1)", ""]
     assert cells(text, "no micro-kernel") == ["2.50", "1"]
     assert f"Hung in ratios:\n\n- no answer in 60 s ({STEM})" in text
 

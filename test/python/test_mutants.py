@@ -158,12 +158,14 @@ def test_broken_ring_on_hopper_is_reported(tools, driver, name):
 RING_STEP = r"mbarrier\.try_wait.*\n.*|@%\w+ mbarrier\.arrive.*"
 
 
-def test_broken_halo_ring_is_reported(tools, driver):
+@pytest.mark.parametrize("unroll", [1, 4])
+def test_broken_halo_ring_is_reported(tools, driver, unroll):
     """One block takes five patches, so both slots of the halo are used again. The filter's ring
     is longer than a patch's four steps, or it would hold the producer back by itself."""
     conv = Conv(1, 64, 16, (41, 9), (2, 2), result_dtype="f32")
     patch = "im2win=shared,halo=64,patch_h=8,patch_w=8,tile_m=64,tile_n=16,tile_k=64,split_k=1"
-    flags = "--target=sm_90a", f"--config={patch},producer=1,persistent=1,stages=6"
+    pipeline = f"producer=1,persistent=1,stages=6,unroll={unroll}"
+    flags = "--target=sm_90a", f"--config={patch},{pipeline}"
     [described] = tools.explain(conv.mlir(), *flags)["kernels"]
     x, w = (array.astype(np.float16) for array in conv.inputs(np.random.default_rng(0)))
     driver.play("sm_90a")
@@ -183,7 +185,12 @@ def test_broken_halo_ring_is_reported(tools, driver):
     np.testing.assert_array_equal(run(ptx), conv.answer(x, w))
     # Each role's wait on each ring, and each ring's release.
     steps = list(re.finditer(RING_STEP, ptx))
-    assert len(steps) == 6
+    assert len(steps) == 3 + 3 * unroll
+    # Unrolled, the wait for a product lies behind the next step's gather. The halo's ring also
+    # orders what the third one does.
+    waits = list(re.finditer(r"wgmma\.wait_group\S+ 0;", ptx))
+    assert len(waits) == unroll
+    steps += waits[:2] + waits[3:]
     mutants = [ptx[: step.start()] + ptx[step.end() :] for step in steps]
     for mutant in *mutants, ptx.replace(", 11664;", ", 12960;"):
         with pytest.raises(DriverError, match=r"kernel 'main_conv'"):
