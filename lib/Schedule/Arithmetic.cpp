@@ -109,7 +109,7 @@ Cost Multiplication::onMma() const {
       diagonal ? (diagonal->depth % 16 ? 2.0 : 1.0) / diagonal->groups : 1;
   int lines = (holdsFirst ? 0 : warpRows) + int(warpCols * share);
   double fragmentBytes =
-      block.warps * lines * depth * bytes / config[Key::WarpsK];
+      double(block.warps) * lines * depth * bytes / config[Key::WarpsK];
   Load load = {.math = share * tensorCycles() / block.architecture.mmaShare,
                .issue = (share * products * bytes / 4096 + fragmentBytes / 512 +
                          (block.operands.isRounded ? fragmentBytes / 64 : 0)) /

@@ -237,6 +237,8 @@ void Estimate::addChunks(const Fetch &fetch) {
   // time, which halves its rate.
   if (hasProducer) {
     fetches += fetch.load * (chunks / steps);
+    // Unrolled over several chunks, ptxas reads further ahead.
+    otherRegisters += 20 * (isResident && chunks > 1);
     // Each step finds its place in the slot, and waits for its own product.
     fetches.issue += !isResident * 30.0 * warps / kSchedulers;
     drains += 2 * fetch.load.memory() / kFetchLatency / tilesOfBlock;
@@ -246,8 +248,8 @@ void Estimate::addChunks(const Fetch &fetch) {
   // second slot, the next halo arrives during this one's products, unless it
   // has to wait in registers.
   if (isResident) {
-    once +=
-        fetch.load * (chunks > 1 && fetch.asynchronous ? 1.5 * chunks : chunks);
+    once += fetch.load *
+            (chunks > 1 && fetch.asynchronous ? 1.25 * chunks : chunks);
     drains = stages > 1 ? 0.75 : 1.5 * chunks + 0.5;
     earlyRegisters = std::max(earlyRegisters, fetch.registers);
     otherRegisters +=
