@@ -238,7 +238,7 @@ void Estimate::addChunks(const Fetch &fetch) {
   if (hasProducer) {
     fetches += fetch.load * (chunks / steps);
     // Unrolled over several chunks, ptxas reads further ahead.
-    otherRegisters += 20 * (isResident && chunks > 1);
+    otherRegisters += 36 * (isResident && chunks > 1);
     // Each step finds its place in the slot, and waits for its own product.
     fetches.issue += !isResident * 30.0 * warps / kSchedulers;
     drains += 2 * fetch.load.memory() / kFetchLatency / tilesOfBlock;
