@@ -52,7 +52,7 @@ static double mapSeconds(const Traffic &from, const Traffic &to,
 /// How long one block of a map takes to ask for its elements. That shows where
 /// there are few blocks, and their lanes lie on many lines.
 static double requestSeconds(const Traffic &from, const Gpu &gpu) {
-  constexpr double kElementsOfBlock = 2048, kCyclesForALine = 2;
+  constexpr double kElementsOfBlock = 2048;
   Coord lanes = {1, 1};
   lanes[from.contiguous] = kWarpSize;
   double lines = from.piecesUnder(lanes, kLineBytes / from.elementBytes);

@@ -12,6 +12,8 @@ namespace convopt {
 
 /// In a cycle, on one multiprocessor.
 constexpr double kSchedulers = 4, kSharedBytesPerCycle = 128;
+/// The link to L2 takes this long over each line that is asked for.
+constexpr double kCyclesForALine = 2;
 /// How much of the other units' work fails to overlap with the busiest one's.
 constexpr double kUnhidden = 0.08;
 

@@ -13,9 +13,8 @@
 using namespace convopt;
 using tile::kSectorBytes, tile::Stream;
 
-/// The link takes this long over each line that is asked for, and carries
-/// stores at half the rate of loads.
-constexpr double kCyclesForALine = 2, kStoredBytesPerCycle = 32;
+/// The link carries stores at half the rate of loads.
+constexpr double kStoredBytesPerCycle = 32;
 
 /// L1 looks up so many in a cycle.
 constexpr double kLinesPerCycle = 4;

@@ -10,87 +10,22 @@ from random import Random
 import numpy as np
 import pytest
 
-from programs import Attention, Conv, FilterGrad, Gated, Matmul, Transposed
+from programs import Conv, FilterGrad, Gated, Matmul, Transposed
+from random_programs import (
+    for_tma,
+    product_for_tma,
+    random_attention,
+    random_conv,
+    random_matmul,
+    random_stem,
+    with_rows,
+)
 
 FIRST, LAST = map(int, os.environ.get("CONVOPT_SEEDS", "0:40").split(":"))
 SEEDS = range(FIRST, LAST)
 
 # The errors that a draw of pins may rightly get. Each names a key with its value.
 ILLEGAL = re.compile(r"error: .*\b[a-z2_]+=\w")
-
-
-def precision(draw):
-    dtype = draw.choice(["f16", "f16", "bf16", "f32"])
-    return {"dtype": dtype, "precision": "tf32" if dtype == "f32" and draw.random() < 0.4 else None}
-
-
-def random_conv(draw, depthwise=False):
-    rank = draw.choice([1, 2, 2, 2, 2, 3])
-    axes, types = "dhw"[-rank:], precision(draw)
-    layouts = [f"nc{axes}", f"n{axes}c"]
-    groups = draw.choice([3, 8, 12, 32, 40] if depthwise else [1, 1, 1, 1, 2, 3, 4])
-
-    def each(values, count=rank):
-        return tuple(draw.choice(values) for _ in range(count))
-
-    while True:
-        conv = Conv(
-            batch=draw.randint(1, 3),
-            channels=groups * draw.choice([1] if depthwise else [1, 2, 3, 4, 6, 8, 16, 17, 32, 64]),
-            outputs=groups * draw.choice([1, 1, 1, 2] if depthwise else [1, 3, 8, 12, 32, 33, 72]),
-            image=each(range(1, {1: 90, 2: 20, 3: 8}[rank])),
-            kernel=each([1, 1, 2, 3, 3, 5, 7]),
-            layout=draw.choice(layouts),
-            result_layout=draw.choice(layouts),
-            filter_layout=draw.choice([f"o{axes}i", "".join(draw.sample("oi" + axes, rank + 2))]),
-            result_dtype=draw.choice([None, None, "f32"]),
-            strides=each([1, 1, 1, 2, 3]),
-            dilations=each([1, 1, 1, 2]),
-            pads=each([-1, 0, 0, 0, 1, 1, 2, 3], 2 * rank),
-            groups=groups,
-            bias=draw.random() < 0.5,
-            finite_inputs=draw.random() < 0.5,
-            **types,
-        )
-        if min(conv.positions) > 0:
-            return conv
-
-
-def random_matmul(draw):
-    batches = [(), (), (1,), (3,), (2, 1), (2, 3)]
-    return Matmul(
-        *(draw.choice([1, 5, 8, 16, 40, 64, 67, 128, 200]) for _ in range(3)),
-        a_batch=draw.choice(batches),
-        b_batch=draw.choice(batches),
-        transpose_a=draw.random() < 0.5,
-        transpose_b=draw.random() < 0.5,
-        bias=draw.random() < 0.5,
-        **precision(draw),
-    )
-
-
-def random_attention(draw):
-    batch, key_heads = draw.randint(1, 2), draw.randint(1, 2)
-    heads = (key_heads * draw.choice([1, 1, 2, 3, 8]), key_heads)
-    lengths = (draw.choice([1, 2, 16, 37, 70]), draw.choice([1, 7, 64, 100, 150]))
-    width = draw.choice([1, 5, 8, 20, 32, 64, 72, 128])
-    return Attention(
-        batch,
-        heads,
-        lengths,
-        (width, draw.choice([width, width, 1, 12, 48])),
-        layout=draw.choice(["bhld", "blhd"]),
-        scale=draw.choice([None, None, None, 0.25, -0.125, 0.0]),
-        softcap=draw.choice([None, None, None, 2.0, 128.0]),
-        causal=draw.choice([None, "top_left", "bottom_right"]),
-        window=draw.choice([None, None, None, (0, 0), (20, 0), (5, 40), (2**40, 3)]),
-        mask=draw.choice([None, None, None, "i1", "i1", "f32", "f16"]),
-        mask_shape=(*(draw.choice([1, n]) for n in (batch, heads[0], lengths[0])), lengths[1]),
-        kv_lengths=draw.choice(
-            [None, None, [draw.randint(-2, lengths[1] + 2) for _ in range(batch)]]
-        ),
-        **precision(draw),
-    )
 
 
 MATMUL_KEYS = {
@@ -194,15 +129,6 @@ def test_depthwise(tools, seed):
     check_exactly(tools, draw, random_conv(draw, depthwise=True), DEPTHWISE_KEYS)
 
 
-def with_rows(draw, conv):
-    """Mostly channels first, and as often with rows of whole vectors as not."""
-    if draw.random() < 0.75:
-        conv.layout = f"nc{conv.axes}"
-    if draw.random() < 0.6:
-        conv.image = (*conv.image[:-1], 8 * (conv.image[-1] // 8 + 1))
-    return conv
-
-
 PLANAR_KEYS = {"im2win": ["shared"], "planar": [1], "patch_w": [2, 3, 4, 8, 16, 24, 32]}
 
 
@@ -237,17 +163,6 @@ def test_planes_by_tma(tools, seed):
     keys = HOPPER_KEYS | PLANAR_KEYS | {"producer": [1], "cluster": [1], "prefetch": [0]}
     keys |= {"halo": [16, 32], "patch_w": [8, 16, 32], "unroll": [1, 2, 3, 16]}
     check_exactly(tools, draw, conv, keys)
-
-
-def random_stem(draw):
-    conv = with_rows(draw, random_conv(draw))
-    while len(conv.image) == 1:
-        conv = with_rows(draw, random_conv(draw))
-    conv.dtype, conv.precision = draw.choice(["f16", "bf16"]), None
-    conv.groups, conv.channels, conv.outputs = 1, draw.choice([1, 2, 3, 3, 5]), draw.choice([5, 32])
-    conv.layout = draw.choice([f"nc{conv.axes}", f"n{conv.axes}c"])
-    conv.bias, conv.finite_inputs, conv.result_dtype = False, False, "f32"
-    return conv
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -401,13 +316,13 @@ def test_depthwise_filter_grad_with_no_padded_taps(tools, seed):
     check_exactly(tools, draw, FilterGrad(conv), keys | {"tile_n": [8, 16, 32, 64]})
 
 
-OPERAND_KEYS = {"pack_a": [0, 0, 1], "pack_b": [0, 1], "swap_ab": [0, 1]}
+PACKING_KEYS = {"pack_a": [0, 0, 1], "pack_b": [0, 1], "swap_ab": [0, 1]}
 
 
 @pytest.mark.parametrize("seed", SEEDS[::2])
 def test_matmul(tools, seed):
     draw = Random(seed)
-    check_exactly(tools, draw, random_matmul(draw), MATMUL_KEYS | OPERAND_KEYS)
+    check_exactly(tools, draw, random_matmul(draw), MATMUL_KEYS | PACKING_KEYS)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -416,17 +331,6 @@ def test_attention(tools, seed):
     attention = random_attention(draw)
     inputs = attention.inputs(np.random.default_rng(seed))
     attention.check(run_with_legal_pins(tools, draw, attention, ATTENTION_KEYS, inputs), *inputs)
-
-
-def for_tma(draw, program, *extents):
-    """Mostly what tensor cores and TMA can take: their types, and channels in whole vectors."""
-    program.precision = "tf32" if program.dtype == "f32" else None
-    if draw.random() < 0.8:
-        for name in extents:
-            setattr(
-                program, name, draw.choice([16, 32, 48, 64, 128]) * getattr(program, "groups", 1)
-            )
-    return program
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -460,7 +364,7 @@ def test_matmul_on_hopper(tools, seed):
     draw = Random(f"hopper {seed}")
     matmul = for_tma(draw, random_matmul(draw), "n")
     matmul.m, matmul.k = draw.choice([8, 200, 256, 500, 512]), draw.choice([8, 67, 72, 200, 512])
-    check_exactly(tools, draw, matmul, HOPPER_KEYS | OPERAND_KEYS | {"tile_k": [16, 32, 64, 128]})
+    check_exactly(tools, draw, matmul, HOPPER_KEYS | PACKING_KEYS | {"tile_k": [16, 32, 64, 128]})
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -475,19 +379,8 @@ def test_cluster_sum(tools, seed):
     programs = [conv, Gated(conv), Transposed(conv)]
     if "halo" not in keys:
         programs += [FilterGrad(conv), matmul, Gated(matmul)]
-    keys = keys | OPERAND_KEYS | {"cluster_sum": [1], "split_k": range(2, 9)}
+    keys = keys | PACKING_KEYS | {"cluster_sum": [1], "split_k": range(2, 9)}
     check_exactly(tools, draw, draw.choice(programs), keys)
-
-
-def product_for_tma(draw):
-    """A convolution or a matmul with many tiles, whose operands TMA can fetch."""
-    dtype, outputs = draw.choice(["f16", "bf16"]), draw.choice([16, 40, 64, 136, 256])
-    image = draw.choice([(8, 8), (8, 16), (7, 9), (16, 12)])
-    conv = Conv(draw.randint(2, 6), 32, outputs, image, (3, 3), dtype, pads=(1,) * 4, bias=True)
-    conv.result_layout = draw.choice(["nhwc", "nhwc", "nchw"])
-    rows, terms = draw.choice([200, 512, 700]), draw.choice([8, 72, 256])
-    matmul = Matmul(rows, outputs, terms, dtype, draw.choice([(), (3,)]))
-    return draw.choice([conv, Gated(conv), matmul, matmul, Gated(matmul)])
 
 
 PING_PONG_KEYS = HOPPER_KEYS | {"ping_pong": [1], "warps_m": [4], "tile_m": [64, 128]}
