@@ -9,7 +9,7 @@ from .shapes import Shape
 
 # The peers that are not libraries.
 BASELINES = ("im2col", "direct", "max-autotune")
-ABLATION = "ablation"
+ABLATION, DEFAULTS = "ablation", "defaults"
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,9 @@ def rows(results: Record, shapes: Iterable[Shape]) -> list[Row]:
     return _rows([stage for name, stage in results["stages"].items() if name != ABLATION], shapes)
 
 
-def ablation_rows(results: Record, shapes: Iterable[Shape]) -> list[Row]:
-    return _rows([results["stages"].get(ABLATION, {})], shapes)
+def stage_rows(results: Record, stage: str, shapes: Iterable[Shape]) -> list[Row]:
+    """As one stage alone timed them."""
+    return _rows([results["stages"].get(stage, {})], shapes)
 
 
 def spearman(first: Sequence[float], second: Sequence[float]) -> float:

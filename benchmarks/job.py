@@ -3,9 +3,10 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Self
 
 from . import tuning
 from .outcome import CaseError, HungError, Record
@@ -32,6 +33,12 @@ class Job:
     deadline: float
     tuning_seconds: float
     alarm: tuning.Alarm
+
+    def with_cache(self, name: str) -> Self:
+        """The same job with another tuning cache, which the archive does not keep."""
+        cache = self.cache.with_name(name)
+        cache.touch()
+        return replace(self, cache=cache)
 
     @contextmanager
     def _limit(self, asked: float = 0) -> Iterator[float]:

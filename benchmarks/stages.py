@@ -83,14 +83,17 @@ def _sanitize(job: Job) -> Record:
     return {"flags": flags}
 
 
+def _compare_untuned(job: Job) -> Record:
+    return job.with_cache("empty.sqlite").compare({})
+
+
 def _tune_and_compare(job: Job) -> Record:
     return {"tuning": job.tune({})} | job.compare({})
 
 
 def _ablate(job: Job) -> Record:
     # The main cache keeps a shape's fastest kernel, which need not be the paper's.
-    own = replace(job, cache=job.cache.with_name("ablation.sqlite"))
-    own.cache.touch()
+    own = job.with_cache("ablation.sqlite")
     record = {"tuning": own.tune(variants.PAPER)} | own.compare(variants.PAPER, "ablations")
     if own.cache.stat().st_size:
         flags = f"--cache={job.cache}", f"--import={own.cache}"
@@ -145,9 +148,8 @@ STAGES = {
     "emulator": Stage(
         "small shapes against the emulator", _check_against_emulator, 1, parallel=True
     ),
-    "ratios": Stage(
-        "a short tuning, then timing beside cuDNN", _tune_and_compare, 8, tuning_seconds=2
-    ),
+    figures.DEFAULTS: Stage("the untuned kernel, timed beside cuDNN", _compare_untuned, 2),
+    "ratios": Stage("a short tuning, then timing again", _tune_and_compare, 6, tuning_seconds=2),
     "deep": Stage(
         "a longer tuning, the worst ratios first",
         _tune_and_compare,

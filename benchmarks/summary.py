@@ -110,29 +110,35 @@ def _emulator(results: Record) -> Iterator[str]:
         )
 
 
-def _mean(timed: list[Row], name: str) -> str:
-    """Says how many shapes it covers, if not all."""
-    ratios = [row.ratio_to(name) for row in timed if name in row.contenders]
+def _mean(ratios: list[float], shapes: int) -> str:
+    """Says how many of the shapes it covers, if not all."""
     if not ratios:
         return ""
-    return f"{geometric_mean(ratios):.2f}" + f" ({len(ratios)})" * (len(ratios) < len(timed))
+    return f"{geometric_mean(ratios):.2f}" + f" ({len(ratios)})" * (len(ratios) < shapes)
+
+
+def _mean_to(timed: list[Row], name: str) -> str:
+    return _mean([row.ratio_to(name) for row in timed if name in row.contenders], len(timed))
 
 
 def _suites(results: Record) -> str:
     rows = []
     for suite, shapes in (SUITES | {"all": list(SHAPES.values())}).items():
         if timed := figures.rows(results, shapes):
+            untuned = figures.stage_rows(results, figures.DEFAULTS, shapes)
             rows.append(
                 [
                     suite,
                     f"{len(timed)} of {len(shapes)}",
                     f"{geometric_mean(row.ratio for row in timed):.2f}",
                     f"{sum(row.ratio > 1 for row in timed) / len(timed):.0%}",
-                    f"{geometric_mean(row.ratio_to(row.best_library) for row in timed):.2f}",
-                    *(_mean(timed, name) for name in BASELINES),
+                    _mean([row.ratio_to(row.best_library) for row in timed], len(timed)),
+                    _mean([row.ratio for row in untuned], len(timed)),
+                    *(_mean_to(timed, name) for name in BASELINES),
                 ]
             )
-    return table(["Suite", "Shapes", "To best peer", "Won", "To library", *BASELINES], rows)
+    header = ["Suite", "Shapes", "To best peer", "Won", "To library", "Untuned", *BASELINES]
+    return table(header, rows)
 
 
 def _ablation(timed: list[Row]) -> str:
@@ -141,7 +147,7 @@ def _ablation(timed: list[Row]) -> str:
     spills = Counter(
         name for row in timed for name, facts in row.contenders.items() if facts.get("spill_bytes")
     )
-    return table(header, [[name, _mean(timed, name), spills[name]] for name in names])
+    return table(header, [[name, _mean_to(timed, name), spills[name]] for name in names])
 
 
 def _caveats(results: Record) -> Iterator[str]:
@@ -161,7 +167,7 @@ def overview(results: Record) -> str:
     parts += _caveats(results)
     if figures.rows(results, SHAPES.values()):
         parts += ["A ratio is the peer's time over ours, as a geometric mean.", _suites(results)]
-    if ablated := figures.ablation_rows(results, ABLATED):
+    if ablated := figures.stage_rows(results, figures.ABLATION, ABLATED):
         parts.append(_ablation(ablated))
     parts += models.figures(results)
     return "\n\n".join(parts)

@@ -32,6 +32,7 @@ def results(device="Made-up GPU"):
     )
     stages = {
         "deep": {MATMUL: timed(3, convopt=2, pytorch=1)},
+        "defaults": {MATMUL: timed(0, convopt=4, pytorch=1)},
         "ratios": {
             MATMUL: timed(1, convopt=5, pytorch=1),
             LAYER: timed(1, convopt=1, pytorch=32),
@@ -62,7 +63,8 @@ def test_the_roofline_of_a_thin_layer_is_its_traffic():
 
 def test_the_overview_takes_geometric_means_and_keeps_the_ablation_apart():
     text = summary.overview(results())
-    assert cells(text, "all") == ["2 of 108", "2.00", "50%", "4.00", "8.00 (1)", "50.00 (1)", ""]
+    baselines = ["8.00 (1)", "50.00 (1)", ""]
+    assert cells(text, "all") == ["2 of 108", "2.00", "50%", "4.00", "0.25 (1)", *baselines]
     assert cells(text, "no micro-kernel") == ["2.50", "1"]
     assert f"Hung in ratios:\n\n- no answer in 60 s ({STEM})" in text
 

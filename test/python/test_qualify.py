@@ -106,6 +106,7 @@ def test_it_fits_twenty_minutes_in_stages_of_eight():
 
 def test_it_compares_the_tuned_kernel_with_every_peer(first):
     stages = stages_in(first)
+    assert stages["defaults"][LAYER]["contenders"]["convopt"]["origin"] == "model"
     assert stages["ratios"][LAYER]["contenders"]["convopt"]["origin"] == "predicted"
     assert stages["ratios"][LAYER]["tuning"]["trials"] >= 1
     assert list(stages["baselines"][SINGLE]["contenders"]) == [
