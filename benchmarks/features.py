@@ -123,6 +123,17 @@ def _run_time_image(bench: Bench) -> Record:
     return _agree(*pairs)
 
 
+def _run_time_product(bench: Bench) -> Record:
+    """Aligned lines take one variant, and odd ones the other."""
+    matrix = _mlir.tensor_type((None, None), "f16")
+    function = _compile(bench, _function("matmul", {}, [matrix] * 2, matrix))
+    pairs = []
+    for m, n, k in (70, 264, 200), (70, 263, 201), (3, 8, 8):
+        a, b = _random(bench, (m, k), (k, n))
+        pairs.append((function(a, b), _exact(a) @ _exact(b)))
+    return _agree(*pairs)
+
+
 def _filter_grad(config: str, channels: int, groups: int, bench: Bench) -> Record:
     x, gradient = _random(bench, *[(3, channels, 14, 12)] * 2)
     shape = (channels, channels // groups, 5, 5)
@@ -428,6 +439,7 @@ CASES: dict[str, Callable[[Bench], Record]] = {
     "conv_1d": _conv_1d,
     "dilation": _dilation,
     "run_time_image": _run_time_image,
+    "run_time_product": _run_time_product,
     "depthwise_filter_grad": partial(_filter_grad, "im2win=shared,tile_m=40", 40, 40),
     "depthwise_filter_grad_unpadded": partial(_filter_grad, "im2win=shared,tile_m=25", 40, 40),
     "merged_filter_grad": partial(_filter_grad, "merge_groups=4", 32, 8),

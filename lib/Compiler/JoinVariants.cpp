@@ -94,7 +94,8 @@ static void shareConstants(Program &program) {
 }
 
 static Function join(ArrayRef<Function> copies) {
-  Function joined = copies.front();
+  // The last assumes the least of its sizes.
+  Function joined = copies.back();
   joined.variants.clear();
   Preparation &preparation = joined.preparation = {};
   auto place = [&](const BufferRef &buffer) {

@@ -148,6 +148,8 @@ private:
 void Planner::describeSignature() {
   function.name = host.getName();
   variant.ranges = tile::symbolRanges(host);
+  variant.multiples = multiplesOf(host);
+  variant.multiples.resize(variant.ranges.size(), 1);
   if (auto names = host->getAttrOfType<ArrayAttr>(kSymbolsAttr))
     for (auto [name, range] :
          llvm::zip(names.getAsValueRange<StringAttr>(), variant.ranges))
@@ -157,8 +159,15 @@ void Planner::describeSignature() {
 
   for (BlockArgument argument : host.getArguments()) {
     buffers[argument] = {BufferRef::Kind::Argument, argument.getArgNumber()};
-    function.arguments.push_back(specOf(argument));
-    function.arguments.back().isWeight = stages.at(argument) == Stage::Prepare;
+    TensorSpec &spec = function.arguments.emplace_back(specOf(argument));
+    spec.isWeight = stages.at(argument) == Stage::Prepare;
+    // Callers read the run-time sizes from these, so they are spelt plainly.
+    if (auto plain = host.getArgAttrOfType<tile::SizesAttr>(
+            argument.getArgNumber(), kSizesAttr)) {
+      if (spec.strides == denseStrides(spec.sizes))
+        spec.strides = denseStrides(plain.getValues());
+      spec.sizes = llvm::to_vector(plain.getValues());
+    }
   }
   for (OpOperand &result : host.front().getTerminator()->getOpOperands()) {
     buffers[result.get()] = {BufferRef::Kind::Result,

@@ -16,6 +16,10 @@ constexpr int64_t kTypicalElements = 1 << 23;
 constexpr int64_t kLargestTypical = 1 << 16, kLastResortSize = 64;
 /// The least at which attention's lengths are ranked.
 constexpr int64_t kTypicalLength = 2048;
+/// A matmul's unbounded K does not show in its result, and is taken for this.
+constexpr int64_t kTypicalDepth = 2048;
+/// Larger multiples than this change no kernel.
+constexpr int64_t kLargestMultiple = 64;
 
 namespace {
 /// Copies a fusion, and the view ops that fold into it, to a function of its
@@ -25,7 +29,8 @@ public:
   Isolation(const Fusion &fusion, const Stages &stages, func::FuncOp function)
       : stages(stages), function(function),
         builder(OpBuilder::atBlockEnd(function.addEntryBlock())),
-        ranges(tile::symbolRanges(fusion.op)) {
+        ranges(tile::symbolRanges(fusion.op)),
+        hasMultiples(fusion.op->getParentOp()->hasAttr(kMultiplesAttr)) {
     auto copied = cast<TunableOp>(copy(fusion.op));
     copied.setConfigAttr({});
     copied.normalize();
@@ -38,6 +43,9 @@ public:
     function.setType(builder.getFunctionType(
         function.front().getArgumentTypes(), result.getType()));
     function.setAllArgAttrs(attributes);
+    if (!multiples.empty())
+      function->setAttr(kMultiplesAttr,
+                        multiples.getDictionary(result.getContext()));
     function.setResultAttrs(
         0, describeStorage(result).getDictionary(result.getContext()));
   }
@@ -53,6 +61,8 @@ private:
   func::FuncOp function;
   OpBuilder builder;
   SmallVector<Interval> ranges;
+  bool hasMultiples;
+  NamedAttrList multiples;
   IRMapping mapping;
   SmallVector<DictionaryAttr> attributes;
   /// The distinct run-time extents; the i-th is named "d<i>".
@@ -108,6 +118,11 @@ void Isolation::addArgument(Value base) {
       // What an unbounded extent leads to is as good as unbounded.
       if (max < kMaxExtent / 1024)
         bounds[name] = {std::max<int64_t>(min, 0), max};
+      int64_t multiple = hasMultiples ? kLargestMultiple : 1;
+      while (!size.isMultipleOf(multiple))
+        multiple /= 2;
+      if (multiple > 1)
+        multiples.set(name, builder.getI64IntegerAttr(multiple));
     }
     names.push_back(builder.getStringAttr(name));
   }
@@ -145,10 +160,14 @@ static double shortfall(ArrayRef<Constraints::Bound> requirements,
 }
 
 /// A bounded size at its most, and the others at `free`.
-static SmallVector<int64_t> sizesAt(ArrayRef<Interval> ranges, int64_t free) {
-  return llvm::map_to_vector(ranges, [&](Interval range) {
-    return range.max < kMaxExtent ? range.max : std::max(range.min, free);
-  });
+static SmallVector<int64_t> sizesAt(func::FuncOp function,
+                                    ArrayRef<Interval> ranges, int64_t free) {
+  SmallVector<int64_t> sizes;
+  for (auto [range, multiple] : llvm::zip_equal(ranges, multiplesOf(function)))
+    sizes.push_back(range.max < kMaxExtent
+                        ? llvm::alignDown(range.max, multiple)
+                        : llvm::alignTo(std::max(range.min, free), multiple));
+  return sizes;
 }
 
 /// Attention's work grows with its lengths, and its batch is far smaller than
@@ -159,8 +178,16 @@ static void lengthenSequences(func::FuncOp function,
     for (Value sequence : {op.getQuery(), op.getKey()})
       for (auto [symbol, range] : llvm::enumerate(ranges))
         if (op.reorder(sizesOf(sequence))[AttentionOp::kLength] ==
-            Size::symbol(symbol))
+            symbolsOf(function)[symbol])
           range.min = std::clamp(kTypicalLength, range.min, range.max);
+}
+
+static void fixDepths(func::FuncOp function, MutableArrayRef<Interval> ranges) {
+  for (MatmulOp op : function.getOps<MatmulOp>())
+    for (auto [symbol, range] : llvm::zip_equal(symbolsOf(function), ranges))
+      if (sizesOf(op.getA())[op.getAAxes().second] == symbol &&
+          range.max >= kMaxExtent)
+        range.max = range.min = std::max(range.min, kTypicalDepth);
 }
 
 /// Legal sizes that make a result as near to usual as can be, if there are any.
@@ -168,6 +195,7 @@ static std::optional<SmallVector<int64_t>>
 typicalSizesOf(func::FuncOp function) {
   SmallVector<Interval> ranges = tile::symbolRanges(function);
   lengthenSequences(function, ranges);
+  fixDepths(function, ranges);
   Size elements =
       product(sizesOf(function.front().getTerminator()->getOperand(0)));
   // A step of decoding has a small result, however much it reads.
@@ -176,7 +204,7 @@ typicalSizesOf(func::FuncOp function) {
   std::vector<Constraints::Bound> requirements = requirementsOf(function);
   std::optional<SmallVector<int64_t>> chosen;
   for (int64_t free = 1; free <= kLargestTypical; free *= 2) {
-    SmallVector<int64_t> sizes = sizesAt(ranges, free);
+    SmallVector<int64_t> sizes = sizesAt(function, ranges, free);
     // A tensor that is cropped to the result's size may have to be larger.
     for (auto [index, range] : llvm::enumerate(ranges)) {
       SmallVector<int64_t> larger = sizes;
@@ -216,7 +244,8 @@ Problem Problem::isolate(const Fusion &fusion) {
   if (!sizes && !fusion.epilogue.empty())
     return isolate({fusion.op, {}});
   problem.typicalSizes =
-      sizes ? *sizes : sizesAt(tile::symbolRanges(function), kLastResortSize);
+      sizes ? *sizes
+            : sizesAt(function, tile::symbolRanges(function), kLastResortSize);
   return std::move(problem);
 }
 

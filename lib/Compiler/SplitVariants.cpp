@@ -2,6 +2,11 @@
 
 #include "convopt/Dialect/ConvOpt/Assertions.h"
 #include "convopt/Dialect/ConvOpt/Passes.h"
+#include "convopt/Dialect/ConvOpt/SizeCache.h"
+
+#include "mlir/IR/TypeUtilities.h"
+
+#include <numeric>
 
 using namespace convopt;
 
@@ -19,6 +24,8 @@ struct Part {
   DimBounds bounds;
   /// For the names of its kernels: ".n.to8".
   std::string suffix;
+  /// In place of the function's own kMultiplesAttr.
+  DictionaryAttr multiples;
 };
 
 struct SplitModule {
@@ -104,7 +111,7 @@ static std::optional<Cuts> cutsForQueries(func::FuncOp bound) {
     for (auto [symbol, range] : llvm::enumerate(tile::symbolRanges(bound)))
       if (range.max >= kMaxExtent &&
           op.reorder(sizesOf(op.getQuery()))[AttentionOp::kLength] ==
-              Size::symbol(symbol))
+              symbolsOf(bound)[symbol])
         return Cuts{unsigned(symbol), {kMostDecodedQueries}};
   return std::nullopt;
 }
@@ -146,6 +153,59 @@ static std::vector<Part> defaultParts(func::FuncOp bound,
   return parts;
 }
 
+/// The multiples that make whole vectors of the lines of every matmul's
+/// operands and result, by symbol; 1 where nothing is to be gained.
+static SmallVector<int64_t> aligningMultiples(func::FuncOp bound) {
+  SmallVector<Size> symbols = symbolsOf(bound);
+  SmallVector<int64_t> multiples(symbols.size(), 1);
+  SizeCache sizes(&bound.front());
+  for (MatmulOp op : bound.getOps<MatmulOp>()) {
+    for (Value matrix : {Value(op.getA()), Value(op.getB()), Value(op)}) {
+      Storage storage = storageOf(matrix);
+      int64_t vector = 8 * kDefaultAlignment /
+                       getElementTypeOrSelf(matrix).getIntOrFloatBitWidth();
+      for (const Size &stride : ArrayRef(storage.strides).take_back(2))
+        for (auto [symbol, multiple] : llvm::zip_equal(symbols, multiples))
+          if (stride == symbol && !symbol.isMultipleOf(vector))
+            multiple = std::max(multiple, vector);
+    }
+  }
+  return multiples;
+}
+
+/// Lines of `?` length could start anywhere, which rules out TMA and wide
+/// copies. Mostly they are aligned after all, so each part gets a twin for
+/// that case, ahead of it.
+static std::vector<Part> withAlignedTwins(func::FuncOp bound,
+                                          ArrayRef<Part> parts) {
+  SmallVector<int64_t> wanted = aligningMultiples(bound),
+                       promised = multiplesOf(bound);
+  SmallVector<Interval> ranges = tile::symbolRanges(bound);
+  Builder builder(bound);
+  std::vector<Part> all;
+  for (const Part &part : parts) {
+    NamedAttrList multiples(
+        bound->getAttrOfType<DictionaryAttr>(kMultiplesAttr));
+    bool gains = false;
+    for (auto [symbol, multiple] : llvm::enumerate(wanted)) {
+      auto name = cast<StringAttr>(
+          bound->getAttrOfType<ArrayAttr>(kSymbolsAttr)[symbol]);
+      auto own = part.bounds.find(name.str());
+      auto [min, max] = own == part.bounds.end() ? ranges[symbol] : own->second;
+      int64_t both = std::lcm(multiple, promised[symbol]);
+      if (multiple == 1 || max / both * both < std::max<int64_t>(min, 1))
+        continue;
+      multiples.set(name, builder.getI64IntegerAttr(both));
+      gains = true;
+    }
+    if (gains)
+      all.push_back({part.bounds, part.suffix + ".aligned",
+                     multiples.getDictionary(bound.getContext())});
+    all.push_back(part);
+  }
+  return all;
+}
+
 /// A pinned tile leaves nothing for a default variant to differ in.
 static bool mayHaveVariants(ModuleOp module, const CompileOptions &options) {
   auto isDynamic = [](Type type) {
@@ -156,7 +216,7 @@ static bool mayHaveVariants(ModuleOp module, const CompileOptions &options) {
          (!options.pins.has(Key::TileM) &&
           llvm::any_of(hostFunctionsOf(module), [&](func::FuncOp function) {
             return function.isPublic() &&
-                   llvm::any_of(function.getResultTypes(), isDynamic);
+                   llvm::any_of(function.getArgumentTypes(), isDynamic);
           }));
 }
 
@@ -181,14 +241,18 @@ static FailureOr<SplitModule> splitIntoVariants(ModuleOp module,
     std::string name = function.getName().str();
     symbols.remove(function);
     std::vector<SmallVector<Interval>> ranges;
-    for (const Part &part : *parts) {
+    for (const Part &part : withAlignedTwins(*whole, *parts)) {
       func::FuncOp copy = function.clone();
+      if (part.multiples)
+        copy->setAttr(kMultiplesAttr, part.multiples);
       copy.setName(name + part.suffix);
       split.originals[symbols.insert(copy, function->getIterator())] = name;
       Assertions::inherit(copy, *whole);
       // The bounds that no function takes are left for the compiler to refuse.
       if (failed(bindSizes(copy, part.bounds, &split.options.dims)))
         return failure();
+      if (part.multiples)
+        continue;
       if (llvm::is_contained(ranges, tile::symbolRanges(copy)))
         return errorAt(
             function,

@@ -117,9 +117,13 @@ struct FunctionPrinter {
       if (function.variants.size() > 1) {
         os << "  for";
         llvm::ListSeparator separator(",");
-        for (auto [name, range] : llvm::zip(names, variant.ranges))
+        for (auto [name, range, multiple] :
+             llvm::zip(names, variant.ranges, variant.multiples)) {
           os << separator << ' ' << name << " from " << range.min << " to "
              << range.max;
+          if (multiple > 1)
+            os << " in multiples of " << multiple;
+        }
         os << '\n';
         margin += 2;
       }
@@ -217,10 +221,14 @@ struct FunctionWriter {
   }
 
   json::Object write(const Variant &variant) const {
-    std::vector<RuntimeSize> sizes;
-    for (auto [name, range] : llvm::zip(names, variant.ranges))
-      sizes.push_back({name, range});
-    return json::Object{{"sizes", list(sizes)},
+    json::Array sizes;
+    for (auto [name, range, multiple] :
+         llvm::zip(names, variant.ranges, variant.multiples)) {
+      sizes.push_back(write(RuntimeSize{name, range}));
+      if (multiple > 1)
+        sizes.back().getAsObject()->try_emplace("multiple", multiple);
+    }
+    return json::Object{{"sizes", std::move(sizes)},
                         {"workspace_bytes", write(variant.workspaceBytes)},
                         {"launches", list(variant.launches)}};
   }

@@ -111,7 +111,7 @@ private:
     return fields(
         list("Requirement", variant.requirements, variant.requirementCount),
         list("Launch", variant.launches, variant.launchCount),
-        variant.workspaceBytes);
+        variant.workspaceBytes, variant.multipleCount);
   }
   std::string spell(const ConvOptRtCopy &copy) {
     return fields(copy.tensor, copy.offset, copy.bytes);

@@ -114,6 +114,13 @@ static void describeRequirements(raw_ostream &os,
       lines;
   for (const LibraryTarget &target : targets) {
     const Function &function = target.program.functions[number];
+    // Only the last variant has none to fall back on.
+    for (auto [name, multiple] :
+         llvm::zip_equal(Interface::sizeNames(function),
+                         function.variants.back().multiples))
+      if (multiple > 1)
+        lines.insert(
+            llvm::formatv(" *     {0} is a multiple of {1}\n", name, multiple));
     for (const Variant &variant : function.variants)
       for (const Requirement &need : variant.requirements)
         lines.insert(

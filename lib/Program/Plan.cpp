@@ -115,11 +115,21 @@ std::vector<ConvOptRtRequirement> Plan::lower(ArrayRef<Interval> ranges,
 ConvOptRtVariant Plan::lower(const Variant &variant, const Function &function) {
   std::vector<ConvOptRtRequirement> requirements =
       lower(variant.ranges, function);
+  for (auto [index, multiple] : llvm::enumerate(variant.multiples))
+    if (Size size = Size::symbol(index); multiple > 1)
+      requirements.push_back({lower(size - size.floorDiv(multiple) * multiple),
+                              0, 0,
+                              keep("the size '" + function.sizes[index].name +
+                                   "' modulo " + llvm::Twine(multiple))});
+  uint32_t multiples = requirements.size() - variant.ranges.size();
   for (const auto &[value, range, what] : variant.requirements)
     requirements.push_back({lower(value), range.min, range.max, keep(what)});
-  return {keep(requirements), uint32_t(requirements.size()),
+  return {keep(requirements),
+          uint32_t(requirements.size()),
           lower(variant.launches, function.arguments.size()),
-          uint32_t(variant.launches.size()), lower(variant.workspaceBytes)};
+          uint32_t(variant.launches.size()),
+          lower(variant.workspaceBytes),
+          multiples};
 }
 
 ConvOptRtFunction Plan::lower(const Function &function) {
@@ -210,9 +220,10 @@ Error convopt::checkLimits(const Program &program) {
 const Variant &convopt::variantFor(const Function &function,
                                    ArrayRef<int64_t> sizes) {
   return *llvm::find_if(function.variants, [&](const Variant &variant) {
-    return llvm::all_of_zip(sizes, variant.ranges,
-                            [](int64_t size, Interval range) {
-                              return Interval{size, size}.within(range);
+    return llvm::all_of_zip(sizes, variant.ranges, variant.multiples,
+                            [](int64_t size, Interval range, int64_t multiple) {
+                              return Interval{size, size}.within(range) &&
+                                     size % multiple == 0;
                             });
   });
 }

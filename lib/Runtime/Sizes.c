@@ -102,7 +102,8 @@ ConvOptRtStatus convoptRtChooseVariant(ConvOptRtEvaluator *evaluator,
     return status;
   const ConvOptRtVariant *chosen = function->variants;
   while (chosen + 1 < function->variants + function->variantCount &&
-         requireAll(evaluator, chosen->requirements, function->sizeCount, NULL))
+         requireAll(evaluator, chosen->requirements,
+                    function->sizeCount + chosen->multipleCount, NULL))
     ++chosen;
   *variant = chosen;
 

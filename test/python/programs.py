@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -235,25 +235,40 @@ class Matmul:
     transpose_b: bool = False
     bias: bool = False
     precision: str | None = None
+    # Which of "mnk" are `?`, each with what it is promised to be a multiple of.
+    unknown: dict = field(default_factory=dict)
+
+    def shapes_of(self, m, n, k):
+        a = (k, m) if self.transpose_a else (m, k)
+        b = (n, k) if self.transpose_b else (k, n)
+        batch = np.broadcast_shapes(self.a_batch, self.b_batch)
+        return (*self.a_batch, *a), (*self.b_batch, *b), (*batch, m, n)
 
     @property
     def shapes(self):
-        a = (self.k, self.m) if self.transpose_a else (self.m, self.k)
-        b = (self.n, self.k) if self.transpose_b else (self.k, self.n)
-        batch = np.broadcast_shapes(self.a_batch, self.b_batch)
-        return (*self.a_batch, *a), (*self.b_batch, *b), (*batch, self.m, self.n)
+        return self.shapes_of(self.m, self.n, self.k)
 
     def mlir(self):
-        a, b, c = (tensor(shape, self.dtype) for shape in self.shapes)
-        return program(
+        m, n, k = ("?" if name in self.unknown else getattr(self, name) for name in "mnk")
+        a, b, c = (tensor(shape, self.dtype) for shape in self.shapes_of(m, n, k))
+        text = program(
             "matmul",
             [a, b],
             c,
-            {"bias": self.bias and tensor([self.n], self.dtype)},
+            {"bias": self.bias and tensor([n], self.dtype)},
             transpose_a=self.transpose_a,
             transpose_b=self.transpose_b,
             precision=self.precision,
         )
+        if not self.unknown:
+            return text
+        names = {
+            name: f"arg{argument}_{axis}"
+            for argument, shape in enumerate(self.shapes_of(*"mnk")[:2])
+            for axis, name in enumerate(shape)
+        }
+        multiples = attributes(**{names[name]: each for name, each in self.unknown.items()})
+        return text.replace(" {\n", f" attributes {{convopt.multiples = {multiples}}} {{\n", 1)
 
     def inputs(self, random):
         return [integers(random, shape) for shape in [*self.shapes[:2], *[[self.n]] * self.bias]]

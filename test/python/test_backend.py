@@ -53,12 +53,12 @@ def test_a_type_that_we_lack_falls_back():
     assert backend.subgraphs() == []
 
 
-def test_a_product_that_varies_in_depth_falls_back_and_compiles_once():
+def test_a_product_that_varies_in_depth_compiles_once():
     ours = check(torch.bmm, torch.randn(2, 3, 4), torch.randn(2, 4, 5), dynamic=True)
     with torch.compiler.set_stance("fail_on_recompile"), torch.no_grad():
-        ours(torch.randn(2, 3, 6), torch.randn(2, 6, 7))
-    [fallback] = backend.fallbacks()
-    assert "may vary at run time" in fallback.reason
+        a, b = torch.randn(2, 3, 6), torch.randn(2, 6, 7)
+        torch.testing.assert_close(ours(a, b), a @ b)
+    assert backend.fallbacks() == []
 
 
 def test_only_what_the_compiler_refuses_falls_back():

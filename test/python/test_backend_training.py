@@ -81,7 +81,7 @@ def test_symbolic_sizes_compile_once():
     assert_same_gradients(ours, model, torch.randn(2, 4, 7, 10))
     with torch.compiler.set_stance("fail_on_recompile"):
         assert_same_gradients(ours, model, torch.randn(3, 4, 8, 5))
-    assert layers("backward") == {"conv_transpose": 1, "conv_filter_grad": 2, "matmul": 1}
+    assert layers("backward") == {"conv_transpose": 1, "conv_filter_grad": 1, "matmul": 2}
     assert backend.fallbacks() == []
 
 

@@ -351,7 +351,6 @@ MATMUL = "generic", PRODUCTS["matmul"]
         (layer(*NHWC, steps=[(2**21, 1)], pad=1), "strides holds 2097152, but each must be"),
         (layer(*NHWC, unknown="c", pad=1), "channel count cannot be '?'"),
         (layer("matmul", MATMUL[1], types="f32 f16"), "its result is narrower than its input"),
-        (layer(*MATMUL, unknown="k"), "K cannot be '?'"),
         (layer(*MATMUL).replace("addf", "maximumf"), "something other than products"),
         (layer("generic", "ikc kj ij"), "loop d0 is no axis of a convolution or a matmul"),
         (layer("generic", "x s w").replace("s * 1", "s floordiv 2"), "is not stride * position"),

@@ -3,6 +3,7 @@
 CONVOPT_SEEDS=first:last runs other seeds than the usual ones.
 """
 
+import math
 import os
 import re
 from random import Random
@@ -365,6 +366,19 @@ def test_matmul_on_hopper(tools, seed):
     matmul = for_tma(draw, random_matmul(draw), "n")
     matmul.m, matmul.k = draw.choice([8, 200, 256, 500, 512]), draw.choice([8, 67, 72, 200, 512])
     check_exactly(tools, draw, matmul, HOPPER_KEYS | PACKING_KEYS | {"tile_k": [16, 32, 64, 128]})
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_matmul_with_run_time_sizes(tools, seed):
+    draw = Random(f"run-time sizes {seed}")
+    matmul, keys = random_matmul(draw), MATMUL_KEYS
+    if draw.random() < 0.5:
+        matmul, keys = for_tma(draw, matmul, "n"), HOPPER_KEYS | {"tile_k": [16, 32, 64, 128]}
+    for name in draw.sample("mnk", draw.randint(1, 3)):
+        if draw.random() < 0.1:
+            setattr(matmul, name, 0)
+        matmul.unknown[name] = math.gcd(getattr(matmul, name), draw.choice([1, 2, 8, 8, 64]))
+    check_exactly(tools, draw, matmul, keys | PACKING_KEYS)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

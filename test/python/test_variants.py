@@ -159,3 +159,51 @@ def test_unbounded_queries_get_a_variant_for_decoding(tools):
 @pytest.mark.parametrize("queries", [1, 16, 17])
 def test_decoding_and_prefill_are_right_at_their_cut(tools, queries):
     tools.check(DECODER, "--target=sm_90a", f"--size=b=2,l={queries},s=70")
+
+
+PRODUCT = """!m = tensor<?x?xf16>
+func.func @main(%a: !m {convopt.dims = ["m", "k"]}, %b: !m {convopt.dims = ["j", "n"]}) -> !m {
+  %c = convopt.matmul %a, %b : (!m, !m) -> !m
+  return %c : !m
+}"""
+
+
+def promising(multiples):
+    return PRODUCT.replace("-> !m {", f"-> !m attributes {{convopt.multiples = {multiples}}} {{")
+
+
+def test_aligned_lines_of_a_product_get_kernels_that_pack_nothing(tools):
+    [main] = tools.explain(PRODUCT, "--target=h100")["functions"]
+    aligned, general = main["variants"]
+    assert [size.get("multiple") for size in aligned["sizes"]] == [None, 8, 8]
+    assert not any("multiple" in size for size in general["sizes"])
+    [launch] = aligned["launches"]
+    assert len(launch["tensor_maps"]) == 3
+
+    sizes = runs(["m=5,k=72,n=40", "m=5,k=71,n=40", "m=5,k=72,n=41", "m=5,k=0,n=8", "m=5,k=0,n=3"])
+    assert tools.check(PRODUCT, "--target=h100", *sizes).count("check passed") == 5
+    counts = tools.succeed("conv-run", "input.mlir", "--target=h100", "--stats=json", *sizes)
+    last = [json.loads(line)["launches"][-1]["kernel"] for line in counts.splitlines()]
+    assert [name == launch["kernel"] for name in last] == [True, False, False, True, False]
+
+
+def test_a_promised_multiple_leaves_one_variant_and_is_checked(tools):
+    mlir = promising("{j = 8, n = 16}")
+    assert "variants" not in tools.explain(mlir)["functions"][0]
+    assert "check passed" in tools.check(mlir, "--size=m=3,k=24,n=32")
+    error = tools.refuse("conv-run", "input.mlir", "--size=m=3,k=24,n=40")
+    assert "'n' modulo 16 is 8" in error
+
+
+@pytest.mark.parametrize(
+    ("multiples", "flags", "cause"),
+    [
+        ("{n = 0}", [], "must be like {w = 8}, with values from 1 to 1024"),
+        ("[8]", [], "must be like {w = 8}"),
+        ("{q = 8}", [], "has 'q', but no '?' extent has that name"),
+        ("{n = 8}", ["--dim=n=9:15"], "no multiple of 8 lies from 9 to 15"),
+    ],
+)
+def test_a_bad_multiple_is_named(tools, multiples, flags, cause):
+    mlir = tools.write(promising(multiples))
+    assert cause in tools.refuse("conv-compile", mlir, "--explain", *flags)

@@ -30,7 +30,8 @@ CONVOPT_MEMBERS(TensorMap, buffer, offset, type, sizes, strides, box,
                 elementStrides, lowerCorner, upperCorner, swizzleBytes)
 CONVOPT_MEMBERS(Launch, kernel, blocks, buffers, parameters, tensorMaps,
                 results)
-CONVOPT_MEMBERS(Variant, ranges, requirements, workspaceBytes, launches)
+CONVOPT_MEMBERS(Variant, ranges, multiples, requirements, workspaceBytes,
+                launches)
 CONVOPT_MEMBERS(WeightCopy, argument, offset, bytes)
 CONVOPT_MEMBERS(Preparation, packedBytes, copies, launches)
 CONVOPT_MEMBERS(Function, name, sizes, arguments, results, preparation,

@@ -99,7 +99,8 @@ struct Launch {
 
 /// What a call launches, for some of its function's sizes.
 struct Variant {
-  SmallVector<Interval> ranges; ///< Of each run-time size.
+  SmallVector<Interval> ranges;   ///< Of each run-time size.
+  SmallVector<int64_t> multiples; ///< What each is a multiple of.
   std::vector<Requirement> requirements;
   Size workspaceBytes; ///< Aligned to 16 bytes at least; needs no initialising.
   std::vector<Launch> launches;
@@ -131,7 +132,7 @@ struct Function {
   std::vector<RuntimeSize> sizes;
   std::vector<TensorSpec> arguments, results;
   Preparation preparation;
-  /// They share out the ranges of `sizes`.
+  /// They share out the ranges of `sizes`. A call takes the first that it fits.
   std::vector<Variant> variants;
 
   bool hasWeights() const {

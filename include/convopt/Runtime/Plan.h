@@ -99,6 +99,9 @@ typedef struct {
   const ConvOptRtLaunch *launches;
   uint32_t launchCount;
   ConvOptRtExpr workspaceBytes;
+  /* So many requirements after the ranges say that a size is a multiple. A call
+   * takes the first variant whose ranges and multiples hold. */
+  uint32_t multipleCount;
 } ConvOptRtVariant;
 
 /* A weight that goes into the packed buffer as it is. */

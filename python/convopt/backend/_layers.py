@@ -229,20 +229,9 @@ class Product(Layer):
     def __init__(self, node: Node, tf32: bool) -> None:
         *bias, a, b = (operand for operand in node.args if isinstance(operand, Node))
         super().__init__(node, [a, b, *bias], tf32)
-        (*batch, rows, depth), columns = shape_of(a), shape_of(b)[-1]
-        if not depth.is_Integer and is_static([rows, columns]) and not (batch or bias):
-            # A linear layer's weight gradient sums over a batch, as a filter's does.
-            self.kind = "conv_filter_grad"
-        elif not is_static([depth, columns]):
-            raise UnsupportedError(
-                f"it multiplies by a matrix of {depth} by {columns}, but only the first operand's "
-                "rows and the batch may vary at run time"
-            )
 
     def write(self, builder: Builder, values: Sequence[Value], order: Order) -> Value:
         (a, b, *bias), shape = values, shape_of(self.node)
-        if self.kind == "conv_filter_grad":
-            return self._sum_over_batch(builder, builder.permute(a, [1, 0]), b).reshape(shape)
         # ATen has flattened the leading axes. Left apart, they need no copy whatever their
         # strides, and an epilogue can follow the reshape that parts them again.
         if len(shape) == 2:
@@ -262,15 +251,6 @@ class Product(Layer):
         if value.order[-1] == rows:
             return builder.arrange(value, (*batch, columns, rows)), True
         return builder.arrange(value), False
-
-    def _sum_over_batch(self, builder: Builder, gradient: Value, image: Value) -> Value:
-        """Each row is an image of one pixel."""
-        tensors = [
-            builder.arrange(v.reshape((v.shape[0], _ONE, v.shape[1]))) for v in (image, gradient)
-        ]
-        attributes = {"layout": "nwc", "filter_layout": "owi"}
-        shape = gradient.shape[1], _ONE, image.shape[1]
-        return as_it_lies(self._op(builder, tensors, {}, attributes, shape))
 
 
 class Attention(Layer):

@@ -54,7 +54,7 @@ static const ConvOptRtLaunch launches[] = {{0, BLOCKS, in, 3, NULL, 0},
 static const ConvOptRtRequirement range = {COUNT, 0, INT64_MAX, "count"};
 static const ConvOptRtTensor tensors[] = {{COUNT, 16, false, "from"},
                                           {COUNT, 16, false, "to"}};
-static const ConvOptRtVariant variant = {&range, 1, launches, 2, BYTES};
+static const ConvOptRtVariant variant = {&range, 1, launches, 2, BYTES, 0};
 static const ConvOptRtFunction function = {.sizes = &range,
                                            .sizeCount = 1,
                                            .tensors = tensors,

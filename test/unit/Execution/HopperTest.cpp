@@ -70,7 +70,7 @@ static Program program(int cluster) {
        {-1},
        0}};
   Function function{"main", {{"n", {0, 1000}}}, {rows}, {rows}};
-  function.variants = {{{{0, 1000}}, {}, 0, {launch}}};
+  function.variants = {{{{0, 1000}}, {1}, {}, 0, {launch}}};
   Kernel kernel{"rows",        32,      200 * 1024,           "",
                 Origin::Fixed, cluster, /*isPersistent=*/true};
   return {must(Target::parse("sm_90a")), ptx, {kernel}, {function}};

@@ -9,6 +9,7 @@ static const Size n = Size::symbol(0), w = Size::symbol(1);
 static Expected<uint64_t> workspace(Size bytes, ArrayRef<int64_t> sizes) {
   Function function{"main", {{"n", {0, kMaxExtent}}, {"w", {0, kMaxExtent}}}};
   function.variants = {{{{0, kMaxExtent}, {0, kMaxExtent}},
+                        {1, 1},
                         {{w + 2, {3, INT64_MAX}, "the padded width"}},
                         std::move(bytes)}};
   return Plan({Target::fallback(), "", {}, {function}})

@@ -183,8 +183,8 @@ def ConvOpt_MatmulOp : ConvOpt_NamedOp<"matmul", [ConvOpt_TunableOp]> {
     Multiplies `[..., M, K]` by `[..., K, N]`, and adds a `bias` of `[N]`. Batch
     axes are matched from the last, and those of extent one broadcast.
     `transpose_a` and `transpose_b` swap an operand's last two axes. `precision`
-    and `config` are as for `convopt.conv`. M and the batch axes may be `?`; a
-    `?` never broadcasts.
+    and `config` are as for `convopt.conv`. Any extent may be `?`; a `?` never
+    broadcasts.
 
     ```mlir
     %c = convopt.matmul %a, %b {transpose_b}

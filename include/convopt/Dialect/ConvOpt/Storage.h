@@ -15,6 +15,7 @@ constexpr llvm::StringLiteral kDimsAttr = "convopt.dims";
 constexpr llvm::StringLiteral kWeightAttr = "convopt.weight";
 /// And of the function itself.
 constexpr llvm::StringLiteral kBoundsAttr = "convopt.bounds";
+constexpr llvm::StringLiteral kMultiplesAttr = "convopt.multiples";
 constexpr llvm::StringLiteral kMergePackingAttr = "convopt.merge_packing";
 
 /// What binding sizes leaves: on an argument, its extents; on a function, the
@@ -54,6 +55,12 @@ SmallVector<OpOperand *> readersOf(Value tensor);
 LogicalResult checkViewOp(Operation *op, Constraints &constraints);
 /// Whether `op` is a reshape that its source's strides cannot express.
 bool needsDenseSource(Operation *op);
+
+/// What each symbol of a function with bound sizes is a multiple of.
+SmallVector<int64_t> multiplesOf(func::FuncOp function);
+/// The extent that each symbol stands for. A multiple of 8 is spelt
+/// `8 * (s floordiv 8)`, so that all which follows from it shows its alignment.
+SmallVector<Size> symbolsOf(func::FuncOp function);
 
 /// The enclosing function's sizes must be bound, or `tensor` static.
 SmallVector<Size> sizesOf(Value tensor);

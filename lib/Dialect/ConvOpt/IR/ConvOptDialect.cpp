@@ -114,9 +114,18 @@ static bool isBound(NamedAttribute bound) {
          end(0) <= end(1);
 }
 
+constexpr int64_t kMaxMultiple = 1024;
+
+static bool isMultiple(NamedAttribute multiple) {
+  auto value = dyn_cast<IntegerAttr>(multiple.getValue());
+  return value && value.getValue().isStrictlyPositive() &&
+         value.getValue().ule(kMaxMultiple);
+}
+
 LogicalResult ConvOptDialect::verifyOperationAttribute(Operation *op,
                                                        NamedAttribute attr) {
-  if ((attr.getName() == kBoundsAttr || attr.getName() == kMergePackingAttr) &&
+  if (llvm::is_contained({kBoundsAttr, kMultiplesAttr, kMergePackingAttr},
+                         attr.getName().strref()) &&
       !isa<FunctionOpInterface>(op))
     return errorAt(op, "{0} belongs on a function", attr.getName().strref());
   if (auto bounds = dyn_cast<DictionaryAttr>(attr.getValue());
@@ -126,6 +135,12 @@ LogicalResult ConvOptDialect::verifyOperationAttribute(Operation *op,
                    "{0} is {1}, but must be like {{h = [64, 2048]}, with ends "
                    "that rise and lie from 0 to {2}",
                    kBoundsAttr, attr.getValue(), kMaxExtent);
+  if (auto multiples = dyn_cast<DictionaryAttr>(attr.getValue());
+      attr.getName() == kMultiplesAttr &&
+      !(multiples && llvm::all_of(multiples, isMultiple)))
+    return errorAt(
+        op, "{0} is {1}, but must be like {{w = 8}, with values from 1 to {2}",
+        kMultiplesAttr, attr.getValue(), kMaxMultiple);
   if (attr.getName() == kOrderAttr && op->getNumResults() == 1)
     return verifyTensorAttribute(op, "the result", op->getResult(0).getType(),
                                  attr);

@@ -42,10 +42,16 @@ SmallVector<Size> MatmulOp::inferSizes() {
 }
 
 void MatmulOp::constrainSizes(Constraints &constraints) {
-  for (const auto &[x, y] : batchAxes(sizesOf(getA()), sizesOf(getB())))
+  SmallVector<Size> a = sizesOf(getA()), b = sizesOf(getB());
+  for (const auto &[x, y] : batchAxes(a, b))
     if (x != 1 && y != 1)
       constraints.ties.push_back(
           {x, y, "the first operand's batch", "the second's"});
+  constraints.ties.push_back({a[getAAxes().second], b[getBAxes().second],
+                              "the first operand's K", "the second's"});
+  if (getBias())
+    constraints.ties.push_back({sizesOf(getBias()).front(), b[getBAxes().first],
+                                "the bias's length", "N"});
 }
 
 void MatmulOp::normalize() { setPrecision(getPrecision().value_or("f32")); }
@@ -63,11 +69,10 @@ LogicalResult MatmulOp::verify() {
 
   Size depthA = a[getAAxes().second], depthB = b[getBAxes().second],
        n = b[getBAxes().first];
-  if (failed(verifyStatic(*this, depthA, "K")) ||
-      failed(verifyStatic(*this, depthB, "K")) ||
-      failed(verifyStatic(*this, n, "N")))
-    return failure();
-  if (depthA != depthB)
+  for (auto [extent, noun] : {std::pair(depthA, "K"), {depthB, "K"}, {n, "N"}})
+    if (extent == 0)
+      return verifyStatic(*this, extent, noun);
+  if (conflict(depthA, depthB))
     return errorAt(
         *this,
         "the first operand has K = {0}, but the second has K = {1}; check "

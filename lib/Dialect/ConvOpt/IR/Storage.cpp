@@ -123,13 +123,34 @@ static SmallVector<Size> sizesOfIndices(ArrayRef<OpFoldResult> indices) {
   return llvm::to_vector(llvm::map_range(indices, sizeOf));
 }
 
+SmallVector<int64_t> convopt::multiplesOf(func::FuncOp function) {
+  auto names = function->getAttrOfType<ArrayAttr>(kSymbolsAttr);
+  if (!names)
+    return {};
+  auto given = function->getAttrOfType<DictionaryAttr>(kMultiplesAttr);
+  return llvm::map_to_vector(
+      names.getAsRange<StringAttr>(), [&](StringAttr name) -> int64_t {
+        auto multiple = given ? given.getAs<IntegerAttr>(name) : nullptr;
+        return multiple ? multiple.getValue().getZExtValue() : 1;
+      });
+}
+
+SmallVector<Size> convopt::symbolsOf(func::FuncOp function) {
+  SmallVector<Size> symbols;
+  for (auto [symbol, multiple] : llvm::enumerate(multiplesOf(function)))
+    symbols.push_back(Size::symbol(symbol).floorDiv(multiple) * multiple);
+  return symbols;
+}
+
 static SmallVector<Size> inferSizesOf(Value tensor) {
   if (auto argument = dyn_cast<BlockArgument>(tensor)) {
     auto function = cast<func::FuncOp>(argument.getOwner()->getParentOp());
-    return llvm::to_vector(function
-                               .getArgAttrOfType<tile::SizesAttr>(
-                                   argument.getArgNumber(), kSizesAttr)
-                               .getValues());
+    auto sizes = function.getArgAttrOfType<tile::SizesAttr>(
+        argument.getArgNumber(), kSizesAttr);
+    SmallVector<Size> symbols = symbolsOf(function);
+    return llvm::map_to_vector(sizes.getValues(), [&](const Size &size) {
+      return size.substitute(symbols);
+    });
   }
   if (tile::SizesAttr sizes =
           isa<SizedOp, tile::LaunchOp>(tensor.getDefiningOp())

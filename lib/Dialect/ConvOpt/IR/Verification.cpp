@@ -87,7 +87,8 @@ LogicalResult convopt::verifyPrecision(Operation *op,
 
 LogicalResult convopt::verifyBias(Operation *op, Value bias,
                                   const Size &length) {
-  if (!bias || declaredSizes(bias) == SmallVector<Size>{length})
+  if (!bias || declaredSizes(bias) == SmallVector<Size>{length} ||
+      (!length.constant() && declaredSizes(bias).size() == 1))
     return success();
   return errorAt(
       op,

@@ -17,6 +17,8 @@
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "llvm/ADT/Statistic.h"
 
+#include <numeric>
+
 #define DEBUG_TYPE "convopt-bind-sizes"
 ALWAYS_ENABLED_STATISTIC(functionsBound, "Functions whose sizes were bound");
 
@@ -61,6 +63,7 @@ private:
   bool solve(const Size &unknown, const Size &value);
   LogicalResult addOwnBounds(DimBounds &bounds);
   LogicalResult applyBounds(DimBounds bounds, DimBounds *unused);
+  LogicalResult applyMultiples();
 
   func::FuncOp function;
   std::vector<SmallVector<Size>> arguments;
@@ -186,6 +189,50 @@ LogicalResult Binding::applyBounds(DimBounds bounds, DimBounds *unused) {
       given, [&](auto &bound) { return succeeded(require(function, bound)); }));
 }
 
+/// Leaves each multiple under the name of its symbol, whose extent it is tied
+/// to. That of an extent which is no symbol is only checked.
+LogicalResult Binding::applyMultiples() {
+  auto given = function->getAttrOfType<DictionaryAttr>(kMultiplesAttr);
+  if (!given)
+    return success();
+  SmallVector<Interval> ranges = tile::symbolRanges(function);
+  SmallVector<int64_t> multiples(ranges.size(), 1);
+  for (NamedAttribute entry : given) {
+    StringRef name = entry.getName();
+    auto named = llvm::find_if(names, [&](auto &n) { return n.first == name; });
+    if (named == names.end())
+      return errorAt(function,
+                     "{0} has '{1}', but no '?' extent has that name; name one "
+                     "with {2}",
+                     kMultiplesAttr, name, kDimsAttr);
+    const Size &size = named->second;
+    int64_t multiple =
+        cast<IntegerAttr>(entry.getValue()).getValue().getZExtValue();
+    if (std::optional<unsigned> symbol = size.asSymbol()) {
+      multiple = multiples[*symbol] = std::lcm(multiples[*symbol], multiple);
+      if (auto [min, max] = ranges[*symbol]; max / multiple * multiple < min)
+        return errorAt(function,
+                       "no multiple of {0} lies from {1} to {2}; change the "
+                       "bounds of '{3}', or {4}",
+                       multiple, min, max, name, kMultiplesAttr);
+    } else if (failed(
+                   require(function, {size - size.floorDiv(multiple) * multiple,
+                                      {0, 0},
+                                      llvm::formatv("the extent {0} modulo {1}",
+                                                    name, multiple)}))) {
+      return failure();
+    }
+  }
+  Builder builder(function);
+  NamedAttrList kept;
+  for (auto [name, multiple] : llvm::zip_equal(
+           function->getAttrOfType<ArrayAttr>(kSymbolsAttr), multiples))
+    if (multiple > 1)
+      kept.set(cast<StringAttr>(name), builder.getI64IntegerAttr(multiple));
+  function->setAttr(kMultiplesAttr, kept.getDictionary(builder.getContext()));
+  return success();
+}
+
 LogicalResult Binding::run(const DimBounds &bounds, DimBounds *unused) {
   nameExtents();
   SizeCache sizes(&function.front());
@@ -204,7 +251,8 @@ LogicalResult Binding::run(const DimBounds &bounds, DimBounds *unused) {
   }
   // The symbols are about to be renumbered.
   sizes.clear();
-  return applyBounds(bounds, unused);
+  return failure(failed(applyBounds(bounds, unused)) ||
+                 failed(applyMultiples()));
 }
 
 LogicalResult convopt::requireConstraints(Operation *op) {

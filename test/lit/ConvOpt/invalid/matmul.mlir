@@ -35,25 +35,9 @@ func.func @vector(%x: tensor<4x8xf16>, %w: tensor<8xf16>) {
 
 // -----
 
-func.func @dynamic_k(%x: tensor<4x?xf16>, %w: tensor<8x2xf16>) {
-  // expected-error @+1 {{K cannot be '?'}}
-  %y = convopt.matmul %x, %w : (tensor<4x?xf16>, tensor<8x2xf16>) -> tensor<4x2xf16>
-  return
-}
-
-// -----
-
 func.func @empty_k(%x: tensor<4x8xf16>, %w: tensor<0x2xf16>) {
   // expected-error @+1 {{K is 0, but must be at least 1}}
   %y = convopt.matmul %x, %w : (tensor<4x8xf16>, tensor<0x2xf16>) -> tensor<4x2xf16>
-  return
-}
-
-// -----
-
-func.func @dynamic_n(%x: tensor<4x8xf16>, %w: tensor<8x?xf16>) {
-  // expected-error @+1 {{N cannot be '?'}}
-  %y = convopt.matmul %x, %w : (tensor<4x8xf16>, tensor<8x?xf16>) -> tensor<4x2xf16>
   return
 }
 
