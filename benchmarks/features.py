@@ -68,6 +68,39 @@ def _function(kind: str, attributes: _mlir.Attributes, operands: list[str], resu
     return function.finish([function.op(op, result)])
 
 
+# Ops that reduce.
+
+
+def _reducing(
+    kind: str,
+    attributes: _mlir.Attributes,
+    shape: tuple[int, ...],
+    exact: Callable[[Tensor], Tensor],
+    bench: Bench,
+) -> Record:
+    [x] = _random(bench, shape)
+    wanted = exact(_exact(x + 3))
+    given, result = (_mlir.tensor_type(each.shape, "f16") for each in (x, wanted))
+    return _agree((_compile(bench, _function(kind, attributes, [given], result))(x + 3), wanted))
+
+
+_MAX_POOL = {"kind": "max", "kernel": [3, 3], "strides": [2, 2], "pads": [1, 1, 1, 1]}
+# Rows within a warp, across warps, in a loop and in segments; along memory and across it.
+_REDUCING: dict[str, tuple[str, _mlir.Attributes, tuple[int, ...], Callable[[Tensor], Tensor]]] = {
+    "layer_norm": ("norm", {"kind": "layer"}, (9, 4096), lambda x: functional.layer_norm(x, [4096])),
+    "group_norm": (
+        "norm",
+        {"kind": "group", "groups": 8, "layout": "nwc"},
+        (1, 9000, 32),
+        lambda x: functional.group_norm(x.mT, 8).mT,
+    ),
+    "softmax": ("softmax", {}, (70, 197), lambda x: x.softmax(-1)),
+    "log_softmax": ("softmax", {"log": True}, (2, 20000), lambda x: x.log_softmax(-1)),
+    "max_pool": ("pool", _MAX_POOL, (2, 8, 30, 30), lambda x: functional.max_pool2d(x, 3, 2, 1)),
+    "column_minimum": ("reduce", {"kind": "min", "axes": [0]}, (200, 96), lambda x: x.amin(0)),
+}
+
+
 # Convolutions and products.
 
 _CHANNELS_LAST = {"layout": "nhwc", "filter_layout": "ohwi", "pads": [1, 1, 1, 1]}
@@ -459,6 +492,7 @@ CASES: dict[str, Callable[[Bench], Record]] = {
     "softcap": _softcap,
     **{name: partial(_scheduled_attention, config) for name, config in _ATTENTION_PATHS.items()},
     "large_scores": _large_scores,
+    **{name: partial(_reducing, *case) for name, case in _REDUCING.items()},
     "math": _math,
     "custom_ops": _custom_ops,
     "conv_backward": _conv_backward,

@@ -68,7 +68,7 @@ static Workload workloadOf(const Problem &problem, const Config &arrangement) {
     if (!hasViews(&op))
       continue;
     auto map = dyn_cast<MapOp>(op);
-    if (isa<ReduceOp>(op)) {
+    if (isa<AggregateOp>(op)) {
       addMap(work, &op, sizes);
       ++work.mapLaunches;
     } else if (!map) {

@@ -30,6 +30,7 @@ add_convopt_library(ConvOptDialect IR
   ConvOpt/IR/Describe.cpp
   ConvOpt/IR/ElementwiseOp.cpp
   ConvOpt/IR/Im2winOp.cpp
+  ConvOpt/IR/LayerOps.cpp
   ConvOpt/IR/MatmulOp.cpp
   ConvOpt/IR/Storage.cpp
   ConvOpt/IR/Verification.cpp
@@ -46,12 +47,16 @@ add_convopt_library(ConvOptDialect IR
   ConvOpt/Transforms/FormBanded.cpp
   ConvOpt/Transforms/FormContractions.cpp
   ConvOpt/Transforms/FormConvolutions.cpp
+  ConvOpt/Transforms/FormLayers.cpp
   ConvOpt/Transforms/FormMatmul.cpp
   ConvOpt/Transforms/FormOnChip.cpp
   ConvOpt/Transforms/FormWinograd.cpp
   ConvOpt/Transforms/FuseElementwise.cpp
   ConvOpt/Transforms/Im2win.cpp
   ConvOpt/Transforms/InsertCopies.cpp
+  ConvOpt/Transforms/Nest.cpp
+  ConvOpt/Transforms/RowTiles.cpp
   ConvOpt/Transforms/ScanMask.cpp
+  ConvOpt/Transforms/Statistics.cpp
   ConvOpt/Transforms/ViewBuilder.cpp
   LINK ConvOptSupport ConvOptTile)

@@ -5,6 +5,7 @@ add_convopt_library(ConvOptReference IR
   Elementwise.cpp
   Integer.cpp
   Interpreter.cpp
+  Layers.cpp
   Matmul.cpp
   Rules.cpp
   Scalar.cpp

@@ -182,6 +182,10 @@ TensorRef Interpreter::computeTensor(mlir::Operation *op) const {
                   .Case("convopt.conv_transpose", convTranspose)
                   .Case("convopt.im2win", im2win)
                   .Case("convopt.matmul", matmul)
+                  .Case("convopt.norm", norm)
+                  .Case("convopt.pool", pool)
+                  .Case("convopt.reduce", reduce)
+                  .Case("convopt.softmax", softmax)
                   .Cases({"linalg.broadcast", "linalg.fill"}, broadcast)
                   .Case("linalg.transpose", transpose)
                   .Default(elementwise);

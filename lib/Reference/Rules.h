@@ -15,6 +15,10 @@ TensorRef conv(mlir::Operation *op, ArrayRef<TensorRef> operands);
 TensorRef convTranspose(mlir::Operation *op, ArrayRef<TensorRef> operands);
 TensorRef convFilterGrad(mlir::Operation *op, ArrayRef<TensorRef> operands);
 TensorRef im2win(mlir::Operation *op, ArrayRef<TensorRef> operands);
+TensorRef norm(mlir::Operation *op, ArrayRef<TensorRef> operands);
+TensorRef pool(mlir::Operation *op, ArrayRef<TensorRef> operands);
+TensorRef reduce(mlir::Operation *op, ArrayRef<TensorRef> operands);
+TensorRef softmax(mlir::Operation *op, ArrayRef<TensorRef> operands);
 TensorRef matmul(mlir::Operation *op, ArrayRef<TensorRef> operands);
 TensorRef attention(mlir::Operation *op, ArrayRef<TensorRef> operands);
 

@@ -1,6 +1,6 @@
 set(LLVM_TARGET_DEFINITIONS Softmax.td)
 foreach(part decls defs)
-  tablegen(MLIR Softmax.${part}.inc -gen-op-${part} -op-include-regex=softmax
+  tablegen(MLIR Softmax.${part}.inc -gen-op-${part} -op-include-regex=row_softmax
     EXTRA_INCLUDES ${PROJECT_SOURCE_DIR}/include ${MLIR_INCLUDE_DIRS})
 endforeach()
 

@@ -19,7 +19,7 @@
 
 using namespace convopt;
 
-LogicalResult SoftmaxOp::verifyRegions() {
+LogicalResult RowSoftmaxOp::verifyRegions() {
   if (getInputs().empty() || getViews().size() != getInputs().size() ||
       !getElementTypeOrSelf(getInputs().front()).isF32())
     return emitOpError("needs an f32 input first, and a view for each input");
@@ -31,7 +31,7 @@ LogicalResult SoftmaxOp::verifyRegions() {
 }
 
 /// A block takes one whole row.
-static LogicalResult tileSoftmax(SoftmaxOp op, SymbolTable &symbols) {
+static LogicalResult tileSoftmax(RowSoftmaxOp op, SymbolTable &symbols) {
   const View &view = op.getView(0);
   Coord shape = {1, int(llvm::PowerOf2Ceil(*view.extent(Cols).constant()))};
   Config config;
@@ -59,16 +59,16 @@ int main(int argc, char **argv) {
   mlir::DialectRegistry registry;
   registerDialects(registry);
   MLIRContext context(registry);
-  mlir::RegisteredOperationName::insert<SoftmaxOp>(
+  mlir::RegisteredOperationName::insert<RowSoftmaxOp>(
       *context.getOrLoadDialect<ConvOptDialect>());
   auto module =
       mlir::parseSourceFile<ModuleOp>(argc > 1 ? argv[1] : "-", &context);
   if (!module)
     return 1;
   SymbolTable symbols(*module);
-  SmallVector<SoftmaxOp> ops;
-  module->walk([&](SoftmaxOp op) { ops.push_back(op); });
-  for (SoftmaxOp op : ops)
+  SmallVector<RowSoftmaxOp> ops;
+  module->walk([&](RowSoftmaxOp op) { ops.push_back(op); });
+  for (RowSoftmaxOp op : ops)
     if (failed(tileSoftmax(op, symbols)))
       return 1;
   module->print(llvm::outs());

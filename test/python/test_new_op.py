@@ -12,7 +12,7 @@ def test_the_passes_compile_an_op_that_they_do_not_know(tools, width):
 #x = #tile.view<[], [i = 3], [j = {width}] -> i * {width} + j>
 !x = tensor<3x{width}xf32>
 func.func @main(%x: !x, %scale: !x) -> !x {{
-  %y = convopt.softmax "softmax"(%x, %scale) as [#x, #x] into #x sizes <3, {width}> {{
+  %y = convopt.row_softmax "softmax"(%x, %scale) as [#x, #x] into #x sizes <3, {width}> {{
   ^bb0(%p: f32, %s: f32):
     %scaled = arith.mulf %p, %s : f32
     convopt.yield %scaled : f32

@@ -128,7 +128,7 @@ LogicalResult tileOp(AttendOp op, SymbolTable &symbols);
 LogicalResult tileOp(BilinearOp op, SymbolTable &symbols);
 LogicalResult tileOp(ContractOp op, SymbolTable &symbols);
 LogicalResult tileOp(MapOp op, SymbolTable &symbols);
-LogicalResult tileOp(ReduceOp op, SymbolTable &symbols);
+LogicalResult tileOp(AggregateOp op, SymbolTable &symbols);
 LogicalResult tileOp(StencilOp op, SymbolTable &symbols);
 /// For a map that has a mix.
 LogicalResult tileMixingMap(MapOp op, SymbolTable &symbols);

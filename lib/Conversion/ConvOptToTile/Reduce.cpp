@@ -9,12 +9,14 @@
 //
 // Each thread combines its own elements in the order of the loop, and threads
 // meet only once for each total. A short loop is unrolled: all its loads are
-// then in flight at once, and serve every total.
+// then in flight at once, and serve every total. They also serve a result that
+// has columns of its own, as a norm's has.
 
 #include "WorkLoop.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 
 using namespace convopt;
 
@@ -36,7 +38,7 @@ static View partOf(View view, unsigned axes, int64_t part) {
 }
 
 /// The view whose tiles the blocks walk over.
-static View coveredBy(ReduceOp op) {
+static View coveredBy(AggregateOp op) {
   if (!op.getTailOfAttr())
     return op.getColumns() ? op.getView(0) : op.getResultView();
   // They must divide the contraction's tiles.
@@ -48,62 +50,93 @@ static View coveredBy(ReduceOp op) {
 }
 
 /// Tiles shrink to make room for many parts, but not for many columns.
-static bool isUnrolled(ReduceOp op, const Size &columnTiles = 1) {
+static bool isUnrolled(AggregateOp op, const Size &columnTiles = 1) {
   std::optional<int64_t> parts = op.getPartCount().constant(),
                          tiles = columnTiles.constant();
+  // A tile that the op dictates fills the registers.
   return parts > 0 && parts <= kUnrolledParts && tiles > 0 &&
-         tiles <= (parts == 1 ? kUnrolledColumnTiles : 1);
+         tiles <= (parts == 1 && !op.getTile() ? kUnrolledColumnTiles : 1);
 }
 
 namespace {
 class Reduction : KernelBuilder {
 public:
-  Reduction(ReduceOp op, const Config &config, SymbolTable &symbols)
-      : KernelBuilder(op, config, symbols), op(op),
-        shape{config[Key::TileM], config[Key::TileN]} {}
+  Reduction(AggregateOp op, const Config &config, Coord shape,
+            SymbolTable &symbols)
+      : KernelBuilder(op, config, symbols), op(op), shape(shape) {}
   LogicalResult build();
 
 private:
-  /// One part's tiles of the reduced inputs, and their place along the columns.
+  /// One part's tiles of the reduced inputs, and their place.
   struct Step {
-    Tiles tiles;
-    Value col;
+    Value batch, col;
+    /// A known part goes into the views, and so into each load's immediate.
+    std::optional<int64_t> part;
+    Tiles tiles = {};
     /// Where they give terms. Missing if they do throughout.
     Value exists = {};
   };
+  using Term = function_ref<Value(const Step &)>;
 
-  Value identity(unsigned total) {
-    return splat(op.isMaximum(total) ? -INFINITY : 0.0f, shape);
+  Value identity(StringRef kind) {
+    return splat(kind == "sum" ? 0.0f : -INFINITY, shape);
+  }
+  /// Of a total: the tile, or with `columns` one column of it.
+  Coord totalShape() {
+    return {shape[Rows], op.getColumns() ? 1 : shape[Cols]};
+  }
+  /// The tiles of columns that one block reduces.
+  Size columnTiles() {
+    return op.getColumns() && !op.getSegments()
+               ? op.getView(0).extent(Cols).ceilDiv(shape[Cols])
+               : 1;
+  }
+  Value widened(Value total) {
+    return op.getColumns() ? make<tile::BroadcastOp>(
+                                 tile::tileType(shape, getF32Type()), total)
+                           : total;
   }
   Value indicesOf(Dim dim, Value place) {
     return make<tile::IotaOp>(tile::tileType(shape, getI32Type()),
                               make<arith::MulIOp>(place, size(shape[dim])),
                               dim);
   }
-  Step fetch(Value batch, Value col, std::optional<int64_t> part);
-  void keepBelow(Step &step, Value indices, const Size &end);
-  void keepGuarded(Step &step, const View &view, Value batch);
-  Value accumulate(Value before, ValueRange earlier, const Step &step);
+  View partAt(const View &view, const Step &step) {
+    return step.part ? partOf(view, op.getBatchAxes(), *step.part) : view;
+  }
+  void keepBelow(Value &exists, Value indices, const Size &end);
+  void keepWithin(Value &exists, const View &view, const Step &step);
+  Step fetch(Step step);
+  Value combine(StringRef kind, Value before, Value term);
+  Value totalOf(StringRef kind, Term term);
+  Value count(const View &counted);
+  Value reload(unsigned input, Value col);
+  LogicalResult spread(ValueRange totals);
 
-  ReduceOp op;
+  AggregateOp op;
   Coord shape;
   TileIndex index;
+  /// All the steps, if they are unrolled.
+  SmallVector<Step, 0> held;
 };
 } // namespace
 
-void Reduction::keepBelow(Step &step, Value indices, const Size &end) {
+void Reduction::keepBelow(Value &exists, Value indices, const Size &end) {
   Value holds = make<arith::CmpIOp>(arith::CmpIPredicate::ult, indices,
                                     splat(size(end), shape));
-  step.exists = step.exists ? make<arith::AndIOp>(step.exists, holds) : holds;
+  exists = exists ? make<arith::AndIOp>(exists, holds) : holds;
 }
 
-void Reduction::keepGuarded(Step &step, const View &view, Value batch) {
+/// Keeps the elements that pass `whole`'s guards, and that a reduction of its
+/// columns has.
+void Reduction::keepWithin(Value &exists, const View &whole, const Step &step) {
+  View view = partAt(whole, step).simplified();
   auto number = [&](const Size &value) { return splat(size(value), shape); };
   for (auto [guard, bounds] : llvm::enumerate(view.guards)) {
     Value sum = number(bounds.offset);
     for (auto [dim, rest] : {std::pair{Rows, indicesOf(Rows, index.row)},
                              {Cols, indicesOf(Cols, step.col)},
-                             {Batch, splat(batch, shape)}}) {
+                             {Batch, splat(step.batch, shape)}}) {
       for (const Axis &axis : llvm::reverse(view.dims[dim])) {
         Value extent = number(axis.extent == 0 ? 1 : axis.extent);
         if (int64_t weight = axis.weight(guard))
@@ -113,52 +146,121 @@ void Reduction::keepGuarded(Step &step, const View &view, Value batch) {
         rest = make<arith::DivUIOp>(rest, extent);
       }
     }
-    keepBelow(step, sum, bounds.extent);
+    keepBelow(exists, sum, bounds.extent);
   }
+  if (Size extent = view.extent(Cols); op.getColumns() &&
+                                       !view.dims[Cols].empty() &&
+                                       !extent.isMultipleOf(shape[Cols]))
+    keepBelow(exists, indicesOf(Cols, step.col), extent);
 }
 
-/// A known `part` goes into the views, and so into each load's immediate.
-Reduction::Step Reduction::fetch(Value batch, Value col,
-                                 std::optional<int64_t> part) {
-  Step step{{}, col};
+Reduction::Step Reduction::fetch(Step step) {
   for (unsigned input : llvm::seq(op.getReduced())) {
-    View view = op.getView(input);
-    if (part)
-      view = partOf(view, op.getBatchAxes(), *part);
-    Value loaded = load(input, {batch, index.row, col}, shape, /*step=*/{},
-                        /*end=*/{}, getAttr<tile::ViewAttr>(view));
+    const View &view = op.getView(input);
+    Value loaded =
+        load(input, {step.batch, index.row, step.col}, shape, /*step=*/{},
+             /*end=*/{}, getAttr<tile::ViewAttr>(partAt(view, step)));
     if (FloatAttr fill = op.getFillAttr())
       loaded.getDefiningOp<tile::LoadOp>().setFillAttr(fill);
     else
-      keepGuarded(step, view.simplified(), batch);
+      keepWithin(step.exists, view, step);
     step.tiles.push_back(loaded);
   }
-  // Columns past the end are no terms, whatever the region makes of them.
-  if (Size extent = op.getView(0).extent(Cols);
-      op.getColumns() && !extent.isMultipleOf(shape[Cols]))
-    keepBelow(step, indicesOf(Cols, col), extent);
   return step;
 }
 
-/// Adds a step's term to the total after the `earlier` ones. With nothing
-/// `before`, the term starts it.
-Value Reduction::accumulate(Value before, ValueRange earlier,
-                            const Step &step) {
-  unsigned total = earlier.size();
-  Tiles arguments = earlier;
-  arguments.append(step.tiles);
-  if (op.getIndexed())
-    arguments.push_back(indicesOf(Cols, step.col));
-  Value term = apply(op.getTerms()[total], arguments, shape).front();
-  if (step.exists)
-    term = make<arith::SelectOp>(step.exists, term, identity(total));
+/// With nothing `before`, the term starts the total.
+Value Reduction::combine(StringRef kind, Value before, Value term) {
   if (!before)
     return term;
-  if (op.isMaximum(total))
+  if (kind == "max")
     return make<arith::MaxNumFOp>(before, term);
+  if (kind == "max_nan")
+    return make<arith::MaximumFOp>(before, term);
   if (auto product = term.getDefiningOp<arith::MulFOp>())
     return make<math::FmaOp>(product.getLhs(), product.getRhs(), before);
   return make<arith::AddFOp>(before, term, arith::FastMathFlags::contract);
+}
+
+/// One pass over all the steps.
+Value Reduction::totalOf(StringRef kind, Term term) {
+  Value total;
+  for (const Step &step : held)
+    total = combine(kind, total, term(step));
+  auto addPart = [&](Value part, Value outer) {
+    Value batch =
+        joinIndex(part, op.getResultView().extent(Batch), index.batch);
+    auto add = [&](Value col, Value before) {
+      return combine(kind, before, term(fetch({batch, col})));
+    };
+    return columnTiles() == 1
+               ? add(index.col, outer)
+               : loop({size(0), size(columnTiles())}, outer, add);
+  };
+  if (held.empty())
+    total = loop({size(0), size(op.getPartCount())}, identity(kind), addPart);
+  if (!op.getColumns())
+    return total;
+  return make<tile::ReduceOp>(tile::tileType(totalShape(), getF32Type()), total,
+                              kind != "sum", kind == "max_nan");
+}
+
+/// Without guards, that needs no pass.
+Value Reduction::count(const View &counted) {
+  if (!counted.simplified().guards.empty())
+    return totalOf("sum", [&](const Step &step) {
+      Value exists, one = splat(1.0f, shape);
+      keepWithin(exists, counted, step);
+      return exists ? make<arith::SelectOp>(exists, one, identity("sum")) : one;
+    });
+  Size extent = op.getColumns() ? counted.extent(Cols) : 1;
+  Value columns = size(extent), width = size(shape[Cols]);
+  if (op.getSegments())
+    columns =
+        extent.isMultipleOf(shape[Cols])
+            ? width
+            : make<arith::MinUIOp>(
+                  width, make<arith::SubIOp>(
+                             columns, make<arith::MulIOp>(index.col, width)));
+  auto asFloat = [&](Value n) {
+    return make<arith::UIToFPOp>(getF32Type(), n);
+  };
+  return splat(
+      make<arith::MulFOp>(asFloat(columns), asFloat(size(op.getPartCount()))),
+      totalShape());
+}
+
+/// A tile of a further input, from the registers if it is a reduced one too.
+Value Reduction::reload(unsigned input, Value col) {
+  for (const Step &step : held)
+    for (auto [reduced, tile] : llvm::enumerate(step.tiles))
+      if (step.col == col && op.getBatchAxes() == 0 &&
+          op.getOperand(reduced) == op.getOperand(input) &&
+          op.getView(reduced) == op.getView(input))
+        return tile;
+  return load(input, {index.batch, index.row, col}, shape);
+}
+
+/// Stores results whose columns all see their row's totals.
+LogicalResult Reduction::spread(ValueRange totals) {
+  auto storeAt = [&](Value col) {
+    Tiles tiles = totals;
+    for (unsigned input : llvm::seq(op.getReduced(), op.getNumOperands()))
+      tiles.push_back(reload(input, col));
+    for (auto [result, value] :
+         llvm::enumerate(apply(op.getRegion(), tiles, shape)))
+      store(value, {index.batch, index.row, col}, result);
+  };
+  Size tiles = op.getResultView().extent(Cols).ceilDiv(shape[Cols]);
+  if (tiles == 1 || (!held.empty() && tiles == columnTiles())) {
+    for (int64_t col : llvm::seq(*tiles.constant()))
+      storeAt(size(col));
+  } else {
+    auto columns = scf::ForOp::create(*this, size(0), size(tiles), size(1));
+    setInsertionPointToStart(columns.getBody());
+    storeAt(columns.getInductionVar());
+  }
+  return finish();
 }
 
 LogicalResult Reduction::build() {
@@ -166,49 +268,43 @@ LogicalResult Reduction::build() {
   tile::ConfigAttr split = op.getTailOfAttr();
   WorkItems items =
       WorkItems::covering(split ? tailOf(split.getValue()) : result, shape);
-  Size batches = items.batches;
+  if (op.getColumns())
+    items.cols = op.getSegments() ? result.extent(Cols) : 1;
   index = WorkLoop(*this, items).getTile();
   Share written = split ? WorkLoop::locateInTail(*this, result,
                                                  split.getValue(), index, shape)
                         : Share{index};
   continueIf(written.exists);
-  Size cols =
-      op.getColumns() ? op.getView(0).extent(Cols).ceilDiv(shape[Cols]) : 1;
 
-  SmallVector<Step, 0> held;
-  if (isUnrolled(op, cols))
+  if (Size cols = columnTiles(); isUnrolled(op, cols))
     for (int64_t part : llvm::seq(*op.getPartCount().constant()))
       for (int64_t col : llvm::seq(*cols.constant()))
         held.push_back(
-            fetch(index.batch, op.getColumns() ? size(col) : index.col, part));
+            fetch({index.batch, cols == 1 ? index.col : size(col), part}));
 
-  Coord stored = {shape[Rows], op.getColumns() ? 1 : shape[Cols]};
-  Tiles totals, widened;
-  for (unsigned number : llvm::seq<unsigned>(op.getTerms().size())) {
-    Value total;
-    for (const Step &step : held)
-      total = accumulate(total, widened, step);
-    if (held.empty())
-      total = loop({size(0), size(op.getPartCount())}, identity(number),
-                   [&](Value part, Value outer) {
-                     Value batch = joinIndex(part, batches, index.batch);
-                     auto add = [&](Value col, Value before) {
-                       return accumulate(before, widened,
-                                         fetch(batch, col, std::nullopt));
-                     };
-                     return op.getColumns()
-                                ? loop({size(0), size(cols)}, outer, add)
-                                : add(index.col, outer);
-                   });
-    Type whole = total.getType();
-    if (op.getColumns())
-      total = make<tile::ReduceOp>(tile::tileType(stored, getF32Type()), total,
-                                   op.isMaximum(number));
+  Tiles totals, wide;
+  auto addTotal = [&](Value total) {
     totals.push_back(total);
-    widened.push_back(op.getColumns() ? make<tile::BroadcastOp>(whole, total)
-                                      : total);
+    wide.push_back(widened(total));
+  };
+  if (std::optional<View> counted = op.getCounted())
+    addTotal(count(*counted));
+  for (auto [number, region] : llvm::enumerate(op.getTerms())) {
+    StringRef kind = op.getKind(number);
+    addTotal(totalOf(kind, [&](const Step &step) {
+      Tiles arguments = wide;
+      arguments.append(step.tiles);
+      if (op.getIndexed())
+        arguments.push_back(indicesOf(Cols, step.col));
+      Value term = apply(region, arguments, shape).front();
+      return step.exists
+                 ? make<arith::SelectOp>(step.exists, term, identity(kind))
+                 : term;
+    }));
   }
-  return finishWithRegion(totals, op.getReduced(), written.index, stored);
+  if (op.getColumns() && !op.getSegments() && result.extent(Cols) != 1)
+    return spread(wide);
+  return finishWithRegion(totals, op.getReduced(), written.index, totalShape());
 }
 
 /// A search along rows has many totals, each of which is a pass of its own. So
@@ -219,10 +315,15 @@ static void widenForSearch(Config &config, const View &covered) {
           kUnrolledColumnTiles,
       4 * kWarpSize, kMostTileSide);
   config.set(Key::TileM, kLeastTileSide).set(Key::TileN, cols);
-  config.set(Key::WarpsM, cols / kWarpSize);
+  config.set(Key::WarpsM, 1).set(Key::WarpsN, cols / kWarpSize);
 }
 
-LogicalResult convopt::tileOp(ReduceOp op, SymbolTable &symbols) {
+LogicalResult convopt::tileOp(AggregateOp op, SymbolTable &symbols) {
+  if (std::optional<ArrayRef<int>> warps = op.getWarps()) {
+    Config config;
+    config.set(Key::WarpsM, (*warps)[Rows]).set(Key::WarpsN, (*warps)[Cols]);
+    return Reduction(op, config, tile::toCoord(*op.getTile()), symbols).build();
+  }
   View covered = coveredBy(op);
   int64_t parts = isUnrolled(op) ? *op.getPartCount().constant() : 1;
   Config config = streamingConfig(
@@ -235,5 +336,7 @@ LogicalResult convopt::tileOp(ReduceOp op, SymbolTable &symbols) {
               describeKernel(op).streams.front().elementBytes();
   if (share < config[Key::VectorBytes])
     config.set(Key::VectorBytes, std::max<int>(share, sizeof(float)));
-  return Reduction(op, config, symbols).build();
+  return Reduction(op, config, {config[Key::TileM], config[Key::TileN]},
+                   symbols)
+      .build();
 }

@@ -199,9 +199,14 @@ LogicalResult convopt::tileOp(MapOp op, SymbolTable &symbols) {
     return tileMixingMap(op, symbols);
   View result = op.getResultView();
   size_t inputs = op.getInputs().size();
+  // A row or a column, such as a bias, takes few registers.
+  auto isWhole = [&](size_t input) {
+    return !op.getView(input).dims[Rows].empty() &&
+           !op.getView(input).dims[Cols].empty();
+  };
   Config config = streamingConfig(
       result, inputs > 0 && op.getView(0).closestDim() != result.closestDim(),
-      inputs);
+      llvm::count_if(llvm::seq(inputs), isWhole));
   Coord shape = {config[Key::TileM], config[Key::TileN]};
 
   KernelBuilder builder(op, config, symbols);
@@ -218,8 +223,8 @@ struct Tile : convopt::impl::TilePassBase<Tile> {
         return signalPassFailure();
       for (Operation &op : llvm::make_early_inc_range(function.front()))
         if (failed(llvm::TypeSwitch<Operation *, LogicalResult>(&op)
-                       .Case<AttendOp, BilinearOp, ContractOp, MapOp, ReduceOp,
-                             StencilOp>(
+                       .Case<AttendOp, BilinearOp, ContractOp, MapOp,
+                             AggregateOp, StencilOp>(
                            [&](auto viewed) { return tileOp(viewed, symbols); })
                        .Default(success())))
           return signalPassFailure();

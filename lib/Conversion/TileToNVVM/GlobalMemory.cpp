@@ -37,9 +37,20 @@ struct Spelling {
 };
 } // namespace
 
-static SmallVector<Value> loadOrZero(Emitter &emitter,
+/// The bits of a `word` that holds `load`'s fill throughout.
+static uint64_t fillOf(LoadOp load, Type word) {
+  if (!load.getFill())
+    return 0;
+  APInt bits = FloatAttr::get(load.getType().getElementType(),
+                              load.getFillAttr().getValueAsDouble())
+                   .getValue()
+                   .bitcastToAPInt();
+  return APInt::getSplat(word.getIntOrFloatBitWidth(), bits).getZExtValue();
+}
+
+static SmallVector<Value> loadOrFill(Emitter &emitter,
                                      ViewAddresses::Address address,
-                                     std::pair<Type, int> words,
+                                     std::pair<Type, int> words, uint64_t fill,
                                      bool invariant) {
   if (!address.exists)
     return emitter.loadWords(address.pointer, words, invariant);
@@ -49,8 +60,8 @@ static SmallVector<Value> loadOrZero(Emitter &emitter,
   Spelling spelling(word, count, 0);
   std::string text, constraints;
   for (const std::string &name : spelling.registers) {
-    text += llvm::formatv("mov.b{0} {1}, 0;\n\t", held.getIntOrFloatBitWidth(),
-                          name);
+    text += llvm::formatv("mov.b{0} {1}, {2};\n\t",
+                          held.getIntOrFloatBitWidth(), name, fill);
     constraints += "=" + spelling.constraint + ",";
   }
   text += llvm::formatv("@${0} ld.global{1}{2} {3}, [${4}];", count + 1,
@@ -102,20 +113,11 @@ LogicalResult tile::lower(Emitter &emitter, LoadOp op) {
   for (Coord place : instructionPlaces(result.places(), vector)) {
     if (addresses.canonical(place) != place)
       continue;
-    ViewAddresses::Address address = addresses.at(place);
-    auto elements = emitter.unpack(
-        loadOrZero(emitter, address,
-                   emitter.wordsFor(result.type, vector.size()), isInvariant),
-        result.type);
-    if (op.getFill() && address.exists) {
-      Value fill = arith::ConstantOp::create(
-          emitter, emitter.getFloatAttr(result.type,
-                                        op.getFillAttr().getValueAsDouble()));
-      for (Element &element : elements)
-        element = {arith::SelectOp::create(emitter, address.exists,
-                                           emitter.scalar(element, result.type),
-                                           fill)};
-    }
+    auto words = emitter.wordsFor(result.type, vector.size());
+    auto elements =
+        emitter.unpack(loadOrFill(emitter, addresses.at(place), words,
+                                  fillOf(op, words.first), isInvariant),
+                       result.type);
     for (auto [step, element] : llvm::zip_equal(vector, elements))
       result[place + step] = element;
   }

@@ -10,8 +10,10 @@ using namespace convopt::tile;
 LogicalResult tile::lower(Emitter &emitter, ReduceOp op) {
   const Fragment &source = emitter.fragment(op.getSource());
   Fragment &result = emitter.define(op);
-  int width = shapeOf(op)[Cols];
+  int width = op.getByWarp() ? 1 : shapeOf(op)[Cols];
   auto combine = [&](Value a, Value b) -> Value {
+    if (op.getMax() && op.getKeepsNan())
+      return arith::MaximumFOp::create(emitter, a, b);
     if (op.getMax())
       return arith::MaxNumFOp::create(emitter, a, b);
     return arith::AddFOp::create(emitter, a, b);

@@ -37,3 +37,17 @@ func.func @through_elementwise(%x: !image, %w: !filter) -> !image {
   %outer = convopt.conv %active, %w : (!image, !filter) -> !image
   return %outer : !image
 }
+
+// It spreads back through pools and norms too, and a global pool asks for it of a convolution.
+// CHECK-LABEL: func @through_layers
+// CHECK-COUNT-4: convopt.order = array<i64: 0, 2, 1>
+// CHECK-NEXT: convopt.reduce
+// CHECK-NOT: convopt.order
+func.func @through_layers(%x: !image, %w: !filter) -> tensor<1x8xf16> {
+  %first = convopt.conv %x, %w : (!image, !filter) -> !image
+  %pooled = convopt.pool %first {kind = "max", kernel = [3], pads = [1, 1]} : (!image) -> !image
+  %normal = convopt.norm %pooled {kind = "instance"} : (!image) -> !image
+  %second = convopt.conv %normal, %w : (!image, !filter) -> !image
+  %mean = convopt.reduce %second {kind = "mean", axes = [2]} : (!image) -> tensor<1x8xf16>
+  return %mean : tensor<1x8xf16>
+}

@@ -80,10 +80,11 @@ func.func @too_few_warps() attributes {tile.config = #tile.config<warps_m = 4, w
 
 // -----
 
-// With no dot to go by, four warps share each row, so each gets whole rows before it reduces them.
+// With no dot to go by, two warps share each row. Each reduces its half, and then gets both results.
 // CHECK-LABEL: func @row_across_warps
 // CHECK: %[[ONES:.*]] = tile.splat
-// CHECK-NEXT: %[[ROWS:.*]] = tile.convert %[[ONES]]
+// CHECK-NEXT: %[[HALVES:.*]] = tile.reduce %[[ONES]] {by_warp} : {{.*}} -> tensor<64x2xf32
+// CHECK-NEXT: %[[ROWS:.*]] = tile.convert %[[HALVES]]
 // CHECK-NEXT: %[[SUMS:.*]] = tile.reduce %[[ROWS]]
 // CHECK-NEXT: tile.convert %[[SUMS]]
 func.func @row_across_warps(%one: f32) attributes {tile.config = #tile.config<warps_m = 4, warps_n = 1>} {

@@ -15,7 +15,7 @@ def ConvOpt_Dialect : Dialect {
     says otherwise.
 
     The compiler turns the named ops into `convopt.contract`, `bilinear`, `stencil`,
-    `attend`, `map`, `reduce` and `overlay`, which see their operands through views and so know nothing of
+    `attend`, `map`, `aggregate` and `overlay`, which see their operands through views and so know nothing of
     layouts, strides or padding. Those are internal, and may change in any release.
 
     Left out on purpose: an initial value for results, since no result overlaps
@@ -64,6 +64,12 @@ def ConvOpt_ConvLike : OpInterface<"ConvLike", [ConvOpt_TunableOp]> {
     InterfaceMethod<"", "int64_t", "getGroupCount", (ins), "return $_op.getGroupCount();">,
     InterfaceMethod<"", "bool", "getFiniteInputs", (ins), "return $_op.getFiniteInputs();">,
   ];
+}
+
+def ConvOpt_ReducingOp : OpInterface<"ReducingOp"> {
+  let cppNamespace = "::convopt";
+  let description = "A named op that takes sums or maxima over its input, and has no configuration.";
+  let methods = [InterfaceMethod<"", "::mlir::TypedValue<::mlir::RankedTensorType>", "getInput">];
 }
 
 class ConvOpt_Op<string mnemonic, list<Trait> traits = []>
@@ -259,6 +265,8 @@ def ConvOpt_AttentionOp : ConvOpt_NamedOp<"attention", [ConvOpt_TunableOp,
   }];
 }
 
+include "convopt/Dialect/ConvOpt/LayerOps.td"
+
 def ConvOpt_Im2winOp : ConvOpt_NamedOp<"im2win"> {
   let summary = "The window-order transform";
   let description = [{
@@ -323,6 +331,9 @@ def OptionalViewAttr : OptionalAttr<Tile_ViewAttr> {
   let convertFromStorage = "$_self ? ::std::optional($_self.getValue()) : ::std::nullopt";
 }
 def Tile_ViewsAttr : TypedArrayAttrBase<Tile_ViewAttr, "views">;
+
+def ConvOpt_PairAttr : ConfinedAttr<DenseI32ArrayAttr,
+    [DenseArrayCount<2>, DenseArrayStrictlyPositive<DenseI32ArrayAttr>]>;
 
 def ConvOpt_MixAttr : TypedArrayAttrBase<
     ConfinedAttr<FloatElementsAttr<32>, [AttrConstraint<CPred<[{
@@ -494,7 +505,7 @@ def ConvOpt_MapOp : ConvOpt_ViewOp<"map"> {
   let arguments = !con(views, (ins OptionalAttr<ConvOpt_MixAttr>:$mix));
 }
 
-def ConvOpt_ReduceOp : ConvOpt_MultiResultViewOp<"reduce"> {
+def ConvOpt_AggregateOp : ConvOpt_MultiResultViewOp<"aggregate"> {
   let summary = "Internal: sums and maxima over views, and their epilogue";
   let description = [{
     ```
@@ -503,14 +514,22 @@ def ConvOpt_ReduceOp : ConvOpt_MultiResultViewOp<"reduce"> {
     ```
 
     `x` are the first `reduced` inputs, and `t` runs over the first `batch_axes`
-    batch axes of their views. With `columns` it runs over their columns too, and
-    the results have one. An element of `x` that fails a guard reads as `fill`,
-    and with none gives no term. If it is `indexed`, each term also takes its column, as an `i32`.
+    batch axes of their views. An element of `x` that fails a guard, or lies past the
+    last column, reads as `fill`, and with none gives no term.
+    If it is `indexed`, each term also takes its column, as an `i32`.
 
-    Each kind is `"sum"` or `"max"`, and is taken in f32. A maximum passes over
-    NaNs, and that of no terms is `-inf`. A term sees the totals before its own,
-    as a softmax needs of the maximum and a variance of the mean. The order in
-    which terms are combined is fixed, so results repeat exactly.
+    With `columns`, `t` runs over the columns of `x` too. The results may then have any number
+    of columns, which all see their row's totals. With `segments` as well, each tile of columns
+    is reduced apart, and gives one column of the results.
+
+    Each kind is `"sum"`, `"max"` or `"max_nan"`, and is taken in f32. `"max"` passes over
+    NaNs, and a maximum of no terms is `-inf`. A term sees the totals before its own,
+    as a softmax needs of the maximum and a variance of the mean. With `counted`, a view in the
+    shape of `x`, there is a total before all others: how many of its elements pass their guards.
+    The order in which terms are combined is fixed, so results repeat exactly.
+
+    `tile` is a block's rows and columns, and `warps` says how many lie along each.
+    Without them, the tiling chooses.
 
     With `tail_of`, `x` holds only the last tiles of a contraction of that configuration,
     a batch for each. Only those tiles of the result are written.
@@ -518,14 +537,17 @@ def ConvOpt_ReduceOp : ConvOpt_MultiResultViewOp<"reduce"> {
   let arguments = !con(views, others,
                        (ins StrArrayAttr:$kinds, ConfinedAttr<I32Attr, [IntPositive]>:$reduced,
                             ConfinedAttr<I32Attr, [IntNonNegative]>:$batch_axes,
-                            UnitAttr:$columns, UnitAttr:$indexed, OptionalAttr<F32Attr>:$fill,
+                            UnitAttr:$columns, UnitAttr:$segments, UnitAttr:$indexed,
+                            OptionalAttr<F32Attr>:$fill, OptionalViewAttr:$counted,
+                            OptionalAttr<ConvOpt_PairAttr>:$tile,
+                            OptionalAttr<ConvOpt_PairAttr>:$warps,
                             OptionalAttr<Tile_ConfigAttr>:$tail_of));
   let regions = (region SizedRegion<1>:$region, VariadicRegion<SizedRegion<1>>:$terms);
   let assemblyFormat = viewsFormat # "`takes` $kinds `of` $terms `then` $region" # typesFormat;
   let extraClassDeclaration = viewMethods # [{
     /// How many values `t` takes along an input's batch axes.
     Size getPartCount(unsigned input = 0);
-    bool isMaximum(unsigned total) { return cast<StringAttr>(getKinds()[total]) == "max"; }
+    StringRef getKind(unsigned term) { return cast<StringAttr>(getKinds()[term]); }
   }];
 }
 

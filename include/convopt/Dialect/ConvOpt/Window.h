@@ -60,6 +60,14 @@ struct Window {
   Size output() const {
     return positions.value_or((padded() - span()).floorDiv(stride) + 1);
   }
+  /// Padded further, so that a last window fits if it starts before the input
+  /// ends. That is a pool's `ceil_mode`.
+  Window ceiled() const {
+    Window longer = *this;
+    longer.padAfter = std::min(padAfter + stride, span()) - 1;
+    return longer;
+  }
+  Size ceilOutput() const { return ceiled().output(); }
   /// The phases that have taps, if a transposed convolution has enough.
   int64_t period() const { return stride / std::gcd(stride, dilation); }
   /// The extent of a transposed convolution's result, with no output padding.

@@ -73,6 +73,9 @@ bool isProducersTile(GlobalAccess access, const SharedLayout &layout);
 /// The layout in which a block best moves a `shape` tile of `access`'s view.
 Layout coalescedLayout(GlobalAccess access, Coord shape);
 
+/// What a reduction `by_warp` makes of `tile`, which has a layout.
+RankedTensorType byWarpType(Value tile);
+
 } // namespace convopt::tile
 
 #endif // CONVOPT_DIALECT_TILE_TILE_H

@@ -169,10 +169,13 @@ def Tile_ReduceOp : Tile_Op<"reduce", [Pure, SameOperandsAndResultElementType]> 
     `result[m, j]` combines each `source[m, n]` with `n mod width = j`. The
     result's width is a power of two, and usually one. A wider result spares the
     shuffles between lanes, so a loop can put those off until its end. The
-    maximum passes over NaNs. Once tiles have layouts, a row must lie within one
-    warp; `convopt-select-atoms` converts a source whose rows do not.
+    maximum passes over NaNs, unless it has `keeps_nan`.
+
+    Once tiles have layouts, a row must lie within one warp. With `by_warp` it need not: each warp
+    combines what it holds of the row, and has a column of the result to itself.
+    `convopt-select-atoms` makes that form, and a second reduction of those columns.
   }];
-  let arguments = (ins Tile_Tile:$source, UnitAttr:$max);
+  let arguments = (ins Tile_Tile:$source, UnitAttr:$max, UnitAttr:$keeps_nan, UnitAttr:$by_warp);
   let results = (outs Tile_Tile:$result);
   let assemblyFormat = "(`max` $max^)? $source attr-dict `:` type($source) `->` type($result)";
   let hasVerifier = 1;

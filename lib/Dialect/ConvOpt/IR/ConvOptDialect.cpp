@@ -318,7 +318,7 @@ LogicalResult OverlayOp::verify() {
     return emitOpError("needs at least one part");
   for (Value part : getParts())
     if (part.getType() != getType() || !part.hasOneUse() ||
-        !isa_and_present<ContractOp, MapOp, ReduceOp, StencilOp,
+        !isa_and_present<ContractOp, MapOp, AggregateOp, StencilOp,
                          tile::LaunchOp>(part.getDefiningOp()))
       return emitOpError("needs parts that kernels write for it alone");
   return success();
@@ -331,7 +331,7 @@ LogicalResult MapOp::verifyRegions() {
   return verifyViewsAndRegion(*this, {}, getInputs());
 }
 
-Size ReduceOp::getPartCount(unsigned input) {
+Size AggregateOp::getPartCount(unsigned input) {
   Size count = 1;
   for (const Axis &axis :
        ArrayRef(getView(input).dims[Batch]).take_front(getBatchAxes()))
@@ -339,7 +339,7 @@ Size ReduceOp::getPartCount(unsigned input) {
   return count;
 }
 
-static LogicalResult verifyReducedViews(ReduceOp op) {
+static LogicalResult verifyReducedViews(AggregateOp op) {
   View result = op.getTailOfAttr() ? tailOf(op.getTailOfAttr().getValue())
                                    : op.getResultView();
   const View &first = op.getView(0);
@@ -347,9 +347,18 @@ static LogicalResult verifyReducedViews(ReduceOp op) {
       split && (op.getColumns() || !split.getValue().tailTiles()))
     return op.emitOpError("needs split_k and split_tiles in its tail_of, and "
                           "cannot then reduce columns");
-  if (op.getColumns() &&
-      (result.dims[Cols].empty() || result.extent(Cols) != 1))
-    return op.emitOpError("reduces columns, so its result needs exactly one");
+  if (op.getColumns() && result.dims[Cols].empty())
+    return op.emitOpError("reduces columns, so its result needs at least one");
+  if (op.getSegments() && (!op.getColumns() || !op.getTile() ||
+                           result.extent(Cols) != first.extent(Cols).ceilDiv(
+                                                      (*op.getTile())[Cols])))
+    return op.emitOpError("has segments, so it needs columns, a tile, and a "
+                          "column of the result for each tile");
+  if (bool(op.getTile()) != bool(op.getWarps()))
+    return op.emitOpError("needs a tile and warps, or neither");
+  if (std::optional<View> counted = op.getCounted();
+      counted && counted->dims[Batch].size() < op.getBatchAxes())
+    return op.emitOpError("needs the reduced batch axes in what it counts");
   for (unsigned input : llvm::seq(op.getReduced())) {
     const View &view = op.getView(input);
     auto spans = [&](Dim dim, const View &other) {
@@ -365,12 +374,14 @@ static LogicalResult verifyReducedViews(ReduceOp op) {
   return success();
 }
 
-LogicalResult ReduceOp::verifyRegions() {
-  auto isKind = [](StringRef kind) { return kind == "sum" || kind == "max"; };
+LogicalResult AggregateOp::verifyRegions() {
+  auto isKind = [](StringRef kind) {
+    return kind == "sum" || kind == "max" || kind == "max_nan";
+  };
   if (getTerms().empty() || getKinds().size() != getTerms().size() ||
       !llvm::all_of(getKinds().getAsValueRange<StringAttr>(), isKind))
     return emitOpError(
-        R"(needs at least one term, and "sum" or "max" for each)");
+        R"(needs at least one term, and "sum", "max" or "max_nan" for each)");
   if (getReduced() > getInputs().size())
     return emitOpError("reduces ")
            << getReduced() << " inputs, but has " << getInputs().size();
@@ -379,7 +390,7 @@ LogicalResult ReduceOp::verifyRegions() {
     return failure();
 
   Type f32 = Float32Type::get(getContext());
-  SmallVector<Type> totals;
+  SmallVector<Type> totals(bool(getCounted()), f32);
   for (Region &term : getTerms()) {
     SmallVector<Type> arguments = totals;
     for (Value input : reduced)

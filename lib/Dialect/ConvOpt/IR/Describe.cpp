@@ -258,7 +258,7 @@ static void addLoops(AttendOp op, KernelDescription &kernel) {
     statistics.tile = {Key::TileM, Side(2)};
 }
 
-static void addLoops(ReduceOp op, KernelDescription &kernel) {
+static void addLoops(AggregateOp op, KernelDescription &kernel) {
   kernel.loops = {{op.getPartCount(), Side(1)}};
   if (op.getColumns())
     kernel.loops.push_back({op.getView(0).extent(Cols), Key::TileN});
@@ -300,7 +300,7 @@ KernelDescription convopt::describeKernel(Operation *op) {
   kernel.outputs[0].instructions = instructionsIn(op->getRegion(0).front());
 
   llvm::TypeSwitch<Operation *>(op)
-      .Case<AttendOp, BilinearOp, ContractOp, ReduceOp, StencilOp>(
+      .Case<AttendOp, BilinearOp, ContractOp, AggregateOp, StencilOp>(
           [&](auto viewed) { addLoops(viewed, kernel); });
   return kernel;
 }

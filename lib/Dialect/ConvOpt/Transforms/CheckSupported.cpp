@@ -55,12 +55,12 @@ static LogicalResult checkOp(Operation *op) {
       llvm::none_of(op->getResultTypes(), llvm::IsaPred<UnrankedTensorType>);
   if (!ranked || !(isa<SizedOp, tile::LaunchOp, func::ReturnOp>(op) ||
                    isViewOp(op) || isShapeOp(op)))
-    return errorAt(
-        op,
-        "cannot compile '{0}'; a function may hold convolutions, "
-        "matmuls, attention, elementwise ops on f32, f16 and bf16, and "
-        "slices, reshapes, transposes and broadcasts of tensors",
-        op->getName());
+    return errorAt(op,
+                   "cannot compile '{0}'; a function may hold convolutions, "
+                   "matmuls, attention, reductions, pools, softmax, norms, "
+                   "elementwise ops on f32, f16 and bf16, and "
+                   "slices, reshapes, transposes and broadcasts of tensors",
+                   op->getName());
   if (isa<SizedOp>(op))
     for (Type result : op->getResultTypes())
       if (Type element = getElementTypeOrSelf(result); !isElementType(element))

@@ -1,5 +1,5 @@
 // Stores channels-last each intermediate that a channels-first convolution
-// reads.
+// reads, and those from which pools, norms and elementwise ops compute it.
 //
 // Its type stays as it is; only its strides change. The kernel that writes it
 // does so at no cost, and the one that reads it then copies whole vectors. So a
@@ -15,7 +15,38 @@ namespace convopt {
 
 using namespace convopt;
 
+/// Whether `tensor` is a channels-first convolution's result, or has come from
+/// one through ops that keep its axes.
+static bool followsConvolution(Value tensor) {
+  while (Operation *op = tensor.getDefiningOp()) {
+    if (isa<ConvOp, ConvTransposeOp>(op))
+      return cast<ConvLike>(op).getResultOrder().isChannelsFirst();
+    auto user = dyn_cast<ElementwiseOp>(op);
+    if (!isa<NormOp, PoolOp>(op) &&
+        !(user && user.getNumOperands() > 0 && user.getMap(0).isIdentity()))
+      break;
+    tensor = op->getOperand(0);
+  }
+  return false;
+}
+
+static bool readsChannelsLast(ReducingOp op) {
+  auto result = cast<ShapedType>(op->getResult(0).getType());
+  if (op->hasAttr(kOrderAttr) &&
+      result.getRank() == op.getInput().getType().getRank())
+    return true;
+  // A global pool's result has only one order. Its input's rows are then long
+  // and aligned, whatever the image's size.
+  bool isGlobal =
+      result.getRank() >= AxisOrder::kSpatial &&
+      llvm::all_of(result.getShape().drop_front(AxisOrder::kSpatial),
+                   [](int64_t extent) { return extent == 1; });
+  return isGlobal && followsConvolution(op.getInput());
+}
+
 static bool wantsChannelsLast(OpOperand *use) {
+  if (auto user = dyn_cast<ReducingOp>(use->getOwner()))
+    return use->getOperandNumber() == 0 && readsChannelsLast(user);
   if (auto user = dyn_cast<ElementwiseOp>(use->getOwner()))
     return user->hasAttr(kOrderAttr) &&
            user.getMap(use->getOperandNumber()).isIdentity();
@@ -34,7 +65,7 @@ static bool takesAnyOrder(OpOperand *use) {
 
 static void chooseLayouts(func::FuncOp function) {
   for (Operation &op : llvm::reverse(function.front())) {
-    if (!isa<ConvOp, ConvTransposeOp, ElementwiseOp>(op))
+    if (!isa<ConvOp, ConvTransposeOp, ElementwiseOp, ReducingOp>(op))
       continue;
     SmallVector<OpOperand *> readers = readersOf(op.getResult(0));
     if (!llvm::all_of(readers, takesAnyOrder) ||

@@ -19,6 +19,9 @@ Value formTransposed(OpBuilder &builder, ConvTransposeOp op,
 bool packsFilterWhenFormed(ConvTransposeOp op);
 Value formFilterGrad(OpBuilder &builder, ConvFilterGradOp op,
                      const Epilogue &epilogue);
+Value formLayer(OpBuilder &builder, ReducingOp op, const Epilogue &epilogue);
+/// The elementwise op that `op` computes as it loads its input, if any.
+ElementwiseOp prologueOf(ReducingOp op);
 Value formMatmul(OpBuilder &builder, MatmulOp matmul, const Epilogue &epilogue);
 /// The queries that share one set of spans.
 constexpr int kSpanQueries = 32;

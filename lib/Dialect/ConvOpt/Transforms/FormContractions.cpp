@@ -114,6 +114,12 @@ static Epilogue epilogueOf(Operation *op) {
     unsigned rank = matmul.getType().getRank();
     return {op, {llvm::to_vector(llvm::seq(rank))}, bias, rank - 1};
   }
+  // A group norm cuts its channels itself.
+  if (auto norm = dyn_cast<NormOp>(op);
+      isa<ReducingOp>(op) && !(norm && norm.getGroups()))
+    return {op,
+            {llvm::to_vector(
+                llvm::seq<unsigned>(sizesOf(op->getResult(0)).size()))}};
   if (!isa<ConvOp, ConvTransposeOp>(op))
     return {op, {.copiesOnly = isa<AttentionOp>(op)}};
   auto conv = cast<ConvLike>(op);
@@ -124,22 +130,38 @@ static Epilogue epilogueOf(Operation *op) {
           channel};
 }
 
-SmallVector<Fusion> convopt::fusionsOf(func::FuncOp function) {
+/// Whether the kernel that reads `op` computes it, unless an epilogue has.
+static bool isPrologue(ElementwiseOp op) {
+  return llvm::any_of(op->getUsers(), [&](Operation *user) {
+    return isa<ReducingOp>(user) && prologueOf(cast<ReducingOp>(user)) == op;
+  });
+}
+
+/// Also gives the elementwise ops that are `taken` into any op's epilogue.
+static SmallVector<Fusion> findFusions(func::FuncOp function,
+                                       DenseSet<Operation *> &taken) {
   SizeCache sizes(&function.front());
   SmallVector<Fusion> fusions;
   // What follows two ops goes to the first, as that is formed first.
-  DenseSet<Operation *> taken;
-  for (TunableOp op : function.getOps<TunableOp>()) {
+  for (Operation &op : function.front()) {
+    if (!isa<TunableOp, ReducingOp>(op))
+      continue;
     SmallVector<Operation *> links;
-    for (Operation *fused : epilogueOf(op).fused()) {
+    for (Operation *fused : epilogueOf(&op).fused()) {
       if (!taken.insert(fused).second)
         break;
-      for (Operation *link = links.empty() ? op : links.back(); link != fused;)
+      for (Operation *link = links.empty() ? &op : links.back(); link != fused;)
         links.push_back(link = readersOf(link->getResult(0))[0]->getOwner());
     }
-    fusions.push_back({op, std::move(links)});
+    if (auto tunable = dyn_cast<TunableOp>(op))
+      fusions.push_back({tunable, std::move(links)});
   }
   return fusions;
+}
+
+SmallVector<Fusion> convopt::fusionsOf(func::FuncOp function) {
+  DenseSet<Operation *> taken;
+  return findFusions(function, taken);
 }
 
 /// Leaves `op` and the others that it takes over without uses, and in `formed`.
@@ -165,8 +187,12 @@ static void form(Operation *op, DenseSet<Operation *> &formed) {
             return withEpilogue(named, formFilterGrad);
           })
           .Case([&](MatmulOp named) { return withEpilogue(named, formMatmul); })
+          .Case(
+              [&](ReducingOp named) { return withEpilogue(named, formLayer); })
           .Case([&](Im2winOp named) { return formIm2win(builder, named); })
-          .Case([&](ElementwiseOp named) { return formMap(builder, named); })
+          .Case([&](ElementwiseOp named) {
+            return isPrologue(named) ? Value() : formMap(builder, named);
+          })
           .Default(Value());
   if (!result)
     return;
@@ -222,7 +248,7 @@ static StringRef whyNotFused(ElementwiseOp op, unsigned input) {
     isShared |= readersOf(tensor).size() > 1;
   }
   Operation *producer = tensor.getDefiningOp();
-  if (!isa_and_present<TunableOp, ElementwiseOp>(producer))
+  if (!isa_and_present<TunableOp, ReducingOp, ElementwiseOp>(producer))
     return {};
   if (isShared)
     return "has other readers";
@@ -235,12 +261,11 @@ static StringRef whyNotFused(ElementwiseOp op, unsigned input) {
 
 static void remarkOnUnfused(func::FuncOp function) {
   DenseSet<Operation *> fused;
-  for (const Fusion &fusion : fusionsOf(function))
-    fused.insert_range(fusion.epilogue);
+  findFusions(function, fused);
   for (ElementwiseOp op : function.getOps<ElementwiseOp>())
     for (unsigned input : llvm::seq(op.getNumOperands()))
       if (StringRef why = whyNotFused(op, input);
-          !why.empty() && !fused.contains(op))
+          !why.empty() && !fused.contains(op) && !isPrologue(op))
         remarkMissed(op, "fusion", "this is a kernel of its own: input {0} {1}",
                      input, why);
 }
@@ -249,7 +274,7 @@ LogicalResult convopt::checkContractionsFormed(func::FuncOp function) {
   if (failed(checkCopiesInserted(function)))
     return failure();
   for (Operation &op : function.front())
-    if (isa<TunableOp, Im2winOp, ElementwiseOp>(op))
+    if (isa<TunableOp, ReducingOp, Im2winOp, ElementwiseOp>(op))
       return errorAt(&op,
                      "'{0}' is not an op over views; run "
                      "--convopt-form-contractions first",

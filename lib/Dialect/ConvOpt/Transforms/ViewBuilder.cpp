@@ -78,27 +78,45 @@ MapOp convopt::buildMove(OpBuilder &builder, Location loc, StringRef label,
                   });
 }
 
-/// Leaves the regions of the terms empty.
-static OperationState startReduce(OpBuilder &builder, Location loc,
-                                  ArrayRef<Total> totals, int reduced,
-                                  int batchAxes) {
-  OperationState state(loc, ReduceOp::getOperationName());
+ValueRange convopt::buildAggregate(OpBuilder &builder, Location loc,
+                                   StringRef label, const Aggregation &parts,
+                                   ArrayRef<Destination> destinations,
+                                   RegionValues epilogue) {
+  OperationState state(loc, AggregateOp::getOperationName());
+  state.addAttributes(parts.attributes);
   state.addAttribute("kinds", builder.getStrArrayAttr(llvm::map_to_vector(
-                                  totals, std::mem_fn(&Total::kind))));
-  state.addAttribute("reduced", builder.getI32IntegerAttr(reduced));
-  state.addAttribute("batch_axes", builder.getI32IntegerAttr(batchAxes));
-  for (size_t count = totals.size(); count > 0; --count)
+                                  parts.totals, std::mem_fn(&Total::kind))));
+  state.addAttribute("reduced",
+                     builder.getI32IntegerAttr(parts.reduced.size()));
+  state.addAttribute("batch_axes", builder.getI32IntegerAttr(parts.batchAxes));
+  for (size_t count = parts.totals.size(); count > 0; --count)
     state.addRegion();
-  return state;
-}
+  SmallVector<Viewed, 0> inputs(parts.reduced);
+  // Simplified, the axis of the parts would merge with the next.
+  for (Viewed &input : inputs)
+    input.keepsForm = parts.batchAxes > 0;
+  llvm::append_range(inputs, parts.rest);
 
-/// Each term takes the totals before its own, and then `arguments`.
-static void fillTerms(ReduceOp reduce, ArrayRef<Total> totals,
-                      SmallVector<Type> arguments) {
-  for (auto [term, total] : llvm::zip_equal(reduce.getTerms(), totals)) {
+  Type f32 = builder.getF32Type();
+  SmallVector<Type> totals(bool(parts.attributes.get("counted")), f32),
+      all(totals.size() + parts.totals.size(), f32);
+  auto op = cast<AggregateOp>(buildOverViews(
+      builder, std::move(state), label, inputs, destinations,
+      elementTypes(parts.rest, all),
+      [](OpBuilder &, Location, ValueRange values) { return values.front(); }));
+  Block &body = op.getRegion().front();
+  auto inner = OpBuilder::atBlockTerminator(&body);
+  body.getTerminator()->setOperands(epilogue(inner, loc, body.getArguments()));
+  tile::eraseDeadOps(body);
+
+  for (auto [term, total] : llvm::zip_equal(op.getTerms(), parts.totals)) {
+    SmallVector<Type> arguments = elementTypes(parts.reduced, totals);
+    if (op.getIndexed())
+      arguments.push_back(builder.getI32Type());
     fillRegion(term, arguments, total.term);
-    arguments.insert(arguments.begin(), Float32Type::get(reduce.getContext()));
+    totals.push_back(f32);
   }
+  return op->getResults();
 }
 
 Value convopt::buildReduce(OpBuilder &builder, Location loc, StringRef label,
@@ -106,39 +124,23 @@ Value convopt::buildReduce(OpBuilder &builder, Location loc, StringRef label,
                            ArrayRef<Viewed> rest,
                            const Destination &destination,
                            RegionBuilder epilogue, int batchAxes) {
-  SmallVector<Viewed, 0> inputs(parts);
-  // Simplified, the axis of the parts would merge with the next.
-  for (Viewed &part : inputs)
-    part.keepsForm = true;
-  llvm::append_range(inputs, rest);
-
-  SmallVector<Type> f32s(totals.size(), builder.getF32Type());
-  auto reduce = cast<ReduceOp>(buildOverViews(
-      builder, startReduce(builder, loc, totals, parts.size(), batchAxes),
-      label, inputs, destination, elementTypes(rest, f32s), epilogue));
-  fillTerms(reduce, totals, elementTypes(parts));
-  return reduce.getResult();
+  return buildAggregate(builder, loc, label, {parts, totals, rest, batchAxes},
+                        destination,
+                        [&](OpBuilder &inner, Location at, ValueRange values) {
+                          return SmallVector{epilogue(inner, at, values)};
+                        })
+      .front();
 }
 
-ValueRange convopt::buildRowReduce(
-    OpBuilder &builder, Location loc, StringRef label, const Viewed &matrix,
-    ArrayRef<Total> totals, ArrayRef<Destination> destinations,
-    function_ref<SmallVector<Value>(OpBuilder &, Location, ValueRange)>
-        epilogue) {
-  OperationState state =
-      startReduce(builder, loc, totals, /*reduced=*/1, /*batchAxes=*/0);
+ValueRange convopt::buildRowReduce(OpBuilder &builder, Location loc,
+                                   StringRef label, const Viewed &matrix,
+                                   ArrayRef<Total> totals,
+                                   ArrayRef<Destination> destinations,
+                                   RegionValues epilogue) {
+  Aggregation parts = {matrix, totals};
   for (StringRef flag : {"columns", "indexed"})
-    state.addAttribute(flag, builder.getUnitAttr());
-  auto reduce = cast<ReduceOp>(buildOverViews(
-      builder, std::move(state), label, matrix, destinations,
-      SmallVector<Type>(totals.size(), builder.getF32Type()),
-      [](OpBuilder &, Location, ValueRange values) { return values.front(); }));
-  Operation *yield = reduce.getRegion().front().getTerminator();
-  OpBuilder inner(yield);
-  yield->setOperands(epilogue(inner, loc, reduce.getRegion().getArguments()));
-  fillTerms(reduce, totals,
-            {getElementTypeOrSelf(matrix.base), builder.getI32Type()});
-  return reduce->getResults();
+    parts.attributes.set(flag, builder.getUnitAttr());
+  return buildAggregate(builder, loc, label, parts, destinations, epilogue);
 }
 
 Destination convopt::partialResults(MLIRContext *context, const View &result,
@@ -215,7 +217,7 @@ Value convopt::buildContraction(OpBuilder &builder, TunableOp origin,
   Destination partial = partsOf(tailOf(config));
   ValueRange results = contract(inputs, {destination, partial}, epilogue);
   Value tail = addUp({results.back(), partial.view});
-  tail.getDefiningOp<ReduceOp>().setTailOfAttr(
+  tail.getDefiningOp<AggregateOp>().setTailOfAttr(
       builder.getAttr<tile::ConfigAttr>(config));
   return overlay(builder, loc, {results.front(), tail});
 }

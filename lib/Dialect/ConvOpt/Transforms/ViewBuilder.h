@@ -43,11 +43,32 @@ MapOp buildMap(OpBuilder &builder, Location loc, StringRef label,
 MapOp buildMove(OpBuilder &builder, Location loc, StringRef label,
                 const Viewed &source, const Destination &destination);
 
-/// What a reduction takes over its terms: "sum" or "max".
+/// What a reduction takes over its terms: one of convopt.aggregate's kinds.
 struct Total {
   StringRef kind;
   RegionBuilder term;
 };
+
+/// Computes a region's values from its arguments.
+using RegionValues =
+    function_ref<SmallVector<Value>(OpBuilder &, Location, ValueRange)>;
+
+/// The parts of a convopt.aggregate.
+struct Aggregation {
+  ArrayRef<Viewed> reduced;
+  ArrayRef<Total> totals;
+  ArrayRef<Viewed> rest = {};
+  int batchAxes = 0;
+  /// Its optional ones.
+  NamedAttrList attributes = {};
+};
+
+/// There is a result for each value that the epilogue makes of the totals and
+/// of an element of each of the rest.
+ValueRange buildAggregate(OpBuilder &builder, Location loc, StringRef label,
+                          const Aggregation &parts,
+                          ArrayRef<Destination> destinations,
+                          RegionValues epilogue);
 
 /// Reduces `parts`, whose first `batchAxes` batch axes count the parts. The
 /// epilogue takes the totals, and an element of each of `rest`.
@@ -58,11 +79,10 @@ Value buildReduce(OpBuilder &builder, Location loc, StringRef label,
 
 /// Reduces each row of `matrix`. The terms also take their column. There is a
 /// result for each value that the epilogue makes of the totals.
-ValueRange buildRowReduce(
-    OpBuilder &builder, Location loc, StringRef label, const Viewed &matrix,
-    ArrayRef<Total> totals, ArrayRef<Destination> destinations,
-    function_ref<SmallVector<Value>(OpBuilder &, Location, ValueRange)>
-        epilogue);
+ValueRange buildRowReduce(OpBuilder &builder, Location loc, StringRef label,
+                          const Viewed &matrix, ArrayRef<Total> totals,
+                          ArrayRef<Destination> destinations,
+                          RegionValues epilogue);
 
 /// Dense f32 matrices with the rows and batches of `result`, `splits` times
 /// over, and `columns` columns. Neighbours along `inner` are adjacent.

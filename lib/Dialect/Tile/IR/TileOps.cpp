@@ -241,8 +241,24 @@ LogicalResult RepeatOp::verify() {
 
 LogicalResult LaunchOp::verify() { return verifyStatedSizes(*this); }
 
+RankedTensorType tile::byWarpType(Value tile) {
+  Coord shape = {shapeOf(tile)[Rows], 1};
+  Layout spread = layoutOf(tile), layout = spread.within(shape);
+  for (auto [basis, whole] : llvm::zip_equal(layout.warps, spread.warps))
+    if (whole[Cols])
+      basis[Cols] = std::exchange(shape[Cols], 2 * shape[Cols]);
+  return tileType(shape, cast<ShapedType>(tile.getType()).getElementType(),
+                  LayoutAttr::get(tile.getContext(), layout));
+}
+
 LogicalResult ReduceOp::verify() {
   Coord from = shapeOf(getSource()), to = shapeOf(getResult());
+  if (getByWarp())
+    return hasLayout(getSource()) && getType().getElementType().isF32() &&
+                   getType() == byWarpType(getSource())
+               ? success()
+               : emitOpError("needs an f32 source with a layout, and a result "
+                             "with a column for each warp along its rows");
   if (from[Rows] != to[Rows] || powerOfTwoIn(from[Cols]) % to[Cols] != 0 ||
       encodingOf(getSource()) != encodingOf(getResult()) ||
       !getType().getElementType().isF32())

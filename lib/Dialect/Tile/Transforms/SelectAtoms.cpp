@@ -11,10 +11,12 @@
 //      whose windows overlap;
 //   4. a load or a store: the one that coalesces it. What the tiling itself
 //      converts, or a cluster adds, is on its way to a store, which so comes
-//      before any load.
+//      before any load. A tile whose rows are reduced has its warps where the
+//      configuration says, since each warp along a row costs an exchange.
 //
 // A dot or a store that needs something else gets a `tile.convert`. So does a
-// reduction of rows that span warps: each of those warps gets the whole rows.
+// reduction of rows that span warps: each of those warps reduces its own part,
+// and then gets the results of all.
 
 #include "convopt/Dialect/Tile/ElementTypes.h"
 #include "convopt/Dialect/Tile/Passes.h"
@@ -65,20 +67,46 @@ static Layout prologueLayout(LoadOp load) {
                            std::clamp(share, 1, vectorWidth(load, dim)), warps);
 }
 
+/// Coalesces each warp's part of the tile, in a grid of warps_m by warps_n.
+static Layout rowLayout(LoadOp load) {
+  Config config = configOf(load);
+  Coord warps = {config[Key::WarpsM], config[Key::WarpsN]}, whole, part;
+  for (Dim dim : {Rows, Cols}) {
+    whole[dim] = powerOfTwoIn(shapeOf(load)[dim]);
+    part[dim] = std::max(whole[dim] / warps[dim], 1);
+  }
+  Dim closest = load.getView().closestDim();
+  Layout layout =
+      Layout::coalesced(part, closest, vectorWidth(load, closest), 1);
+  for (Dim dim : {Cols, Rows}) {
+    int step = 1;
+    for (Coord basis : llvm::concat<Coord>(layout.registers, layout.lanes))
+      step = std::max(step, 2 * basis[dim]);
+    for (int count = warps[dim]; count > 1; count /= 2, step *= 2)
+      layout.warps.push_back(Coord::along(dim, step < whole[dim] ? step : 0));
+  }
+  return layout;
+}
+
 static void gatherRows(ReduceOp reduce) {
   Value source = reduce.getSource();
-  Layout whole = layoutOf(source);
-  whole.warps = layoutOf(reduce).warps;
-  if (whole == layoutOf(source))
+  if (layoutOf(source).warps == layoutOf(reduce).warps || reduce.getByWarp())
     return;
   ImplicitLocOpBuilder builder(reduce.getLoc(), reduce);
+  auto reduceTo = [&](Type type, Value tile, bool byWarp) -> Value {
+    return ReduceOp::create(builder, type, tile, reduce.getMax(),
+                            reduce.getKeepsNan(), byWarp);
+  };
+  if (shapeOf(reduce)[Cols] == 1)
+    source = reduceTo(byWarpType(source), source, /*byWarp=*/true);
+  Layout whole = layoutOf(source);
+  whole.warps = layoutOf(reduce).warps;
   auto inWhole = [&](Value tile) {
     return tileType(shapeOf(tile), getElementTypeOrSelf(tile),
                     builder.getAttr<LayoutAttr>(whole));
   };
   Value gathered = ConvertOp::create(builder, inWhole(source), source);
-  Value reduced =
-      ReduceOp::create(builder, inWhole(reduce), gathered, reduce.getMax());
+  Value reduced = reduceTo(inWhole(reduce), gathered, /*byWarp=*/false);
   // The layouts agree within the narrower result, so this moves nothing.
   reduce.replaceAllUsesWith(
       ConvertOp::create(builder, reduce.getType(), reduced).getResult());
@@ -222,8 +250,14 @@ LogicalResult Selection::run() {
     if (!hasLayout(tile) && llvm::any_of(classOf(tile), isConverted))
       assign(tile, coalescedLayout(store, shapeOf(tile)));
   });
-  kernel.walk(
-      [&](LoadOp load) { assign(load, coalescedLayout(load, shapeOf(load))); });
+  SmallVector<LoadOp> loads;
+  kernel.walk([&](LoadOp load) { loads.push_back(load); });
+  kernel.walk([&](ReduceOp reduce) {
+    if (!loads.empty() && shapeOf(loads.front()) == shapeOf(reduce.getSource()))
+      assign(reduce, rowLayout(loads.front()));
+  });
+  for (LoadOp load : loads)
+    assign(load, coalescedLayout(load, shapeOf(load)));
   kernel.walk([&](StoreOp store) {
     Value tile = store.getValue();
     Layout best = coalescedLayout(store, shapeOf(tile));

@@ -51,7 +51,7 @@ func.func @score_function(%q: !q, %k: !kv, %keep: tensor<1x1x64x256xi1>) -> !q {
 // CHECK-LABEL: func @split_keys
 // CHECK: %[[PARTS:[a-z0-9_]+]], %[[STATISTICS:[a-z0-9_]+]] = convopt.attend
 // CHECK: -> (tensor<2x{{.*}}xf32>, tensor<2x{{.*}}x2xf32>)
-// CHECK: convopt.reduce "merge"(%[[PARTS]], %[[STATISTICS]], %[[STATISTICS]])
+// CHECK: convopt.aggregate "merge"(%[[PARTS]], %[[STATISTICS]], %[[STATISTICS]])
 // CHECK-SAME: takes ["max", "sum", "sum"]
 // CHECK: math.exp2
 // CHECK: arith.divf

@@ -56,7 +56,7 @@ func.func @no_epilogue(%x: !t) -> (!t, !t) {
 // CHECK-LABEL: func @split_k
 // CHECK: %[[PARTS:.*]] = convopt.contract "matmul"(%arg0, %arg1)
 // CHECK: -> tensor<2x1x8x8xf32>
-// CHECK: convopt.reduce "sum"(%[[PARTS]], %arg2) {{.*}} takes ["sum"]
+// CHECK: convopt.aggregate "sum"(%[[PARTS]], %arg2) {{.*}} takes ["sum"]
 // CHECK: arith.addf
 // CHECK: arith.truncf
 // CHECK-NEXT: convopt.yield

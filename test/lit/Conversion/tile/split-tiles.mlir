@@ -6,7 +6,7 @@
 
 // FORM: %[[WHOLE:.*]], %[[PARTS:.*]] = convopt.contract
 // FORM: -> (tensor<448x32xf16>, tensor<3x2x64x32xf32>)
-// FORM: %[[TAIL:.*]] = convopt.reduce "sum"(%[[PARTS]])
+// FORM: %[[TAIL:.*]] = convopt.aggregate "sum"(%[[PARTS]])
 // FORM: tail_of = #
 // FORM: convopt.overlay %[[WHOLE]], %[[TAIL]]
 

@@ -22,7 +22,7 @@
 // CHECK-NEXT: %[[ABC:.*]] = arith.addf %[[AB]], %[[C]]
 // CHECK-NEXT: tile.store %[[ABC]]
 func.func @few(%x: tensor<3x4x128xf32>) -> tensor<4x128xf32> {
-  %y = convopt.reduce "sum"(%x) as [#few] into #matrix sizes <4, 128> takes ["sum"] of {
+  %y = convopt.aggregate "sum"(%x) as [#few] into #matrix sizes <4, 128> takes ["sum"] of {
   ^bb0(%e: f32):
     convopt.yield %e : f32
   } then {
@@ -40,7 +40,7 @@ func.func @few(%x: tensor<3x4x128xf32>) -> tensor<4x128xf32> {
 // CHECK-NEXT: arith.maxnumf
 // CHECK-NEXT: scf.yield
 func.func @many(%x: tensor<200x4x128xf32>) -> tensor<4x128xf32> {
-  %y = convopt.reduce "max"(%x) as [#many] into #matrix sizes <4, 128> takes ["max"] of {
+  %y = convopt.aggregate "max"(%x) as [#many] into #matrix sizes <4, 128> takes ["max"] of {
   ^bb0(%e: f32):
     convopt.yield %e : f32
   } then {
@@ -63,18 +63,19 @@ func.func @many(%x: tensor<200x4x128xf32>) -> tensor<4x128xf32> {
 // CHECK-NEXT: tile.store %[[MAX]], {{.*}} of %arg1
 // CHECK-NEXT: tile.store %[[SUM]], {{.*}} of %arg2
 
-// Four warps share each row, so each gets the whole of it first.
+// Four warps share each row. Each reduces its own part, and then gets the results of all.
 // ATOMS-LABEL: func private @rows_statistics
-// ATOMS: %[[WHOLE:.*]] = tile.convert
+// ATOMS: %[[OWN:.*]] = tile.reduce max {{.*}}by_warp{{.*}} -> tensor<4x4xf32
+// ATOMS-NEXT: %[[WHOLE:.*]] = tile.convert %[[OWN]]
 // ATOMS-NEXT: tile.reduce max %[[WHOLE]]
 
 // NVVM-LABEL: llvm.func @rows_statistics
+// NVVM: nvvm.shfl.sync bfly
 // NVVM: llvm.store {{.*}} !llvm.ptr<3>
 // NVVM: nvvm.barrier
 // NVVM: llvm.load {{.*}} !llvm.ptr<3>
-// NVVM: nvvm.shfl.sync bfly
 func.func @rows(%x: tensor<4x100xf32>) -> (tensor<4xf32>, tensor<4xf32>) {
-  %max, %sum = convopt.reduce "statistics"(%x) as [#rows] into #column sizes <4>
+  %max, %sum = convopt.aggregate "statistics"(%x) as [#rows] into #column sizes <4>
       and [#column] sizes [#tile.sizes<4>] takes ["max", "sum"] of {
   ^bb0(%e: f32):
     convopt.yield %e : f32
@@ -86,7 +87,8 @@ func.func @rows(%x: tensor<4x100xf32>) -> (tensor<4xf32>, tensor<4xf32>) {
   } then {
   ^bb0(%m: f32, %s: f32):
     convopt.yield %m, %s : f32, f32
-  } {batch_axes = 0 : i32, reduced = 1 : i32, columns}
+  } {batch_axes = 0 : i32, reduced = 1 : i32, columns,
+     tile = array<i32: 4, 128>, warps = array<i32: 1, 4>}
       : (tensor<4x100xf32>) -> (tensor<4xf32>, tensor<4xf32>)
   return %max, %sum : tensor<4xf32>, tensor<4xf32>
 }

@@ -20,7 +20,7 @@ def moments(shape, order, columns):
 #y = #tile.view<[z = {batches}], [i = {rows}], [j = {width}]
     -> z * {rows * width} + i * {width} + j>
 func.func @main(%x: {x}) -> ({y}, {y}) {{
-  %max, %variance = convopt.reduce "moments"(%x) as [#x] into #y sizes {sizes}
+  %max, %variance = convopt.aggregate "moments"(%x) as [#x] into #y sizes {sizes}
       and [#y] sizes [#tile.sizes{sizes}] takes ["max", "sum", "sum"] of {{
   ^bb0(%e: f32):
     convopt.yield %e : f32
@@ -70,7 +70,7 @@ def test_the_number_of_terms_may_be_a_run_time_size(tools, shape):
 #x = #tile.view<[t = s0], [i = 4], [j = s1] -> t * (4 * s1) + i * s1 + j>
 #y = #tile.view<[], [i = 4], [j = 1] -> i>
 func.func @main(%x: tensor<?x4x?xf32>) -> tensor<4xf32> {
-  %y = convopt.reduce "sum"(%x) as [#x] into #y sizes <4> takes ["sum"] of {
+  %y = convopt.aggregate "sum"(%x) as [#x] into #y sizes <4> takes ["sum"] of {
   ^bb0(%e: f32):
     %one = arith.constant 1.0 : f32
     %next = arith.addf %e, %one : f32
@@ -98,7 +98,7 @@ def test_padding_reads_as_the_fill_or_gives_no_term(tools, window, fill):
 #y = #tile.view<[], [i = 90], [c = 8] -> i * 8 + c>
 !t = tensor<9x10x8xf16>
 func.func @main(%x: !t) -> !t {{
-  %y = convopt.reduce "pool"(%x) as [#x] into #y sizes <9, 10, 8> takes ["max"] of {{
+  %y = convopt.aggregate "pool"(%x) as [#x] into #y sizes <9, 10, 8> takes ["max"] of {{
   ^bb0(%e: f16):
     %wide = arith.extf %e : f16 to f32
     convopt.yield %wide : f32

@@ -1,14 +1,14 @@
 // RUN: conv-opt %s --split-input-file --verify-diagnostics
 
-// What the verifier of reduce refuses.
+// What the verifier of aggregate refuses.
 
 // -----
 
 #x = #tile.view<[t = 3], [i = 4], [j = 8] -> t * 32 + i * 8 + j>
 #y = #tile.view<[], [i = 4], [j = 8] -> i * 8 + j>
 func.func @unknown_kind(%x: tensor<3x4x8xf32>) {
-  // expected-error @+1 {{needs at least one term, and "sum" or "max" for each}}
-  %y = convopt.reduce "sum"(%x) as [#x] into #y sizes <4, 8> takes ["mean"] of {
+  // expected-error @+1 {{needs at least one term, and "sum", "max" or "max_nan" for each}}
+  %y = convopt.aggregate "sum"(%x) as [#x] into #y sizes <4, 8> takes ["mean"] of {
   ^bb0(%e: f32):
     convopt.yield %e : f32
   } then {
@@ -23,8 +23,8 @@ func.func @unknown_kind(%x: tensor<3x4x8xf32>) {
 #x = #tile.view<[t = 3], [i = 4], [j = 8] -> t * 32 + i * 8 + j>
 #y = #tile.view<[], [i = 4], [j = 8] -> i * 8 + j>
 func.func @kind_without_term(%x: tensor<3x4x8xf32>) {
-  // expected-error @+1 {{needs at least one term, and "sum" or "max" for each}}
-  %y = convopt.reduce "sum"(%x) as [#x] into #y sizes <4, 8> takes ["sum", "max"] of {
+  // expected-error @+1 {{needs at least one term, and "sum", "max" or "max_nan" for each}}
+  %y = convopt.aggregate "sum"(%x) as [#x] into #y sizes <4, 8> takes ["sum", "max"] of {
   ^bb0(%e: f32):
     convopt.yield %e : f32
   } then {
@@ -40,7 +40,7 @@ func.func @kind_without_term(%x: tensor<3x4x8xf32>) {
 #y = #tile.view<[], [i = 4], [j = 8] -> i * 8 + j>
 func.func @too_few_inputs(%x: tensor<3x4x8xf32>) {
   // expected-error @+1 {{reduces 2 inputs, but has 1}}
-  %y = convopt.reduce "sum"(%x) as [#x] into #y sizes <4, 8> takes ["sum"] of {
+  %y = convopt.aggregate "sum"(%x) as [#x] into #y sizes <4, 8> takes ["sum"] of {
   ^bb0(%e: f32):
     convopt.yield %e : f32
   } then {
@@ -56,7 +56,7 @@ func.func @too_few_inputs(%x: tensor<3x4x8xf32>) {
 #y = #tile.view<[], [i = 4], [j = 8] -> i * 8 + j>
 func.func @filled_integers(%x: tensor<3x4x8xi32>) {
   // expected-error @+1 {{is not supported; use f32, f16 or bf16}}
-  %y = convopt.reduce "sum"(%x) as [#x] into #y sizes <4, 8> takes ["sum"] of {
+  %y = convopt.aggregate "sum"(%x) as [#x] into #y sizes <4, 8> takes ["sum"] of {
   ^bb0(%e: i32):
     convopt.yield %e : i32
   } then {
@@ -72,7 +72,7 @@ func.func @filled_integers(%x: tensor<3x4x8xi32>) {
 #y = #tile.view<[], [i = 4], [j = 8] -> i * 8 + j>
 func.func @narrow_term(%x: tensor<3x4x8xf16>) {
   // expected-error @+1 {{needs a region from 'f16' to 'f32'}}
-  %y = convopt.reduce "sum"(%x) as [#x] into #y sizes <4, 8> takes ["sum"] of {
+  %y = convopt.aggregate "sum"(%x) as [#x] into #y sizes <4, 8> takes ["sum"] of {
   ^bb0(%e: f16):
     convopt.yield %e : f16
   } then {
@@ -88,7 +88,7 @@ func.func @narrow_term(%x: tensor<3x4x8xf16>) {
 #y = #tile.view<[], [i = 4], [j = 8] -> i * 8 + j>
 func.func @epilogue_of_two(%x: tensor<3x4x8xf32>) {
   // expected-error @+1 {{needs a region from 'f32' to 'f32'}}
-  %y = convopt.reduce "sum"(%x) as [#x] into #y sizes <4, 8> takes ["sum"] of {
+  %y = convopt.aggregate "sum"(%x) as [#x] into #y sizes <4, 8> takes ["sum"] of {
   ^bb0(%e: f32):
     convopt.yield %e : f32
   } then {
@@ -104,7 +104,7 @@ func.func @epilogue_of_two(%x: tensor<3x4x8xf32>) {
 #y = #tile.view<[], [i = 4], [j = 8] -> i * 8 + j>
 func.func @batches_left_over(%x: tensor<3x4x8xf32>) {
   // expected-error @+1 {{needs reduced views that agree on the reduced axes}}
-  %y = convopt.reduce "sum"(%x) as [#x] into #y sizes <4, 8> takes ["sum"] of {
+  %y = convopt.aggregate "sum"(%x) as [#x] into #y sizes <4, 8> takes ["sum"] of {
   ^bb0(%e: f32):
     convopt.yield %e : f32
   } then {
@@ -120,7 +120,7 @@ func.func @batches_left_over(%x: tensor<3x4x8xf32>) {
 #y = #tile.view<[], [i = 4], [j = 8] -> i * 8 + j>
 func.func @too_few_axes(%x: tensor<3x4x8xf32>) {
   // expected-error @+1 {{needs reduced views that agree on the reduced axes}}
-  %y = convopt.reduce "sum"(%x) as [#x] into #y sizes <4, 8> takes ["sum"] of {
+  %y = convopt.aggregate "sum"(%x) as [#x] into #y sizes <4, 8> takes ["sum"] of {
   ^bb0(%e: f32):
     convopt.yield %e : f32
   } then {
@@ -134,15 +134,15 @@ func.func @too_few_axes(%x: tensor<3x4x8xf32>) {
 
 #x = #tile.view<[t = 3], [i = 4], [j = 8] -> t * 32 + i * 8 + j>
 #y = #tile.view<[], [i = 4], [j = 8] -> i * 8 + j>
-func.func @columns_left_over(%x: tensor<3x4x8xf32>) {
-  // expected-error @+1 {{reduces columns, so its result needs exactly one}}
-  %y = convopt.reduce "sum"(%x) as [#x] into #y sizes <4, 8> takes ["sum"] of {
+func.func @segments_with_no_tile(%x: tensor<3x4x8xf32>) {
+  // expected-error @+1 {{has segments, so it needs columns, a tile, and a column of the result for each tile}}
+  %y = convopt.aggregate "sum"(%x) as [#x] into #y sizes <4, 8> takes ["sum"] of {
   ^bb0(%e: f32):
     convopt.yield %e : f32
   } then {
   ^bb0(%s: f32):
     convopt.yield %s : f32
-  } {batch_axes = 1 : i32, reduced = 1 : i32, columns} : (tensor<3x4x8xf32>) -> tensor<4x8xf32>
+  } {batch_axes = 1 : i32, reduced = 1 : i32, columns, segments} : (tensor<3x4x8xf32>) -> tensor<4x8xf32>
   return
 }
 
@@ -152,7 +152,7 @@ func.func @columns_left_over(%x: tensor<3x4x8xf32>) {
 #y = #tile.view<[], [i = 4], [j = 8] -> i * 8 + j>
 func.func @result_without_sizes(%x: tensor<3x4x8xf32>) {
   // expected-error @+1 {{needs one size for each axis of each result}}
-  %y, %z = convopt.reduce "sum"(%x) as [#x] into #y sizes <4, 8> takes ["sum"] of {
+  %y, %z = convopt.aggregate "sum"(%x) as [#x] into #y sizes <4, 8> takes ["sum"] of {
   ^bb0(%e: f32):
     convopt.yield %e : f32
   } then {
@@ -168,7 +168,7 @@ func.func @result_without_sizes(%x: tensor<3x4x8xf32>) {
 #y = #tile.view<[], [i = 4], [j = 8] -> i * 8 + j>
 func.func @view_without_result(%x: tensor<3x4x8xf32>) {
   // expected-error @+1 {{needs one view for each result}}
-  %y = convopt.reduce "sum"(%x) as [#x] into #y sizes <4, 8> and [#y] sizes [#tile.sizes<4, 8>] takes ["sum"] of {
+  %y = convopt.aggregate "sum"(%x) as [#x] into #y sizes <4, 8> and [#y] sizes [#tile.sizes<4, 8>] takes ["sum"] of {
   ^bb0(%e: f32):
     convopt.yield %e : f32
   } then {
@@ -184,7 +184,7 @@ func.func @view_without_result(%x: tensor<3x4x8xf32>) {
 #y = #tile.view<[], [i = 4], [j = 8] -> i * 8 + j>
 func.func @result_without_value(%x: tensor<3x4x8xf32>) {
   // expected-error @+1 {{needs a region from 'f32' to 'f32', 'f32'}}
-  %y, %z = convopt.reduce "sum"(%x) as [#x] into #y sizes <4, 8> and [#y] sizes [#tile.sizes<4, 8>] takes ["sum"] of {
+  %y, %z = convopt.aggregate "sum"(%x) as [#x] into #y sizes <4, 8> and [#y] sizes [#tile.sizes<4, 8>] takes ["sum"] of {
   ^bb0(%e: f32):
     convopt.yield %e : f32
   } then {
