@@ -1,4 +1,4 @@
-// A padded convolution with bias and ReLU, which convopt compiles, and then pooling, which it leaves.
+// A padded convolution with bias, ReLU and pooling, which convopt compiles, and then a remainder, which it leaves.
 
 !image = tensor<1x8x8x16xf32>
 
@@ -20,5 +20,8 @@ func.func @main(%x: !image, %w: tensor<16x3x3x16xf32>, %b: tensor<16xf32>) -> te
   %pooled = linalg.pooling_nhwc_max {strides = dense<2> : tensor<2xi64>}
       ins(%relu, %window : !image, tensor<2x2xf32>)
       outs(%least : tensor<1x4x4x16xf32>) -> tensor<1x4x4x16xf32>
-  return %pooled : tensor<1x4x4x16xf32>
+
+  %period = arith.constant dense<3.0> : tensor<1x4x4x16xf32>
+  %phase = arith.remf %pooled, %period : tensor<1x4x4x16xf32>
+  return %phase : tensor<1x4x4x16xf32>
 }

@@ -1,4 +1,5 @@
 add_convopt_library(ConvOptImport
+  DoubleSums.cpp
   Effects.cpp
   Import.cpp
   Indices.cpp
@@ -7,7 +8,9 @@ add_convopt_library(ConvOptImport
   Outline.cpp
   Producers.cpp
   RaiseLinalg.cpp
+  RaiseReductions.cpp
   RaiseTosa.cpp
+  RecognizeLayers.cpp
   Replace.cpp
   Subgraphs.cpp
   Views.cpp

@@ -8,6 +8,7 @@
 #include "Effects.h"
 #include "Indices.h"
 #include "NamedOps.h"
+#include "Reductions.h"
 #include "Replace.h"
 
 #include "convopt/Dialect/ConvOpt/Passes.h"
@@ -163,6 +164,7 @@ LogicalResult convopt::importFunction(func::FuncOp function) {
   if (failed(checkNestedEffects(function)))
     return failure();
   tile::eraseDeadOps(function.front());
+  narrowDoubleSums(function);
   Refusals refusals;
   raiseTosa(function, refusals);
   raiseLinalg(function, refusals);
@@ -185,6 +187,7 @@ LogicalResult convopt::importFunction(func::FuncOp function) {
             op->getNumResults() == 1 ? simplify(views, op) : Value())
       op->getResult(0).replaceAllUsesWith(simpler);
   });
+  recognizeLayers(function);
   tile::eraseDeadOps(function.front());
   return success();
 }

@@ -58,7 +58,7 @@ static void foldTransposes(Views &views, Value &tensor, std::string &layout,
   }
 }
 
-static Expected<Value> verified(Operation *op) {
+Expected<Value> raising::verified(Operation *op) {
   if (Error error = captureError(op->getContext(), [&] { return verify(op); }))
     return error;
   return op->getResult(0);

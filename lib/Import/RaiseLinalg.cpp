@@ -1,4 +1,5 @@
 // Turns each structured op that sums products into a convolution or a matmul.
+// RaiseReductions.cpp has those that reduce anything else.
 //
 // Ops are told apart by their indexing maps alone, so every named one, and a
 // linalg.generic, takes the same path. Each loop gets its role from the
@@ -18,6 +19,7 @@
 
 #include "Indices.h"
 #include "NamedOps.h"
+#include "Reductions.h"
 #include "Replace.h"
 
 #include "convopt/Dialect/ConvOpt/ConvOpt.h"
@@ -202,7 +204,8 @@ Expected<Value> SumOfProducts::raise() {
     return makeError(
         "its result is narrower than its input; sum in f32, and then round");
   if (op.getNumDpsInputs() != 2 || !sumsProducts(*op.getBlock()))
-    return makeError("it reduces something other than products of two inputs; "
+    return makeError("it reduces something other than products of two inputs, "
+                     "and is no sum, maximum or minimum over one; "
                      "leave it to a host compiler, with --convopt-outline");
   unsigned image = !op.getIndexingMapsArray()[1].isProjectedPermutation(
       /*allowZeroInResults=*/true);
@@ -478,7 +481,8 @@ Expected<Value> SumOfProducts::raiseConvolution() {
 
 bool raising::isReduction(Operation *op) {
   auto structured = dyn_cast<linalg::LinalgOp>(op);
-  return structured && structured.getNumReductionLoops() > 0;
+  return isa<linalg::SoftmaxOp>(op) ||
+         (structured && structured.getNumReductionLoops() > 0);
 }
 
 /// Whether `op` picks one element along an axis that may have several.
@@ -492,7 +496,7 @@ static bool picksAnElement(linalg::LinalgOp op) {
   return false;
 }
 
-static Expected<Value> raiseReduction(Views &views, linalg::LinalgOp op) {
+static Expected<Value> raiseProducts(Views &views, linalg::LinalgOp op) {
   if (Error error = checkTensors(op->getOperands()))
     return error;
   if (op->getNumResults() == 1 && llvm::is_contained(loopExtentsOf(op), 0))
@@ -523,10 +527,20 @@ static Expected<Value> raiseReduction(Views &views, linalg::LinalgOp op) {
   return *retried;
 }
 
+static Expected<Value> raiseReduction(Views &views, Operation *op) {
+  if (auto softmax = dyn_cast<linalg::SoftmaxOp>(op))
+    return raiseSoftmax(views, softmax);
+  auto structured = cast<linalg::LinalgOp>(op);
+  bool isEmpty = op->getNumResults() == 1 &&
+                 llvm::is_contained(loopExtentsOf(structured), 0);
+  return !isEmpty && takesTotal(structured) &&
+                 !sumsProducts(*structured.getBlock())
+             ? raiseTotal(views, structured)
+             : raiseProducts(views, structured);
+}
+
 void raising::raiseLinalg(Operation *root, Refusals &refusals) {
-  replaceEach(root, refusals, isReduction, [](Views &views, Operation *op) {
-    return raiseReduction(views, cast<linalg::LinalgOp>(op));
-  });
+  replaceEach(root, refusals, isReduction, raiseReduction);
 }
 
 namespace {

@@ -5,6 +5,7 @@
 // is taken to be the result's, and never broadcasts.
 
 #include "NamedOps.h"
+#include "Reductions.h"
 #include "Replace.h"
 
 #include "convopt/Dialect/ConvOpt/Passes.h"
@@ -269,6 +270,8 @@ static Expected<Value> raiseNeighbour(Views &views, Operation *op) {
       return checkTensors(tensor);
   if (rule.body)
     return views.elementwise(typeOf(result), inputs, rule.body);
+  if (isTosaTotal(op))
+    return raiseTosaTotal(views, op, inputs[0]);
 
   Expected<Value> view =
       llvm::TypeSwitch<Operation *, Expected<Value>>(op)

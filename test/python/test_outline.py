@@ -51,16 +51,13 @@ def test_the_example(tools):
     assert_same_when_outlined(tools, tools.succeed("conv-opt", stdin=NETWORK), calls=1)
 
 
-def test_the_manual_lowers_a_host_with_a_padded_pool(tools):
-    pool = """%wide = tensor.pad %relu low[0, 1, 1, 0] high[0, 1, 1, 0] {
+def test_the_manual_lowers_a_host_that_pads(tools):
+    padding = """%wide = tensor.pad %phase low[0, 1, 1, 0] high[0, 1, 1, 0] {
       ^bb0(%n: index, %row: index, %column: index, %c: index):
         tensor.yield %zero : f32
-      } : !image to tensor<1x10x10x16xf32>
-      %window = tensor.empty() : tensor<3x3xf32>"""
-    mlir = NETWORK.replace("%window = tensor.empty() : tensor<2x2xf32>", pool).replace(
-        "%relu, %window : !image, tensor<2x2xf32>",
-        "%wide, %window : tensor<1x10x10x16xf32>, tensor<3x3xf32>",
-    )
+      } : tensor<1x4x4x16xf32> to tensor<1x6x6x16xf32>
+      return %wide : tensor<1x6x6x16xf32>"""
+    mlir = re.sub("return .*", padding, NETWORK).replace("4x4x16xf32> {", "6x6x16xf32> {")
     mlir = tools.succeed("conv-opt", stdin=mlir)
     host, _ = outline(tools, mlir)
     assert "tensor.pad" in host
@@ -217,7 +214,7 @@ def test_names_are_ones_that_c_can_spell_and_the_host_does_not_have(tools):
 
 def test_the_tools_take_the_module_from_within_its_host(tools):
     both = tools.succeed("conv-opt", "--convopt-outline", stdin=NETWORK)
-    assert upstream.kernels_of(tools, both) == ["main_convopt_0_conv"]
+    assert upstream.kernels_of(tools, both) == ["main_convopt_0_conv", "main_convopt_0_pool"]
 
 
 def test_a_host_with_nothing_for_us_stays_as_it_is(tools):

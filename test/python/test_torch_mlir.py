@@ -120,11 +120,12 @@ def test_half_precision_stays_on_the_tensor_cores(tools, dialect):
 @pytest.mark.parametrize(
     ("dialect", "unknown", "passes", "calls"),
     [
-        (LINALG, (), "--cse", 3),
-        (LINALG, (0, 2), "--cse", 3),
-        (TOSA, (), "--cse", 3),
+        (LINALG, (), "--cse", 1),
+        # The host divides the mean by a count that is known only at run time.
+        (LINALG, (0, 2), "--cse", 2),
+        (TOSA, (), "--cse", 1),
         # This puts the mean's division into the last layer's body, which so stays with the host.
-        (LINALG, (), "--linalg-fuse-elementwise-ops", 2),
+        (LINALG, (), "--linalg-fuse-elementwise-ops", 1),
     ],
 )
 def test_a_network_with_pooling_is_outlined_and_linked(tools, dialect, unknown, passes, calls):

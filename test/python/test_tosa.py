@@ -189,9 +189,8 @@ def test_a_constant_that_no_tosa_op_reads(tools):
 
 def unsupported():
     graph = Graph()
-    window = "kernel = array<i64: 2, 2>, stride = array<i64: 2, 2>, pad = array<i64: 0, 0, 0, 0>"
-    pooled = graph.op("max_pool2d", [graph.argument(1, 4, 4, 8)], (1, 2, 2, 8), window)
-    yield graph.returning(pooled), "'tosa.max_pool2d': there is no kernel for it"
+    total = graph.op("reduce_product", [graph.argument(4, 8)], (4, 1), "axis = 1 : i32")
+    yield graph.returning(total), "'tosa.reduce_product': there is no kernel for it"
     graph = Graph()
     padded = graph.op("pad", [graph.argument(4), graph.shape(1, 1), graph.constant(1.0)], [6])
     yield graph.returning(padded), "'tosa.pad': padding must add a constant number of zeros"
@@ -202,7 +201,7 @@ def unsupported():
     yield graph.returning(product), "'tosa.matmul': element type i8 is not supported"
 
 
-@pytest.mark.parametrize(("mlir", "cause"), list(unsupported()), ids=["pool", "pad", "i8"])
+@pytest.mark.parametrize(("mlir", "cause"), list(unsupported()), ids=["product", "pad", "i8"])
 def test_what_cannot_be_compiled_is_named_by_the_tools_and_left_by_raising(tools, mlir, cause):
     error = tools.refuse("conv-compile", tools.write(mlir).name)
     assert error.startswith(

@@ -12,13 +12,13 @@
 // FILE: func.func @net_
 // FILE: convopt.matmul
 
-// The product and its activation become one call on memrefs. The host keeps its softmax.
+// The product and its activation become one call on memrefs. The host keeps its remainder.
 // CHECK-LABEL: func.func @main(
 // CHECK-DAG: %[[IN:.*]] = bufferization.to_buffer %arg0
 // CHECK-DAG: %[[OUT:.*]] = memref.alloc
 // CHECK: call @main_convopt_0(%[[IN]], %[[OUT]])
 // CHECK: %[[Y:.*]] = bufferization.to_tensor %[[OUT]]
-// CHECK: linalg.softmax {{.*}} ins(%[[Y]] :
+// CHECK: arith.remf %[[Y]]
 // CHECK: func.func private @main_convopt_0({{.*}}llvm.emit_c_interface
 // CHECK: module attributes {convopt.outlined}
 // CHECK: convopt.matmul
@@ -28,6 +28,6 @@ func.func @main(%x: !t) -> !t {
   %zeros = arith.constant dense<0.0> : !t
   %product = linalg.matmul ins(%x, %x : !t, !t) outs(%zeros : !t) -> !t
   %active = math.tanh %product : !t
-  %y = linalg.softmax dimension(1) ins(%active : !t) outs(%x : !t) -> !t
+  %y = arith.remf %active, %x : !t
   return %y : !t
 }

@@ -67,3 +67,22 @@ func.func @integers(%a: !i) -> !i {
   %c = linalg.matmul ins(%a, %a : !i, !i) outs(%a : !i) -> !i
   return %c : !i
 }
+
+// Padding that changes no maximum becomes the pool's own, and such an initial value goes.
+// CHECK-LABEL: @padded_pool
+// CHECK-NEXT: %[[Y:.*]] = convopt.pool %arg0
+// CHECK-SAME: kernel = [3], kind = "max", layout = "nwc", pads = [1, 0], strides = [2]
+// CHECK-NEXT: return %[[Y]]
+func.func @padded_pool(%x: tensor<1x8x4xf32>) -> tensor<1x4x4xf32> {
+  %lowest = arith.constant 0xFF800000 : f32
+  %padded = tensor.pad %x low[0, 1, 0] high[0, 0, 0] {
+  ^bb0(%n: index, %i: index, %c: index):
+    tensor.yield %lowest : f32
+  } : tensor<1x8x4xf32> to tensor<1x9x4xf32>
+  %window = tensor.empty() : tensor<3xf32>
+  %start = arith.constant dense<0xFF800000> : tensor<1x4x4xf32>
+  %y = linalg.pooling_nwc_max {strides = dense<2> : tensor<1xi64>}
+      ins(%padded, %window : tensor<1x9x4xf32>, tensor<3xf32>)
+      outs(%start : tensor<1x4x4xf32>) -> tensor<1x4x4xf32>
+  return %y : tensor<1x4x4xf32>
+}
