@@ -87,7 +87,12 @@ def _reducing(
 _MAX_POOL = {"kind": "max", "kernel": [3, 3], "strides": [2, 2], "pads": [1, 1, 1, 1]}
 # Rows within a warp, across warps, in a loop and in segments; along memory and across it.
 _REDUCING: dict[str, tuple[str, _mlir.Attributes, tuple[int, ...], Callable[[Tensor], Tensor]]] = {
-    "layer_norm": ("norm", {"kind": "layer"}, (9, 4096), lambda x: functional.layer_norm(x, [4096])),
+    "layer_norm": (
+        "norm",
+        {"kind": "layer"},
+        (9, 4096),
+        lambda x: functional.layer_norm(x, [4096]),
+    ),
     "group_norm": (
         "norm",
         {"kind": "group", "groups": 8, "layout": "nwc"},
@@ -236,6 +241,23 @@ def _pinned_matmul(config: str, bench: Bench) -> Record:
     *operands, result = (_mlir.tensor_type(each.shape, "f16") for each in (a, b, wanted))
     text = _function("matmul", {"transpose_b": True}, operands, result)
     return _agree((_compile_or_refuse(bench, text, f"tile_m=64,tile_n=48,{config}")(a, b), wanted))
+
+
+def _back_to_back(config: str, bench: Bench) -> Record:
+    """With a residual between the products, and an intermediate that is kept."""
+    a, b, c, residual = _random(bench, (1700, 64), (64, 200), (200, 96), (1700, 200))
+    text = """!h = tensor<1700x200xf16>
+    !y = tensor<1700x96xf16>
+    func.func @main(%a: tensor<1700x64xf16>, %b: tensor<64x200xf16>, %c: tensor<200x96xf16>, %r: !h)
+        -> (!y, !h) {
+      %p = convopt.matmul %a, %b : (tensor<1700x64xf16>, tensor<64x200xf16>) -> !h
+      %h = arith.addf %p, %r : !h
+      %y = convopt.matmul %h, %c {convopt.back_to_back = true} : (!h, tensor<200x96xf16>) -> !y
+      return %y, %h : !y, !h
+    }"""
+    result, hidden = _compile_or_refuse(bench, text, config)(a, b, c, residual)
+    wanted = _exact(a) @ _exact(b) + _exact(residual)
+    return _agree((hidden, wanted), (result, wanted @ _exact(c)))
 
 
 def _merged_phases(config: str, bench: Bench) -> Record:
@@ -494,6 +516,8 @@ CASES: dict[str, Callable[[Bench], Record]] = {
     "ping_pong": partial(_pinned_matmul, "ping_pong=1"),
     "store_stages": partial(_pinned_matmul, "persistent=1,store_stages=2"),
     "split_tiles": partial(_pinned_matmul, "tile_k=32,split_k=3,split_tiles=12"),
+    "back_to_back": partial(_back_to_back, "atom=mma"),
+    "back_to_back_by_tma": partial(_back_to_back, "tile_n=64,persistent=1,prefetch=1"),
     "sliced_k": partial(_pinned_conv, "warps_k=4", 128, 1),
     "merged_phases_mma": partial(_merged_phases, "atom=mma"),
     "merged_phases_tma": partial(_merged_phases, "persistent=1"),

@@ -32,23 +32,26 @@ Expected<CacheEntry> StoredSubject::parse() const {
 static SmallVector<Key> requiredKeys(StringRef problem, const Config &config) {
   using enum Key;
   StringRef op = problem.split("= convopt.").second.split(' ').first;
-  bool isAttention = op == "attention";
+  bool hasTwoProducts =
+           op == "attention" || problem.contains("convopt.back_to_back"),
+       isConv =
+           op == "conv" || op == "conv_transpose" || op == "conv_filter_grad";
   SmallVector<Key> keys;
-  if (op == "conv" || op == "conv_transpose" || op == "conv_filter_grad")
-    keys = {Im2win, ColumnAlign, PackInput, PackFilter};
-  else if (op != "matmul" && !isAttention)
+  if (!hasTwoProducts && !isConv && op != "matmul")
     return keys;
+  if (!hasTwoProducts && isConv)
+    keys = {Im2win, ColumnAlign, PackInput, PackFilter};
   // If it is cropped to outputs that no tap reaches, it has nothing to tile.
   if (op == "conv_transpose" && !config.has(WarpsN) && !config.has(Stages))
     return keys;
 
   if (config.im2win() == convopt::Im2win::Shared)
     keys.append({PatchH, PatchW, Halo});
-  keys.append({Atom, TileM, TileN, isAttention ? Hoist : TileK, WarpsM, WarpsN,
-               Stages, Prefetch, Unroll, SplitK, VectorBytes});
+  keys.append({Atom, TileM, TileN, hasTwoProducts ? Hoist : TileK, WarpsM,
+               WarpsN, Stages, Prefetch, Unroll, SplitK, VectorBytes});
   if (config.atom() == convopt::Atom::Wgmma) {
     keys.append({Producer, Persistent, Cluster});
-    if (isAttention)
+    if (hasTwoProducts)
       keys.push_back(Turns);
   }
   return keys;

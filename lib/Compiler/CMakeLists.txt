@@ -1,5 +1,6 @@
 add_convopt_library(ConvOptCompiler IR
   Arrangements.cpp
+  ChooseFusions.cpp
   Compiler.cpp
   Configure.cpp
   Correction.cpp

@@ -76,6 +76,7 @@ static void addPackOperands(OpPassManager &passes) {
 static void addFormContractions(OpPassManager &passes) {
   addInsertCopies(passes);
   passes.addPass(createFormContractionsPass());
+  passes.addPass(createMergeBackToBackPass());
 }
 
 static void addFoldConstants(OpPassManager &passes) {

@@ -18,6 +18,8 @@ void convopt::addPreparation(OpPassManager &passes,
   // Both change what ops read and write, and so their problems.
   passes.addPass(createInsertCopiesPass());
   passes.addPass(createChooseLayoutsPass());
+  // It weighs problems, which are known only now.
+  passes.addPass(createChooseFusionsPass(options));
 }
 
 LogicalResult convopt::bindModule(ModuleOp module,
@@ -42,6 +44,7 @@ void convopt::buildPipeline(OpPassManager &passes,
   passes.addPass(createFuseElementwisePass());
   // From here on, no pass can tell one named op from another.
   passes.addPass(createFormContractionsPass());
+  passes.addPass(createMergeBackToBackPass());
   // Every packing is a map by now, whichever op asked for it.
   passes.addPass(createFoldConstantsPass());
   passes.addPass(createTilePass());

@@ -19,6 +19,9 @@ void addPreparation(OpPassManager &passes, const CompileOptions &options);
 LogicalResult bindModule(ModuleOp module, const CompileOptions &options);
 LogicalResult checkOnlyFunctions(ModuleOp module);
 
+/// The pass that marks the pairs of products that are one kernel.
+std::unique_ptr<Pass> createChooseFusionsPass(const CompileOptions &options);
+
 /// The pass that names the target and configures every tunable op.
 std::unique_ptr<Pass> createConfigurePass(const CompileOptions &options,
                                           SpillWatch *spills = nullptr);

@@ -21,6 +21,13 @@ constexpr int64_t kTypicalDepth = 2048;
 /// Larger multiples than this change no kernel.
 constexpr int64_t kLargestMultiple = 64;
 
+/// Whether `tensor`, or anything that it is a view of, has several readers.
+static bool isShared(Value tensor) {
+  Operation *source = tensor.getDefiningOp();
+  return readersOf(tensor).size() > 1 ||
+         (isViewOp(source) && isShared(source->getOperand(0)));
+}
+
 namespace {
 /// Copies a fusion, and the view ops that fold into it, to a function of its
 /// own.
@@ -31,23 +38,34 @@ public:
         builder(OpBuilder::atBlockEnd(function.addEntryBlock())),
         ranges(tile::symbolRanges(fusion.op)),
         hasMultiples(fusion.op->getParentOp()->hasAttr(kMultiplesAttr)) {
-    auto copied = cast<TunableOp>(copy(fusion.op));
-    copied.setConfigAttr({});
-    copied.normalize();
+    for (Operation *link : fusion.prologue)
+      copy(link);
+    Operation *copied = copy(fusion.op);
     for (Operation *link : fusion.epilogue)
       copy(link);
-    Value result =
-        (fusion.epilogue.empty() ? fusion.op : fusion.epilogue.back())
-            ->getResult(0);
-    func::ReturnOp::create(builder, result.getLoc(), mapping.lookup(result));
+    for (TunableOp op : function.getOps<TunableOp>()) {
+      op.setConfigAttr({});
+      op.normalize();
+    }
+    SmallVector<Value> results = {fusion.result()};
+    if (!fusion.prologue.empty()) {
+      copied->setAttr(kBackToBackAttr, builder.getBoolAttr(true));
+      if (isShared(fusion.op->getOperand(0)))
+        results.push_back(fusion.prologue.back()->getResult(0));
+    }
+    func::ReturnOp::create(builder, fusion.result().getLoc(),
+                           llvm::map_to_vector(results, [&](Value result) {
+                             return mapping.lookup(result);
+                           }));
     function.setType(builder.getFunctionType(
-        function.front().getArgumentTypes(), result.getType()));
+        function.front().getArgumentTypes(), ValueRange(results).getTypes()));
     function.setAllArgAttrs(attributes);
     if (!multiples.empty())
       function->setAttr(kMultiplesAttr,
-                        multiples.getDictionary(result.getContext()));
-    function.setResultAttrs(
-        0, describeStorage(result).getDictionary(result.getContext()));
+                        multiples.getDictionary(builder.getContext()));
+    for (auto [index, result] : llvm::enumerate(results))
+      function.setResultAttrs(
+          index, describeStorage(result).getDictionary(builder.getContext()));
   }
 
   DimBounds bounds;
@@ -242,7 +260,7 @@ Problem Problem::isolate(const Fusion &fusion) {
   std::optional<SmallVector<int64_t>> sizes = typicalSizesOf(function);
   // Only the whole program may know how an epilogue's sizes go with the op's.
   if (!sizes && !fusion.epilogue.empty())
-    return isolate({fusion.op, {}});
+    return isolate({fusion.op, {}, fusion.prologue});
   problem.typicalSizes =
       sizes ? *sizes
             : sizesAt(function, tile::symbolRanges(function), kLastResortSize);
@@ -304,9 +322,8 @@ FailureOr<size_t> ProblemSet::add(const Fusion &fusion) {
 }
 
 Operation *Problem::op() const {
-  return *cast<func::FuncOp>(module.get().getBody()->front())
-              .getOps<TunableOp>()
-              .begin();
+  auto function = cast<func::FuncOp>(module.get().getBody()->front());
+  return llvm::to_vector(function.getOps<TunableOp>()).back();
 }
 
 FailureOr<Config> convopt::pinsOf(const Fusion &fusion, const Config &pins) {

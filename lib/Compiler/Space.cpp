@@ -13,8 +13,13 @@
 
 using namespace convopt;
 
+static Owners ownersOf(Operation *op) {
+  return isBackToBack(op) ? Owners{Owner::Tiling, Owner::TwoProducts}
+                          : cast<TunableOp>(op).getKeyOwners();
+}
+
 bool convopt::applies(Key key, Operation *op) {
-  return llvm::is_contained(cast<TunableOp>(op).getKeyOwners(), ownerOf(key));
+  return llvm::is_contained(ownersOf(op), ownerOf(key));
 }
 
 static bool fillsIntermediate(Operation *map) {
@@ -44,22 +49,36 @@ static void addMap(Workload &work, Operation *map, RuntimeSizes sizes) {
 
 /// Takes a copy of the problem through the passes that `arrangement` steers.
 /// That must suit the problem's op.
-static Workload workloadOf(const Problem &problem, const Config &arrangement) {
-  OwningOpRef<ModuleOp> module = problem.module.get().clone();
-  func::FuncOp function = hostFunctionsOf(*module).front();
+static OwningOpRef<ModuleOp> formCopy(const Problem &problem,
+                                      const Config &arrangement) {
+  Problem copy = {problem.module.get().clone()};
+  func::FuncOp function = hostFunctionsOf(*copy.module).front();
   // Formed for wgmma, views keep what TMA needs to know. That changes nothing
   // else.
   Config formed = Config(arrangement).set(Key::SplitK, 1);
   if (formed.im2win() != Im2win::Shared)
     formed.set(Key::Atom, Atom::Wgmma);
-  (*function.getOps<TunableOp>().begin())
-      .setConfigAttr(tile::ConfigAttr::get(function.getContext(), formed));
+  cast<TunableOp>(copy.op()).setConfigAttr(
+      tile::ConfigAttr::get(function.getContext(), formed));
   // These cannot fail: the sizes are bound, and the arrangement is legal.
   (void)applyIm2win(function);
   (void)packOperands(function);
   (void)formContractions(function);
+  return std::move(copy.module);
+}
 
-  Workload work = {.owners = cast<TunableOp>(problem.op()).getKeyOwners(),
+/// Why the problem's products cannot be one kernel, if it has two.
+static Error checkPair(const Problem &problem) {
+  if (!isBackToBack(problem.op()))
+    return Error::success();
+  return mergeBackToBack(hostFunctionsOf(*formCopy(problem, {})).front());
+}
+
+static Workload workloadOf(const Problem &problem, const Config &arrangement) {
+  OwningOpRef<ModuleOp> module = formCopy(problem, arrangement);
+  func::FuncOp function = hostFunctionsOf(*module).front();
+  llvm::cantFail(mergeBackToBack(function));
+  Workload work = {.owners = ownersOf(problem.op()),
                    .workspaceLimit = problem.workspaceLimit};
   SmallVector<Interval> ranges = tile::symbolRanges(function);
   RuntimeSizes sizes = {problem.typicalSizes, ranges};
@@ -89,6 +108,8 @@ Expected<Prediction> convopt::predict(const Problem &problem,
   if (auto conv = dyn_cast<ConvLike>(problem.op()))
     if (Error error = checkArrangement(conv, config))
       return error;
+  if (Error error = checkPair(problem))
+    return error;
   Workload work = workloadOf(problem, config);
   if (auto violation = work.check(config, *target.architecture))
     return makeError("{0}", violation->message());
@@ -182,9 +203,11 @@ static std::vector<Config> attentionArrangements(const Problem &problem,
 Expected<ConfigSpace> ConfigSpace::of(const Problem &problem,
                                       const Target &target,
                                       const Config &pins) {
+  if (Error error = checkPair(problem))
+    return error;
   std::vector<Config> arrangements(1);
   auto conv = dyn_cast<ConvLike>(problem.op());
-  if (conv)
+  if (applies(Key::Im2win, problem.op()))
     if (Error error = arrangementsOf(conv, problem.typicalSizes, pins)
                           .moveInto(arrangements))
       return error;

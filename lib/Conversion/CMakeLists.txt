@@ -28,6 +28,7 @@ target_precompile_headers(ConvOptToNVVM PRIVATE
 
 add_convopt_library(ConvOptConversion IR
   ConvOptToTile/Attention.cpp
+  ConvOptToTile/BackToBack.cpp
   ConvOptToTile/DefaultConfigs.cpp
   ConvOptToTile/KernelBuilder.cpp
   ConvOptToTile/Mix.cpp

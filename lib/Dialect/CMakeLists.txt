@@ -56,6 +56,7 @@ add_convopt_library(ConvOptDialect IR
   ConvOpt/Transforms/InsertCopies.cpp
   ConvOpt/Transforms/Nest.cpp
   ConvOpt/Transforms/RowTiles.cpp
+  ConvOpt/Transforms/MergeBackToBack.cpp
   ConvOpt/Transforms/ScanMask.cpp
   ConvOpt/Transforms/Statistics.cpp
   ConvOpt/Transforms/ViewBuilder.cpp

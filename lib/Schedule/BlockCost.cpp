@@ -351,6 +351,11 @@ void Estimate::addEpilogueInputs(ArrayRef<Fetch> loads) {
 }
 
 void Estimate::addOutput(const tile::Output &output, const Store &store) {
+  if (output.isEachStep) {
+    fetches += {.link = store.load.link, .l2 = store.load.l2};
+    pointwise += {.issue = store.load.issue, .shared = store.load.shared};
+    return;
+  }
   once += store.load * storedShare;
   if (store.isAsynchronous) {
     // The last parts of a tile leave during the next one's products.
@@ -383,7 +388,8 @@ double Estimate::workOfStep() const {
   double multiplying = products.onChip(warps) / rivals,
          between = kernel.pointwise.empty()
                        ? 0
-                       : pointwise.cycles(warps) / rivals + kReductionLatency +
+                       : pointwise.cycles(warps) / rivals +
+                             kernel.hasSoftmax * kReductionLatency +
                              loadsInStep * kFetchLatency;
   if (isWgmma) {
     // `prefetch` keeps the last product in flight during what follows it.

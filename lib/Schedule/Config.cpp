@@ -117,8 +117,10 @@ static constexpr KeyInfo kKeys[kKeyCount] = {
     {"prefetch", Owner::Tiling, kAlways,
      "Reads fragments one slice ahead; with wgmma, keeps a product in flight.",
      1, 0, 1},
-    {"hoist", Owner::Attention, kAlways,
-     "Keeps the queries in registers, not in shared memory.", 0, 0, 1},
+    {"hoist", Owner::TwoProducts, kAlways,
+     "Keeps the queries, or a pair's first operand, in registers, not in "
+     "shared memory.",
+     0, 0, 1},
     {"producer", Owner::Tiling, kWithWgmma,
      "With atom=wgmma: a warp of its own fetches the operands by TMA.", 0, 0,
      1},
@@ -135,9 +137,9 @@ static constexpr KeyInfo kKeys[kKeyCount] = {
     {"cluster", Owner::Tiling, kWithProducer,
      "With a producer: the blocks that share each fetch of the second operand.",
      1, 1, 2},
-    {"turns", Owner::Attention, kWithProducer,
-     "With a producer: attention's warpgroups take turns at the tensor "
-     "cores (1), or at their exponentials (2).",
+    {"turns", Owner::TwoProducts, kWithProducer,
+     "With a producer: the warpgroups take turns at the tensor "
+     "cores (1), or at attention's exponentials (2).",
      0, 0, 2},
     {"residual_stages", Owner::Contraction, kWithProducer,
      "With a producer: the slots in the ring of each epilogue input that is as "

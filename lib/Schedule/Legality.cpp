@@ -45,7 +45,7 @@ static Verdict checkAtom(const KernelDescription &kernel, const Config &config,
                   "atom={0} cannot keep a sum's columns apart; use atom=fma",
                   atom.name);
   if (std::optional<Key> key = findUnmetCondition(
-          {Owner::Tiling, Owner::Contraction, Owner::Attention}, config))
+          {Owner::Tiling, Owner::Contraction, Owner::TwoProducts}, config))
     return Violation{Rule::Atom, 0,
                      [=] { return explainCondition(*key, config); }};
   return std::nullopt;
@@ -239,6 +239,9 @@ static Verdict checkWarpgroups(const KernelDescription &kernel,
         Rule::Turns, 0,
         "turns={0} needs two products in each step, and at least warps_m=8",
         config[Key::Turns]);
+  if (config[Key::Turns] == 2 && !kernel.hasSoftmax)
+    return broken(Rule::Turns, 0,
+                  "turns=2 needs attention's exponentials; use turns=1");
   for (const Product &product : kernel.products)
     if (config[Key::Prefetch] &&
         (kernel.gathers(product) || (product.isChained() && !hasProducer)))
@@ -378,10 +381,13 @@ static Verdict checkTiles(const KernelDescription &kernel, const Config &config,
     if (int rows = stream.tile.rows.divisor;
         stream.repeats &&
         (config[Key::TileM] % rows != 0 || config[Key::Stages] == 0))
-      return broken(Rule::Tiles, rows,
-                    "stage_mask=1 needs at least stages=1, and a tile_m that "
-                    "is a multiple of {0}",
-                    rows);
+      return broken(
+          Rule::Tiles, rows,
+          kernel.hasSoftmax
+              ? "stage_mask=1 needs at least stages=1, and a tile_m "
+                "that is a multiple of {0}"
+              : "a residual between two products needs stages={0} or more",
+          rows);
   for (const SlidingSum &sum : kernel.slidingSums) {
     int parts = kernel.partsOfSum(config);
     if (parts == 1 || sum.lines == 1)
@@ -504,7 +510,7 @@ Error tile::checkTma(const KernelDescription &kernel, const Config &config) {
   for (auto [index, stream] : llvm::enumerate(kernel.streams))
     if (stream.isPipelined() || stream.footprint)
       if (Error error = checkTma(kernel, stream, config))
-        return stream.repeats
+        return stream.repeats && kernel.hasSoftmax
                    ? makeError("of the staged mask, {0}; use stage_mask=0",
                                llvm::toString(std::move(error)))
                    : makeError("of operand {0}, {1}", index,

@@ -74,6 +74,10 @@ int64_t tile::sharedBytes(const KernelDescription &kernel,
     bytes += config.tilesAtOnce() *
              bufferBytes({config[Key::TileM], stagedColumns(kernel, config)},
                          /*bits=*/16, config[Key::StoreStages]);
+  // What each step stores is staged while the rings are in use.
+  for (const Output &output : kernel.outputs)
+    if (output.isEachStep && !config[Key::Producer])
+      bytes += bufferBytes(kernel.shapeOf(output.tile, config), output.bits);
   // Beside a resident filter, a staged result can take only a lone halo's
   // place.
   if (config[Key::Resident] && !config[Key::Producer]) {
@@ -122,9 +126,13 @@ int tile::stagingBudget(int elementBytes, const Architecture &architecture) {
 }
 
 int tile::stagedColumns(const KernelDescription &kernel, const Config &config) {
-  return std::min(
-      powerOfTwoIn(kernel.lengthOf(kernel.outputs.front().tile.cols, config)),
-      64);
+  // All parts take the same buffer in turn, and so have one width.
+  int columns = 64;
+  for (const Output &output : kernel.outputs)
+    if (&output == &kernel.outputs.front() || output.isEachStep)
+      columns = std::min(
+          columns, powerOfTwoIn(kernel.lengthOf(output.tile.cols, config)));
+  return columns;
 }
 
 int tile::storedBytes(const Output &output, const Config &config) {

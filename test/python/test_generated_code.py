@@ -64,6 +64,16 @@ func.func @main(%a: tensor<256x256xf16>, %b: tensor<128x256xf16>, %bias: tensor<
   return %sum : !y
 }
 """
+PAIR = """
+!t = tensor<256x128xf16>
+!w = tensor<128x128xf16>
+func.func @main(%a: !t, %b: !w, %c: !w, %r: !t) -> (!t, !t) {
+  %p = convopt.matmul %a, %b : (!t, !w) -> !t
+  %h = arith.addf %p, %r : !t
+  %y = convopt.matmul %h, %c {convopt.back_to_back = true} : (!t, !w) -> !t
+  return %y, %h : !t, !t
+}
+"""
 
 # The target, the text, and the pins that make it a kernel of that kind.
 PROGRAMS = {
@@ -98,6 +108,8 @@ PROGRAMS = {
     "staged residual": ("sm_90a", FUSED, "atom=wgmma,producer=1,residual_stages=2"),
     "sum in a cluster": ("sm_90a", FUSED, "atom=wgmma,producer=1,split_k=3,cluster_sum=1"),
     "ping-pong consumers": ("sm_90a", FUSED, "ping_pong=1,store_stages=2"),
+    "back to back": ("sm_80", PAIR, "atom=mma,stages=2"),
+    "back to back by TMA": ("sm_90a", PAIR, "persistent=1,prefetch=1"),
     "ping-pong attention": ("sm_90a", attention("f16"), "atom=wgmma,producer=1,turns=1"),
     "turns at exponentials": ("sm_90a", attention("f16"), "persistent=1,prefetch=1,turns=2"),
 }

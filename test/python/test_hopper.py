@@ -225,3 +225,15 @@ def test_a_change_of_sign_does_not_serialise_the_products(tools, op, dtype):
     done = tools.attempt("conv-compile", tools.write(text), *flags, "--emit=cubin", "-o", "out")
     assert (done.returncode, done.stderr) == (0, "")
     tools.check(text, *flags)
+
+
+def test_queries_that_the_consumers_fetch_leave_a_staged_result_alone(tools):
+    """The next tile's arrive while TMA still reads the last one's result."""
+    mlir = """!q = tensor<1x2x512x64xf16>
+    func.func @main(%q: !q {convopt.align = 4}, %k: !q, %v: !q) -> !q {
+      %y = convopt.attention %q, %k, %v : (!q, !q, !q) -> !q
+      return %y : !q
+    }"""
+    tools.env["CONVOPT_EMULATOR_MULTIPROCESSORS"] = "2"
+    pins = "--config=producer=1,persistent=1,tile_m=128,warps_m=8"
+    assert "check passed" in tools.check(mlir, HOPPER, pins)

@@ -93,6 +93,8 @@ static SmallVector<StringRef> optionalOperands(Operation *op) {
 /// Each kind of arithmetic in the epilogue once, in order.
 static SmallVector<StringRef> fusedOps(func::FuncOp function) {
   llvm::SetVector<StringRef> names;
+  for (TunableOp second : llvm::drop_begin(function.getOps<TunableOp>()))
+    names.insert(second->getName().stripDialect());
   for (ElementwiseOp link : function.getOps<ElementwiseOp>())
     for (Operation &op : link->getRegion(0).front().without_terminator())
       if (op.getNumOperands() != 0 && !isa<mlir::CastOpInterface>(op))

@@ -17,7 +17,7 @@ struct Problem {
   /// Copies `fusion`, whose function has its sizes bound.
   static Problem isolate(const Fusion &fusion);
 
-  /// The copy of the op, within `module`.
+  /// The copy of the op, within `module`. Of a back-to-back pair, the second.
   mlir::Operation *op() const;
 
   /// Holds one function, `main`, that takes their operands, stored as they

@@ -217,6 +217,8 @@ struct Output : GlobalView {
   /// If `split_k` can share out the outermost loop: the columns of each f32
   /// tensor that then takes this one's place.
   SmallVector<Size, 0> partialColumns;
+  /// Whether each step stores a tile of it, and not just the epilogue.
+  bool isEachStep = false;
 };
 
 struct KernelDescription {
@@ -229,6 +231,8 @@ struct KernelDescription {
   SmallVector<Product, 2> products;
   SmallVector<SlidingSum, 1> slidingSums;
   SmallVector<Pointwise, 0> pointwise;
+  /// Whether that work is an online softmax, and so reduces its rows.
+  bool hasSoftmax = false;
   /// The f32 tiles that stay in registers through a step, and how many more
   /// registers each of their rows keeps.
   SmallVector<TileShape, 2> carried;

@@ -18,7 +18,9 @@ enum class Owner : uint8_t {
   Tiling,
   /// A sum that is taken in steps, and then goes through an epilogue.
   Contraction,
-  /// Two products in each step, with an online softmax between them.
+  /// Two products in each step, the second of which takes the first's result.
+  TwoProducts,
+  /// Attention's K, V and mask.
   Attention,
 };
 using Owners = SmallVector<Owner, 4>;

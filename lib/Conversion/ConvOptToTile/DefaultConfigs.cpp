@@ -24,10 +24,10 @@ static Config withAtom(Operation *op, Config config) {
   return config.set(Key::Atom, suitsMma ? Atom::Mma : Atom::Fma);
 }
 
-/// A row of scores must lie within one warp.
-static Config attentionConfig(AttendOp op) {
+/// A row of the first product must lie within one warp.
+static Config forTwoProducts(std::optional<Config> given) {
   Config config =
-      op.getConfig().value_or(Config().set(Key::TileN, 16).set(Key::WarpsM, 4));
+      given.value_or(Config().set(Key::TileN, 16).set(Key::WarpsM, 4));
   return config.has(Key::WarpsN) ? config : config.set(Key::WarpsN, 1);
 }
 
@@ -48,7 +48,9 @@ struct DefaultConfigs : convopt::impl::DefaultConfigsPassBase<DefaultConfigs> {
       for (StencilOp op : function.getOps<StencilOp>())
         configure(op, op.getConfig().value_or(Config()));
       for (AttendOp op : function.getOps<AttendOp>())
-        configure(op, attentionConfig(op));
+        configure(op, forTwoProducts(op.getConfig()));
+      for (BackToBackOp op : function.getOps<BackToBackOp>())
+        configure(op, forTwoProducts(op.getConfig()));
     }
   }
 };

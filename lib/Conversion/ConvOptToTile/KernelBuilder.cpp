@@ -185,13 +185,14 @@ Value KernelBuilder::loop(Steps steps, Value initial,
   return repeated.getResult(0);
 }
 
-static bool isHeavy(ContractOp op) {
-  auto isWhole = [&](unsigned input) {
-    return !op.getView(input).dims[Rows].empty() &&
-           !op.getView(input).dims[Cols].empty();
+static bool hasHeavyEpilogue(Operation *op,
+                             const tile::KernelDescription &description) {
+  auto isWhole = [](const tile::Stream &input) {
+    return input.cadence == tile::Cadence::Epilogue &&
+           !input.view.dims[Rows].empty() && !input.view.dims[Cols].empty();
   };
-  return llvm::any_of(llvm::seq<unsigned>(2, op.getInputs().size()), isWhole) ||
-         llvm::any_of(*op.getBody(), [](Operation &inner) {
+  return llvm::any_of(description.streams, isWhole) ||
+         llvm::any_of(op->getRegion(0).front(), [](Operation &inner) {
            return isa<math::MathDialect>(inner.getDialect()) ||
                   isa<arith::DivFOp>(inner);
          });
@@ -199,17 +200,17 @@ static bool isHeavy(ContractOp op) {
 
 void KernelBuilder::storeInParts(
     ValueRange tiles, TileIndex index, Coord shape,
-    function_ref<Tiles(Tiles, TileIndex, Coord)> finish) {
+    function_ref<Tiles(Tiles, TileIndex, Coord)> finish, unsigned firstResult) {
   auto storeAll = [&](ValueRange from, TileIndex at, Coord part) {
     for (auto [result, value] : llvm::enumerate(finish(from, at, part)))
-      store(value, at, result);
+      store(value, at, firstResult + result);
   };
   int width = config[Key::Producer] ? tile::stagedColumns(description, config)
                                     : shape[Cols];
   // Taken whole, a heavy epilogue would need as many registers again as the
   // sums. A ring of residuals has parts of its own width.
-  if (auto contract = dyn_cast<ContractOp>(op);
-      contract && config.atom() != Atom::Fma && isHeavy(contract) &&
+  if (isa<ContractOp, BackToBackOp>(op) && firstResult == 0 &&
+      config.atom() != Atom::Fma && hasHeavyEpilogue(op, description) &&
       !config[Key::ResidualStages])
     width = std::min(powerOfTwoIn(width),
                      std::max(kLeastPartColumns, 8 * config[Key::WarpsN]));
@@ -222,7 +223,7 @@ void KernelBuilder::storeInParts(
                     joinIndex(index.col, shape[Cols] / width, size(part))};
     // A tile must start within its view.
     InsertionGuard guard(*this);
-    Size extent = resultViewOf(op).getValue().extent(Cols);
+    Size extent = resultViewOf(op, firstResult).getValue().extent(Cols);
     if (part > 0 && !extent.isMultipleOf(shape[Cols]))
       continueIf(make<arith::CmpIOp>(arith::CmpIPredicate::slt, at.col,
                                      size(extent.ceilDiv(width))));

@@ -66,11 +66,13 @@ public:
   Value loop(Steps steps, Value initial,
              function_ref<Value(Value step, Value carried)> body);
 
-  /// Stores what `finish` makes of `tiles`, a tile for each result: whole, or
-  /// in parts where registers or shared memory are short.
+  /// Stores what `finish` makes of `tiles`, a tile for each result from
+  /// `firstResult` on: whole, or in parts where registers or shared memory are
+  /// short.
   using Tiles = SmallVector<Value>;
   void storeInParts(ValueRange tiles, TileIndex index, Coord shape,
-                    function_ref<Tiles(Tiles, TileIndex, Coord)> finish);
+                    function_ref<Tiles(Tiles, TileIndex, Coord)> finish,
+                    unsigned firstResult = 0);
 
   /// Loads the tiles of the inputs from `first` on that are a row or a column,
   /// such as a bias, as long as registers allow. Begun before the loops, they
@@ -125,6 +127,7 @@ FailureOr<Config> legalConfig(Operation *op);
 Config streamingConfig(const View &covered, bool transposes, size_t held);
 
 LogicalResult tileOp(AttendOp op, SymbolTable &symbols);
+LogicalResult tileOp(BackToBackOp op, SymbolTable &symbols);
 LogicalResult tileOp(BilinearOp op, SymbolTable &symbols);
 LogicalResult tileOp(ContractOp op, SymbolTable &symbols);
 LogicalResult tileOp(MapOp op, SymbolTable &symbols);

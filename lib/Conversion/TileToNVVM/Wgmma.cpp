@@ -9,6 +9,7 @@
 #include "convopt/Dialect/Tile/ElementTypes.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/IR/TypeUtilities.h"
 
 using namespace convopt;
 using namespace convopt::tile;
@@ -188,6 +189,28 @@ static AwaitOp overlappedAwait(DotWaitOp retire) {
   return {};
 }
 
+static bool isCarried(Value tile) {
+  auto convert = tile.getDefiningOp<ConvertOp>();
+  return isa<BlockArgument>(convert ? convert.getSource() : tile);
+}
+
+/// LLVM takes a carried operand for dead once its product has started, and
+/// would compute the next step's into the same registers. So the wait uses it
+/// too.
+static void keepCarriedOperand(Emitter &emitter, AsmOperands &operands,
+                               DotWaitOp wait) {
+  auto product = wait.getSum().getDefiningOp<AsyncDotOp>();
+  if (!product || !isCarried(product.getA()))
+    return;
+  MmaRows rows(emitter.fragment(product));
+  Value a = product.getA();
+  int depth = sliceDepth(Atom::Wgmma, *operandsOf(getElementTypeOrSelf(a)));
+  for (int k = 0; k < shapeOf(a)[Cols]; k += depth)
+    for (int row : rows.firsts)
+      registersOf(emitter, operands, emitter.fragment(a), {row, k},
+                  rows.second);
+}
+
 LogicalResult tile::lower(Emitter &emitter, DotWaitOp op) {
   // Within a basic block, ptxas hoists a wait above all that does not depend on
   // it. The loop of an await that has already passed ends the block.
@@ -196,6 +219,7 @@ LogicalResult tile::lower(Emitter &emitter, DotWaitOp op) {
   const Fragment &sum = emitter.fragment(op.getSum());
   AsmOperands operands(sum.elements.size());
   operands.tie(emitter, sum);
+  keepCarriedOperand(emitter, operands, op);
   operands.emit(emitter,
                 "wgmma.wait_group.sync.aligned " +
                     std::to_string(op.getPending()) + ";",

@@ -57,6 +57,14 @@ static std::vector<std::string> programs() {
            %y = arith.addf %c, %residual : !t
            return %y : !t
          })",
+      R"(!t = tensor<256x128xf16>
+         !w = tensor<128x128xf16>
+         func.func @main(%a: !t, %b: !w, %residual: !t) -> (!t, !t) {
+           %c = convopt.matmul %a, %b : (!t, !w) -> !t
+           %h = arith.addf %c, %residual : !t
+           %y = convopt.matmul %h, %b {convopt.back_to_back = true} : (!t, !w) -> !t
+           return %y, %h : !t, !t
+         })",
   };
 }
 
@@ -82,6 +90,9 @@ static int64_t spareBytes(const tile::KernelDescription &description,
   else if (config[Key::Resident])
     spare +=
         buffer(config[Key::TileN], description.outputs.front().elementBytes());
+  for (const tile::Output &output : description.outputs)
+    if (output.isEachStep && !config[Key::Producer])
+      spare += buffer(config[Key::TileN], output.elementBytes());
   // With one stage, a chained operand may take the buffer of a spent one.
   for (const tile::Product &product : description.products)
     if (product.isChained() && config[Key::Stages] == 1 &&

@@ -261,7 +261,7 @@ def ConvOpt_AttentionOp : ConvOpt_NamedOp<"attention", [ConvOpt_TunableOp,
     SmallVector<Size> reorder(SmallVector<Size> values);
     double getScaleOrDefault();
     void normalize();
-    Owners getKeyOwners() { return {Owner::Tiling, Owner::Attention}; }
+    Owners getKeyOwners() { return {Owner::Tiling, Owner::TwoProducts, Owner::Attention}; }
   }];
 }
 
@@ -404,6 +404,23 @@ def ConvOpt_ContractOp : ConvOpt_MultiResultViewOp<"contract"> {
                                    OptionalAttr<Tile_DiagonalAttr>:$diagonal,
                                    OptionalAttr<DenseI64ArrayAttr>:$phases),
                        others, tunableAttributes);
+}
+
+def ConvOpt_BackToBackOp : ConvOpt_MultiResultViewOp<"back_to_back"> {
+  let summary = "Internal: two matrix products over views, with the intermediate on chip";
+  let description = [{
+    ```
+    hidden[m, n] = between(sum over d of a[m, d] * b[n, d], inner[m, n]...)
+    result[m, e] = region(sum over n of hidden[m, n] * c[e, n], rest[m, e]...)
+    ```
+
+    The inputs are `a`, `b`, `c`, so many as `inner` says, and the rest. `hidden` has
+    the operands' type. A second result, if there is one, holds it.
+  }];
+  let arguments = !con(views, others, (ins ConfinedAttr<I32Attr, [IntNonNegative]>:$inner),
+                       tunableAttributes);
+  let regions = (region SizedRegion<1>:$region, SizedRegion<1>:$between);
+  let assemblyFormat = viewsFormat # "$between `then` $region" # typesFormat;
 }
 
 def ConvOpt_BilinearOp : ConvOpt_ViewOp<"bilinear"> {

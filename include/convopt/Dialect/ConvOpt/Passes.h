@@ -64,9 +64,27 @@ struct Fusion {
   /// The elementwise ops of its epilogue, and the view ops between them. Each
   /// is the only reader of the one before.
   SmallVector<Operation *> epilogue;
+  /// In a back-to-back pair: the first product, and its epilogue.
+  SmallVector<Operation *> prologue = {};
+
+  Value result() const {
+    return (epilogue.empty() ? op : epilogue.back())->getResult(0);
+  }
+  /// The pair in which this comes second.
+  Fusion after(const Fusion &first) const {
+    Fusion pair = {op, epilogue, {first.op}};
+    llvm::append_range(pair.prologue, first.epilogue);
+    return pair;
+  }
 };
 
-/// What `formContractions` will make of each of `function`'s tunable ops.
+/// Whether `op` is marked as the second of a back-to-back pair.
+bool isBackToBack(Operation *op);
+/// Joins the contractions of each such pair, or says why it cannot.
+Error mergeBackToBack(func::FuncOp function);
+
+/// What `formContractions` will make of each of `function`'s tunable ops. The
+/// first of a back-to-back pair is a part of the second's.
 SmallVector<Fusion> fusionsOf(func::FuncOp function);
 
 /// Why `config`'s way of arranging the operands does not suit `conv`.

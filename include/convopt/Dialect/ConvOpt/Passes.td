@@ -39,6 +39,10 @@ def FormContractionsPass : ConvOpt_Pass<"convopt-form-contractions-only"> {
   let summary = "Turn named ops into contractions and maps over views";
 }
 
+def MergeBackToBackPass : ConvOpt_Pass<"convopt-merge-back-to-back"> {
+  let summary = "Join the marked pairs of contractions into one op";
+}
+
 def FoldConstantsPass : ConvOpt_Pass<"convopt-fold-constants-only"> {
   let summary = "Evaluate the maps that only move or convert a constant";
 }

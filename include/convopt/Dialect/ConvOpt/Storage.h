@@ -18,6 +18,12 @@ constexpr llvm::StringLiteral kBoundsAttr = "convopt.bounds";
 constexpr llvm::StringLiteral kMultiplesAttr = "convopt.multiples";
 constexpr llvm::StringLiteral kMergePackingAttr = "convopt.merge_packing";
 
+/// And of a conv or a matmul: whether one kernel computes it and the product
+/// before it. Without this, the cost model decides.
+constexpr llvm::StringLiteral kBackToBackAttr = "convopt.back_to_back";
+/// The most terms in the sum of such a pair's first product.
+constexpr int64_t kMaxBackToBackDepth = 512;
+
 /// What binding sizes leaves: on an argument, its extents; on a function, the
 /// names of its symbols and what they must satisfy.
 constexpr llvm::StringLiteral kSizesAttr = "convopt.sizes";

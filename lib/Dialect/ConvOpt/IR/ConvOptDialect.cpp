@@ -141,6 +141,11 @@ LogicalResult ConvOptDialect::verifyOperationAttribute(Operation *op,
     return errorAt(
         op, "{0} is {1}, but must be like {{w = 8}, with values from 1 to {2}",
         kMultiplesAttr, attr.getValue(), kMaxMultiple);
+  if (attr.getName() == kBackToBackAttr &&
+      !(isa<ConvOp, MatmulOp, ContractOp>(op) &&
+        isa<BoolAttr>(attr.getValue())))
+    return errorAt(op, "{0} must be true or false, and on a conv or a matmul",
+                   kBackToBackAttr);
   if (attr.getName() == kOrderAttr && op->getNumResults() == 1)
     return verifyTensorAttribute(op, "the result", op->getResult(0).getType(),
                                  attr);
@@ -280,6 +285,33 @@ LogicalResult ContractOp::verifyRegions() {
       getView(1).extent(Rows) != getResultView().extent(Cols) ||
       (!getPhases() && a.extent(Cols) != getView(1).extent(Cols)))
     return emitOpError("needs views of shapes MxK, NxK and MxN");
+  return success();
+}
+
+LogicalResult BackToBackOp::verifyRegions() {
+  if (getInputs().size() < 3 + getInner() || getOthers().size() > 1)
+    return emitOpError("needs three inputs to multiply, its inner ones, and at "
+                       "most two results");
+  Type f32 = Float32Type::get(getContext()),
+       operands = getElementTypeOrSelf(getInputs().front());
+  if (failed(verifyFloats(*this, getInputs().take_front(3), {})) ||
+      failed(verifyScalarRegion(getBetween(), {f32},
+                                getInputs().slice(3, getInner()), operands)) ||
+      failed(verifyViewsAndRegion(*this, {f32},
+                                  getInputs().drop_front(3 + getInner()),
+                                  {getElementTypeOrSelf(getResult())})))
+    return failure();
+  const View &a = getView(0), &b = getView(1), &c = getView(2);
+  if (a.extent(Cols) != b.extent(Cols) || b.extent(Rows) != c.extent(Cols) ||
+      !isStatic(b) || !isStatic(c) ||
+      *b.extent(Cols).constant() > kMaxBackToBackDepth ||
+      *c.extent(Rows).constant() > kMaxHeadWidth)
+    return emitOpError("needs views of shapes MxD, NxD and ExN, the last two "
+                       "static, with D up to ")
+           << kMaxBackToBackDepth << " and E up to " << kMaxHeadWidth;
+  if (!getOthers().empty() &&
+      getElementTypeOrSelf(getOthers().front()) != operands)
+    return emitOpError("needs a second result of its operands' type, or none");
   return success();
 }
 

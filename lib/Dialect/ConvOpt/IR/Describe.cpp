@@ -32,15 +32,16 @@ static tile::GlobalView globalView(Value base, Attribute view) {
           product(sizesOf(base))};
 }
 
+static bool isFunction(Operation &op) {
+  return op.getName().getDialectNamespace() == "math" ||
+         op.getName().getStringRef() == "arith.divf";
+}
+
 /// A function or a quotient expands to several.
 static int instructionsIn(Block &region) {
   int count = 0;
   for (Operation &op : region.without_terminator())
-    if (op.getName().getDialectNamespace() == "math" ||
-        op.getName().getStringRef() == "arith.divf")
-      count += 6;
-    else
-      count += !op.hasTrait<OpTrait::ConstantLike>();
+    count += isFunction(op) ? 6 : !op.hasTrait<OpTrait::ConstantLike>();
   return count;
 }
 
@@ -199,33 +200,61 @@ static void stage(tile::Stream &mask) {
   mask.view = mask.view.simplified();
 }
 
-static void addLoops(AttendOp op, KernelDescription &kernel) {
+/// The first three inputs are MxD, NxD and ExN, and a loop goes over N.
+static void addTwoProducts(Operation *op, KernelDescription &kernel) {
   tile::Stream &q = kernel.streams[0], &k = kernel.streams[1],
                &v = kernel.streams[2];
   Side depth(*q.view.extent(Cols).constant(), Side::Padding::ToAtomDepth),
       width(*v.view.extent(Rows).constant(), Side::Padding::ToAtomWidth);
-  tile::Loop &keys =
-      kernel.loops.emplace_back(tile::Loop{k.view.extent(Rows), Key::TileN});
-  if (op.getBefore() || op.getAfter())
-    keys.band = {op.getBefore(), op.getAfter(), op.getFromEnd(),
-                 int(op.getGroup())};
-
-  Config config = op.getConfig().value_or(Config());
+  kernel.loops = {{k.view.extent(Rows), Key::TileN}};
   auto aligned = [&](Side side) {
-    int multiple =
-        std::min<int>(config[Key::WidthAlign], llvm::PowerOf2Ceil(side.length));
+    int multiple = std::min<int>(arrangementOf(op)[Key::WidthAlign],
+                                 llvm::PowerOf2Ceil(side.length));
     return Side(llvm::alignTo(side.length, multiple), side.padding);
   };
   buffer(q, {Key::TileM, depth}, Cadence::Once);
   buffer(k, {Key::TileN, aligned(depth)}, Cadence::EachStep);
   buffer(v, {aligned(width), Key::TileN}, Cadence::EachStep);
   k.stepping = Rows;
-  k.hasLoadedEnd = v.hasLoadedEnd = op.getHasLengths();
+
+  TileShape first = {Key::TileM, Key::TileN}, sum = {Key::TileM, width};
+  kernel.operands = operandsOf(op);
+  kernel.products = {{first, depth, 0, 1}, {sum, Key::TileN, std::nullopt, 2}};
+  kernel.carried = {first, sum};
+  kernel.outputs[0].tile = sum;
+}
+
+static void addLoops(BackToBackOp op, KernelDescription &kernel) {
+  addTwoProducts(op, kernel);
   llvm::MutableArrayRef<tile::Stream> streams = kernel.streams;
+  for (tile::Stream &inner : streams.slice(3, op.getInner())) {
+    // A residual is most of the traffic, and so must be fetched ahead.
+    inner.repeats = inner.isBuffered = inner.isResidual();
+    inner.cadence = Cadence::EachStep;
+  }
+  for (tile::Stream &input : streams.drop_front(3 + op.getInner()))
+    input.tile = kernel.outputs[0].tile;
+  Block &between = op.getBetween().front();
+  kernel.pointwise = {{{},
+                       double(instructionsIn(between)),
+                       int(llvm::count_if(between, isFunction))}};
+  for (tile::Output &hidden : llvm::drop_begin(kernel.outputs))
+    hidden.isEachStep = true;
+}
+
+static void addLoops(AttendOp op, KernelDescription &kernel) {
+  addTwoProducts(op, kernel);
+  tile::Loop &keys = kernel.loops.front();
+  if (op.getBefore() || op.getAfter())
+    keys.band = {op.getBefore(), op.getAfter(), op.getFromEnd(),
+                 int(op.getGroup())};
+
+  llvm::MutableArrayRef<tile::Stream> streams = kernel.streams;
+  streams[1].hasLoadedEnd = streams[2].hasLoadedEnd = op.getHasLengths();
   for (tile::Stream &mask : streams.slice(3, op.getMasks().size())) {
     mask.cadence = Cadence::EachStep;
     mask.hasLoadedEnd = op.getHasLengths() && !mask.view.dims[Cols].empty();
-    if (config[Key::StageMask])
+    if (arrangementOf(op)[Key::StageMask])
       stage(mask);
   }
   for (tile::Stream &integer : streams.take_back(op.getIntegerCount())) {
@@ -234,26 +263,21 @@ static void addLoops(AttendOp op, KernelDescription &kernel) {
     keys.hasLoadedSteps |= !integer.view.dims[Rows].empty();
   }
 
-  TileShape scores = {Key::TileM, Key::TileN}, sum = {Key::TileM, width};
-  kernel.operands = operandsOf(op);
-  kernel.products = {{scores, depth, 0, 1}, {sum, Key::TileN, std::nullopt, 2}};
-  kernel.carried = {scores, sum};
   // The online softmax weighs the scores, and keeps each row's maximum,
   // total and any rate. It seldom rescales the sum. Within a band, a row also
   // keeps its two ends. A soft cap adds an exponential and a reciprocal to each
   // weight's own.
   bool hasSoftCap = !op.getBody()->getOps<math::Exp2Op>().empty();
   int exponentials = hasSoftCap ? 3 : 1;
-  kernel.pointwise = {
-      {scores, 4.5 + instructionsIn(*op.getBody()), exponentials},
-      {{Key::TileM, Side(1)}, 64}};
+  kernel.pointwise = {{{}, 4.5 + instructionsIn(*op.getBody()), exponentials},
+                      {{Key::TileM, Side(1)}, 64}};
+  kernel.hasSoftmax = true;
   kernel.registersPerRow = (keys.band ? 5 : 3) + !op.getSubtractFirst();
 
   // The sum is divided and narrowed. Split, it leaves with those two values.
   tile::Output &result = kernel.outputs[0];
-  result.tile = sum;
   result.instructions = 2;
-  result.partialColumns = {width.length, 2};
+  result.partialColumns = {result.tile.cols.length, 2};
   for (tile::Output &statistics : llvm::drop_begin(kernel.outputs))
     statistics.tile = {Key::TileM, Side(2)};
 }
@@ -300,7 +324,7 @@ KernelDescription convopt::describeKernel(Operation *op) {
   kernel.outputs[0].instructions = instructionsIn(op->getRegion(0).front());
 
   llvm::TypeSwitch<Operation *>(op)
-      .Case<AttendOp, BilinearOp, ContractOp, AggregateOp, StencilOp>(
-          [&](auto viewed) { addLoops(viewed, kernel); });
+      .Case<AttendOp, BackToBackOp, BilinearOp, ContractOp, AggregateOp,
+            StencilOp>([&](auto viewed) { addLoops(viewed, kernel); });
   return kernel;
 }

@@ -161,7 +161,22 @@ static SmallVector<Fusion> findFusions(func::FuncOp function,
 
 SmallVector<Fusion> convopt::fusionsOf(func::FuncOp function) {
   DenseSet<Operation *> taken;
-  return findFusions(function, taken);
+  SmallVector<Fusion> fusions = findFusions(function, taken);
+  DenseMap<Value, Fusion *> unpaired;
+  for (Fusion &fusion : fusions) {
+    Fusion *first =
+        isBackToBack(fusion.op)
+            ? unpaired.lookup(storageOf(fusion.op->getOperand(0)).base)
+            : nullptr;
+    if (!first) {
+      unpaired[fusion.result()] = &fusion;
+      continue;
+    }
+    unpaired.erase(first->result());
+    fusion = fusion.after(std::exchange(*first, {}));
+  }
+  llvm::erase_if(fusions, [](const Fusion &fusion) { return !fusion.op; });
+  return fusions;
 }
 
 /// Leaves `op` and the others that it takes over without uses, and in `formed`.

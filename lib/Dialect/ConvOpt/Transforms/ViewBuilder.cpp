@@ -45,8 +45,8 @@ Operation *convopt::buildOverViews(OpBuilder &builder, OperationState state,
   return op;
 }
 
-OperationState convopt::successorOf(TunableOp origin, StringRef name) {
-  OperationState state(origin.getLoc(), name);
+OperationState convopt::successorOf(Operation *origin, StringRef name) {
+  OperationState state(origin->getLoc(), name);
   for (StringRef kept : {StringRef("precision"), StringRef("config"),
                          StringRef(tile::kOriginAttr)})
     if (Attribute value = origin->getAttr(kept))
@@ -186,6 +186,8 @@ Value convopt::buildContraction(OpBuilder &builder, TunableOp origin,
                       RegionBuilder body) {
     OperationState state = successorOf(origin, name);
     state.addAttributes(attributes);
+    if (Attribute mark = origin->getAttr(kBackToBackAttr))
+      state.addAttribute(kBackToBackAttr, mark);
     return buildOverViews(
                builder, std::move(state), origin->getName().stripDialect(),
                operands, into,

@@ -29,7 +29,7 @@ Operation *buildOverViews(OpBuilder &builder, OperationState state,
                           TypeRange arguments, RegionBuilder body);
 
 /// The start of an op called `name` that keeps `origin`'s configuration.
-OperationState successorOf(TunableOp origin, StringRef name);
+OperationState successorOf(Operation *origin, StringRef name);
 
 /// `leading`, then the type of an element of each input.
 SmallVector<Type> elementTypes(ArrayRef<Viewed> inputs,

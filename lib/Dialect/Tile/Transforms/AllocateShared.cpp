@@ -26,9 +26,14 @@ struct Life {
   int first, last;
   /// The role that it lies within, if any. Roles run side by side.
   RoleOp role = {};
+  /// TMA may go on reading a staged result until the next one waits for it, and
+  /// only a warpgroup's own threads meet before that is written. So such
+  /// buffers share memory only with each other.
+  bool isSent = false;
 
   bool overlaps(Life other) const {
     return (role && other.role && role != other.role) ||
+           isSent != other.isSent ||
            (first <= other.last && other.first <= last);
   }
 };
@@ -77,6 +82,7 @@ static Life lifeOf(AllocOp buffer, const DenseMap<Operation *, Life> &spans) {
     life = {std::min(life.first, span.first), std::max(life.last, span.last)};
   }
   life.role = block->getParent()->getParentOfType<RoleOp>();
+  life.isSent = llvm::any_of(users, llvm::IsaPred<TmaStoreOp>);
   return life;
 }
 

@@ -1,0 +1,147 @@
+// Marks each matmul or 1x1 convolution that is to be computed back to back with
+// the product before it, where the cost model finds one kernel faster than two.
+//
+// The pair is then one problem, with one configuration. The choice heeds no
+// tuning cache, so the tuner and every later compilation agree on what the
+// problems are. Pins are for the plain ops' keys, so under any there are only
+// the pairs that the user has marked. Expects chosen layouts.
+
+#include "Pipeline.h"
+#include "ProblemSet.h"
+
+#include "convopt/Compiler/Space.h"
+#include "convopt/Dialect/ConvOpt/Passes.h"
+
+#include "mlir/IR/TypeUtilities.h"
+
+using namespace convopt;
+
+/// The model knows plain products better, so a pair must beat them clearly.
+constexpr double kMostShareOfTime = 0.95;
+
+/// A quick test, which saves forming the many pairs that could never merge.
+static bool mayComeSecond(TunableOp op) {
+  auto conv = dyn_cast<ConvOp>(*op);
+  return !getElementTypeOrSelf(op->getOperand(0)).isF32() &&
+         (isa<MatmulOp>(op) ||
+          (conv && llvm::all_of(conv.getWindows(), [](const Window &window) {
+             return window.taps == 1;
+           })));
+}
+
+/// Whether the intermediate reaches the pair's second half by no other way than
+/// as its first operand. The kernel would have to wait for itself.
+static bool isSelfContained(const Fusion &pair) {
+  SmallVector<Operation *> half = {pair.op};
+  llvm::append_range(half, pair.epilogue);
+  Operation *start = pair.prologue.back();
+  DenseSet<Value> dependent = {start->getResult(0)};
+  for (Operation &op :
+       llvm::make_range(std::next(start->getIterator()),
+                        std::next(half.back()->getIterator()))) {
+    int64_t ways = llvm::count_if(op.getOperands(), [&](Value operand) {
+      return dependent.contains(operand);
+    });
+    if (ways > 1 && llvm::is_contained(half, &op))
+      return false;
+    if (ways > 0 && !isShapeOp(&op))
+      dependent.insert_range(op.getResults());
+  }
+  return true;
+}
+
+static LogicalResult checkMarked(const Fusion &fusion) {
+  if (fusion.prologue.empty() || !isa<ConvOp, MatmulOp>(fusion.op))
+    return errorAt(fusion.op,
+                   "{0} needs a conv or a matmul whose first operand comes "
+                   "from another that is in no such pair; drop it",
+                   kBackToBackAttr);
+  if (cast<TunableOp>(fusion.prologue.front()).getConfig())
+    return errorAt(fusion.prologue.front(),
+                   "this op is the first of a back-to-back pair, which has the "
+                   "second's config; drop this one");
+  if (!isSelfContained(fusion))
+    return errorAt(fusion.op,
+                   "this op or its epilogue needs its first operand a second "
+                   "time, which {0} rules out; drop it",
+                   kBackToBackAttr);
+  return success();
+}
+
+namespace {
+class ChooseFusions
+    : public PassWrapper<ChooseFusions, OperationPass<ModuleOp>> {
+public:
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(ChooseFusions)
+
+  explicit ChooseFusions(CompileOptions options)
+      : options(std::move(options)) {}
+
+  StringRef getArgument() const override { return "convopt-choose-fusions"; }
+  void runOnOperation() override {
+    ProblemSet set(options);
+    seconds.clear();
+    for (func::FuncOp function : hostFunctionsOf(getOperation()))
+      if (failed(choose(function, set)))
+        return signalPassFailure();
+  }
+
+private:
+  LogicalResult choose(func::FuncOp function, ProblemSet &set);
+  /// Of the best configuration. Infinite if there is none.
+  double predictedSeconds(const Fusion &fusion, ProblemSet &set);
+
+  CompileOptions options;
+  /// By a problem's place.
+  DenseMap<size_t, double> seconds;
+};
+} // namespace
+
+double ChooseFusions::predictedSeconds(const Fusion &fusion, ProblemSet &set) {
+  // Nothing is pinned, so nothing is at odds.
+  size_t place = *set.add(fusion);
+  auto [known, isNew] = seconds.try_emplace(place, INFINITY);
+  if (isNew)
+    if (auto ranked = llvm::expectedToOptional(rankConfigs(
+            set.problems[place], options.target, set.problems[place].pins)))
+      known->second = ranked->front().predictedSeconds;
+  return known->second;
+}
+
+LogicalResult ChooseFusions::choose(func::FuncOp function, ProblemSet &set) {
+  SizeCache sizes(&function.front());
+  SmallVector<Fusion> fusions = fusionsOf(function);
+  Stages stages = stagesOf(function.front());
+  // The ops that are in no pair so far, by their results.
+  DenseMap<Value, const Fusion *> unpaired;
+  for (const Fusion &second : fusions) {
+    TunableOp op = second.op;
+    if (isBackToBack(op) && failed(checkMarked(second)))
+      return failure();
+    if (isBackToBack(op) || op.getConfig() || options.pins != Config())
+      continue;
+    const Fusion *first = unpaired.lookup(storageOf(op->getOperand(0)).base);
+    if (first && !op->hasAttr(kBackToBackAttr) && mayComeSecond(op) &&
+        stages.at(first->result()) == Stage::Call &&
+        isSelfContained(second.after(*first))) {
+      op->setAttr(kBackToBackAttr, BoolAttr::get(&getContext(), true));
+      double together = predictedSeconds(second.after(*first), set);
+      op->removeAttr(kBackToBackAttr);
+      if (std::isfinite(together) &&
+          together < kMostShareOfTime * (predictedSeconds(*first, set) +
+                                         predictedSeconds(second, set))) {
+        op->setAttr(kBackToBackAttr, BoolAttr::get(&getContext(), true));
+        unpaired.erase(first->result());
+        continue;
+      }
+    }
+    if (isa<ConvOp, MatmulOp>(op))
+      unpaired[second.result()] = &second;
+  }
+  return success();
+}
+
+std::unique_ptr<Pass>
+convopt::createChooseFusionsPass(const CompileOptions &options) {
+  return std::make_unique<ChooseFusions>(options);
+}
