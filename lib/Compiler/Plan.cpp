@@ -8,6 +8,7 @@
 
 #include "convopt/Dialect/ConvOpt/ConstantPool.h"
 #include "convopt/Dialect/ConvOpt/Constants.h"
+#include "convopt/Dialect/ConvOpt/Movement.h"
 #include "convopt/Dialect/ConvOpt/Passes.h"
 #include "convopt/Dialect/Tile/ElementTypes.h"
 
@@ -16,12 +17,15 @@
 
 using namespace convopt;
 
-/// The tensor whose buffer a launch writes for `result`: that itself, or an
-/// overlay of it.
-static Value tensorOf(Value result) {
-  auto overlay =
-      result.hasOneUse() ? dyn_cast<OverlayOp>(*result.user_begin()) : nullptr;
-  return overlay ? overlay.getResult() : result;
+/// The last op that uses `tensor` or a part of it, if that comes after `last`.
+static Operation *lastUserOf(Value tensor, Operation *last) {
+  for (Operation *user : tensor.getUsers())
+    if (last->isBeforeInBlock(user))
+      last = user;
+  if (auto concat = tensor.getDefiningOp<ConcatOp>())
+    for (Value part : concat.getParts())
+      last = lastUserOf(part, last);
+  return last;
 }
 
 static TensorSpec specOf(Value tensor) {
@@ -61,7 +65,7 @@ public:
   explicit Workspace(ArrayRef<Interval> ranges) : ranges(ranges) {}
 
   BufferRef allocate(Value result) {
-    Size bytes = product(sizesOf(result)) * elementBytes(result);
+    Size bytes = product(sizesOf(wholeOf(result))) * elementBytes(result);
     Operation *launch = result.getDefiningOp();
     auto isFree = [&](const Part &part) {
       return part.lastUser->isBeforeInBlock(launch) &&
@@ -72,10 +76,7 @@ public:
       part = parts.insert(part, {total, bytes});
       total += bytes.alignUp(kPartAlignment);
     }
-    part->lastUser = launch;
-    for (Operation *user : tensorOf(result).getUsers())
-      if (part->lastUser->isBeforeInBlock(user))
-        part->lastUser = user;
+    part->lastUser = lastUserOf(wholeOf(result), launch);
     return {BufferRef::Kind::Workspace, 0, part->offset, bytes};
   }
 
@@ -194,7 +195,7 @@ BufferRef Planner::bufferOf(Value tensor, Stage stage) {
     buffers[tensor] = addConstant(
         {spannedBytes(tensor),
          ConstantPool::of(host.getContext()).share(tensor.getDefiningOp())});
-  BufferRef buffer = buffers.at(tensor);
+  BufferRef buffer = buffers.at(wholeOf(tensor));
   if (stage != Stage::Call || buffer.kind != BufferRef::Kind::Argument ||
       !function.arguments[buffer.index].isWeight)
     return buffer;
@@ -215,13 +216,14 @@ BufferRef Planner::bufferOf(Value tensor, Stage stage) {
 Stage Planner::stageOfLaunch(tile::LaunchOp op) const {
   Stage stage = Stage::Load;
   for (Value result : op->getResults())
-    stage = std::max(stage, tensorOf(result) == result ? stages.at(result)
-                                                       : Stage::Call);
+    stage = std::max(stage, wholeOf(result) == result ? stages.at(result)
+                                                      : Stage::Call);
   bool waits =
       !op.getBlocks().constant() ||
       !op.getParameters().value_or(ArrayRef<Size>()).empty() ||
       llvm::any_of(op.getInputs(), [&](Value input) {
-        return buffers.lookup(input).kind == BufferRef::Kind::Workspace;
+        return wholeOf(input) != input ||
+               buffers.lookup(input).kind == BufferRef::Kind::Workspace;
       });
   return waits ? Stage::Call : stage;
 }
@@ -233,10 +235,8 @@ void Planner::run(const DenseMap<StringAttr, Callee> &kernels) {
   for (tile::LaunchOp op : host.getOps<tile::LaunchOp>()) {
     Stage stage = stageOfLaunch(op);
     for (Value result : op->getResults()) {
-      Value tensor = tensorOf(result);
-      if (!buffers.contains(tensor))
-        buffers[tensor] = allocate(result, stage, workspace);
-      buffers[result] = buffers.lookup(tensor);
+      if (Value whole = wholeOf(result); !buffers.contains(whole))
+        buffers[whole] = allocate(result, stage, workspace);
     }
     const Callee &callee = kernels.at(op.getKernelAttr().getAttr());
     Launch launch{callee.index,

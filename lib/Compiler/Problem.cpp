@@ -3,6 +3,7 @@
 #include "Arrangements.h"
 #include "ProblemSet.h"
 #include "convopt/Compiler/Space.h"
+#include "convopt/Dialect/ConvOpt/Movement.h"
 #include "convopt/Dialect/ConvOpt/Passes.h"
 #include "convopt/Dialect/ConvOpt/Storage.h"
 
@@ -65,7 +66,8 @@ Operation *Isolation::copy(Operation *op) {
     Operation *source = operand.getDefiningOp();
     if (mapping.contains(operand))
       continue;
-    if (isShapeOp(source) || (isViewOp(source) && !needsDenseSource(source)))
+    if (isShapeOp(source) || isa_and_present<IotaOp>(source) ||
+        (isViewOp(source) && !needsDenseSource(source)))
       copy(source);
     else
       addArgument(operand);
@@ -75,11 +77,28 @@ Operation *Isolation::copy(Operation *op) {
   return copied;
 }
 
+/// How a part of a concatenation lies in memory. A gap that is only known at
+/// run time counts as one element, which promises the least alignment.
+static void describePart(Value part, NamedAttrList &described) {
+  Builder builder(part.getContext());
+  Storage storage = storageOf(part);
+  SmallVector<int64_t> gaps;
+  for (auto [own, whole] :
+       llvm::zip_equal(storage.sizes, sizesOf(wholeOf(part))))
+    gaps.push_back((whole - own).constant().value_or(1));
+  described.set(kGapsAttr, builder.getI64ArrayAttr(gaps));
+  int64_t alignment = alignmentOf(part);
+  while (!(storage.offset * elementBytes(part)).isMultipleOf(alignment))
+    alignment /= 2;
+  if (alignment != kDefaultAlignment)
+    described.set(kAlignAttr, builder.getI64IntegerAttr(alignment));
+}
+
 NamedAttrList Isolation::describeStorage(Value base) {
   NamedAttrList described;
   if (isViewOp(base.getDefiningOp()))
     return described;
-  Storage storage = storageOf(base);
+  Storage storage = storageOf(wholeOf(base));
   if (DenseI64ArrayAttr order = orderOf(base))
     described.set(kOrderAttr, order);
   else if (storage.strides != denseStrides(storage.sizes))
@@ -89,6 +108,8 @@ NamedAttrList Isolation::describeStorage(Value base) {
                                     })));
   if (int64_t alignment = alignmentOf(base); alignment != kDefaultAlignment)
     described.set(kAlignAttr, builder.getI64IntegerAttr(alignment));
+  if (placeInConcatenation(base))
+    describePart(base, described);
   return described;
 }
 

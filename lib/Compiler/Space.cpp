@@ -18,7 +18,7 @@ bool convopt::applies(Key key, Operation *op) {
 }
 
 static bool fillsIntermediate(Operation *map) {
-  return !isa<func::ReturnOp, OverlayOp>(*map->user_begin());
+  return !isa<func::ReturnOp, ConcatOp, OverlayOp>(*map->user_begin());
 }
 
 /// Whether --convopt-merge-packing will give `map` and `next` one launch.

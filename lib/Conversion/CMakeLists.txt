@@ -7,6 +7,7 @@ add_convopt_library(ConvOptToNVVM
   TileToNVVM/Emitter.cpp
   TileToNVVM/Exchange.cpp
   TileToNVVM/GlobalMemory.cpp
+  TileToNVVM/Indexing.cpp
   TileToNVVM/MbarrierRing.cpp
   TileToNVVM/Planes.cpp
   TileToNVVM/Preconditions.cpp

@@ -32,6 +32,7 @@ add_convopt_library(ConvOptDialect IR
   ConvOpt/IR/Im2winOp.cpp
   ConvOpt/IR/LayerOps.cpp
   ConvOpt/IR/MatmulOp.cpp
+  ConvOpt/IR/MovementOps.cpp
   ConvOpt/IR/Storage.cpp
   ConvOpt/IR/Verification.cpp
   ConvOpt/IR/Window.cpp
@@ -42,6 +43,7 @@ add_convopt_library(ConvOptDialect IR
   ConvOpt/Transforms/ChooseLayouts.cpp
   ConvOpt/Transforms/Elementwise.cpp
   ConvOpt/Transforms/Epilogue.cpp
+  ConvOpt/Transforms/ExpandIndexing.cpp
   ConvOpt/Transforms/FoldConstants.cpp
   ConvOpt/Transforms/FormAttention.cpp
   ConvOpt/Transforms/FormBanded.cpp
@@ -55,6 +57,7 @@ add_convopt_library(ConvOptDialect IR
   ConvOpt/Transforms/Im2win.cpp
   ConvOpt/Transforms/InsertCopies.cpp
   ConvOpt/Transforms/Nest.cpp
+  ConvOpt/Transforms/PlaceParts.cpp
   ConvOpt/Transforms/RowTiles.cpp
   ConvOpt/Transforms/ScanMask.cpp
   ConvOpt/Transforms/Statistics.cpp

@@ -100,8 +100,8 @@ static void pick(const Elements &pool, uint64_t seed, Stretch offsets,
                  std::string &out) {
   constexpr int64_t kTask = 1 << 15;
   unsigned width = bytesOf(pool.type);
-  auto *each =
-      width == 4 ? pickEach<4> : (width == 2 ? pickEach<2> : pickEach<1>);
+  auto *each = std::array{pickEach<1>, pickEach<2>, pickEach<4>,
+                          pickEach<8>}[llvm::Log2_32(width)];
   out.resize(offsets.count * width);
   llvm::parallelFor(
       0, llvm::divideCeilSigned(offsets.count, kTask), [&](int64_t task) {

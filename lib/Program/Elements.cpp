@@ -1,11 +1,10 @@
 #include "convopt/Program/Elements.h"
 
-#include "llvm/Support/Endian.h"
-
+#include <bit>
 #include <cmath>
+#include <cstring>
 
 using namespace convopt;
-namespace endian = llvm::support::endian;
 
 std::string convopt::shapeText(ArrayRef<int64_t> shape) {
   return shape.empty()
@@ -13,34 +12,46 @@ std::string convopt::shapeText(ArrayRef<int64_t> shape) {
              : llvm::formatv("{0:$[x]}", llvm::iterator_range(shape)).str();
 }
 
-uint32_t Elements::bits(int64_t index) const {
-  unsigned width = bytesOf(type);
-  const char *at = bytes.data() + index * width;
-  return width == 4   ? endian::read32le(at)
-         : width == 2 ? endian::read16le(at)
-                      : uint8_t(*at);
+static_assert(std::endian::native == std::endian::little);
+
+/// Calls `move` with an element's bytes as a constant, so that it is one
+/// instruction.
+static void withWidth(ElementType type, auto move) {
+  switch (bytesOf(type)) {
+  case 8:
+    return move(std::integral_constant<size_t, 8>());
+  case 4:
+    return move(std::integral_constant<size_t, 4>());
+  case 2:
+    return move(std::integral_constant<size_t, 2>());
+  default:
+    return move(std::integral_constant<size_t, 1>());
+  }
 }
 
-void Elements::setBits(int64_t index, uint32_t bits) {
-  unsigned width = bytesOf(type);
-  char *at = bytes.data() + index * width;
-  if (width == 4)
-    endian::write32le(at, bits);
-  else if (width == 2)
-    endian::write16le(at, bits);
-  else
-    *at = char(bits);
+uint64_t Elements::bits(int64_t index) const {
+  uint64_t bits = 0;
+  withWidth(type, [&](auto width) {
+    std::memcpy(&bits, bytes.data() + index * width, width);
+  });
+  return bits;
+}
+
+void Elements::setBits(int64_t index, uint64_t bits) {
+  withWidth(type, [&](auto width) {
+    std::memcpy(bytes.data() + index * width, &bits, width);
+  });
 }
 
 double Elements::operator[](int64_t index) const {
   const std::optional<FloatFormat> &format = infoOf(type).format;
   return format ? format->decode(bits(index))
-                : llvm::SignExtend32(bits(index), 8 * bytesOf(type));
+                : double(llvm::SignExtend64(bits(index), 8 * bytesOf(type)));
 }
 
 void Elements::set(int64_t index, double value) {
   const std::optional<FloatFormat> &format = infoOf(type).format;
-  setBits(index, format ? format->encode(value) : int32_t(value));
+  setBits(index, format ? format->encode(value) : int64_t(value));
 }
 
 double Elements::largest() const {
@@ -66,10 +77,12 @@ Expected<Elements> Elements::convert(const NpyArray &array, ElementType type) {
   Elements elements(type, llvm::product_of(array.shape()));
   int64_t index = 0;
   std::optional<double> misfit;
-  array.forEach([&](double value) {
-    if (wanted == Kind::Signed && (value < double(llvm::minIntN(info.bits)) ||
-                                   value > double(llvm::maxIntN(info.bits))))
+  array.forEach([&](long double value) {
+    if (wanted == Kind::Signed &&
+        (value < llvm::minIntN(info.bits) || value > llvm::maxIntN(info.bits)))
       misfit = value;
+    else if (wanted == Kind::Signed)
+      elements.setBits(index++, int64_t(value));
     else
       elements.set(index++, type == ElementType::I1 ? value != 0 : value);
   });

@@ -7,6 +7,7 @@ add_convopt_library(ConvOptReference IR
   Interpreter.cpp
   Layers.cpp
   Matmul.cpp
+  Movement.cpp
   Rules.cpp
   Scalar.cpp
   Tensor.cpp

@@ -20,10 +20,12 @@ static std::vector<double> decode(ArrayRef<char> bytes, mlir::Value result) {
   size_t width = llvm::divideCeil(type.getIntOrFloatBitWidth(), 8);
   FloatFormat format = formatOf(result);
   std::vector<double> values;
-  for (; width <= 4 && bytes.size() >= width; bytes = bytes.drop_front(width)) {
-    uint32_t bits = 0;
+  for (; width <= 8 && bytes.size() >= width; bytes = bytes.drop_front(width)) {
+    uint64_t bits = 0;
     std::memcpy(&bits, bytes.data(), width);
-    values.push_back(type.isInteger() ? int32_t(bits) : format.decode(bits));
+    values.push_back(type.isInteger()
+                         ? double(llvm::SignExtend64(bits, 8 * width))
+                         : format.decode(bits));
   }
   return values;
 }

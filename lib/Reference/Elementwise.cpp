@@ -18,11 +18,21 @@ struct Access {
   void walk(size_t loop, size_t axis) {
     steps[loop] += stepsOf(tensor->shape())[axis];
   }
-  Estimate at(ArrayRef<int64_t> point) const {
+  Estimate at(ArrayRef<int64_t> point) const { return extract(point, {}, {}); }
+  /// The element that lies `indices` further along `axes`, or zero.
+  Estimate extract(ArrayRef<int64_t> point, ArrayRef<int64_t> axes,
+                   ArrayRef<Estimate> indices) const {
     int64_t index = first;
     for (auto [coordinate, step] : llvm::zip_equal(point, steps))
       index += coordinate * step;
-    return (*tensor)[index];
+    for (auto [axis, at] : llvm::zip_equal(axes, indices)) {
+      if (at.error != 0)
+        return {0, INFINITY};
+      if (at.value < 0 || at.value >= double(tensor->shape()[axis]))
+        return {};
+      index += int64_t(at.value) * stepsOf(tensor->shape())[axis];
+    }
+    return tensor->size() == 0 ? Estimate() : (*tensor)[index];
   }
 
   TensorRef tensor;
@@ -36,16 +46,28 @@ struct Body {
   struct Step {
     ScalarRule rule;
     SmallVector<unsigned, 3> operands;
+    /// Of a `convopt.extract`, which has no rule.
+    Shape axes = {};
   };
 
   static std::optional<Body>
   read(mlir::Block &block, llvm::function_ref<TensorRef(mlir::Value)> outer);
 
-  /// Appends the steps' values to the arguments'.
-  void run(llvm::SmallVectorImpl<Estimate> &values) const {
-    for (const Step &step : steps)
-      values.push_back(step.rule(llvm::map_to_vector<3>(
-          step.operands, [&](unsigned number) { return values[number]; })));
+  /// The arguments' values at `point`, and then the steps'.
+  SmallVector<Estimate, 32> run(ArrayRef<Access> accesses,
+                                ArrayRef<int64_t> point) const {
+    SmallVector<Estimate, 32> values;
+    for (const Access &access : accesses)
+      values.push_back(access.at(point));
+    for (const Step &step : steps) {
+      auto operands = llvm::map_to_vector<3>(
+          step.operands, [&](unsigned number) { return values[number]; });
+      values.push_back(
+          step.rule ? step.rule(operands)
+                    : accesses[step.operands[0]].extract(
+                          point, step.axes, ArrayRef(operands).drop_front()));
+    }
+    return values;
   }
 
   std::vector<Step> steps;
@@ -79,6 +101,8 @@ Body::read(mlir::Block &block,
     }
     if (&op == &block.back())
       body.yielded.assign(operands);
+    else if (op.getName().getStringRef() == "convopt.extract")
+      define(op.getResult(0), {nullptr, operands, integers(&op, "axes", {})});
     else if (ScalarRule rule = scalarRuleOf(&op))
       define(op.getResult(0), {rule, operands});
     else if (op.getName().getStringRef() != "arith.constant" ||
@@ -183,11 +207,7 @@ loopNest(mlir::Operation *op, ArrayRef<mlir::AffineMap> maps,
       for (auto [loop, at] :
            llvm::zip_equal(loops, coordinatesOf(index, shape)))
         point[loop] = at;
-      SmallVector<Estimate, 32> values;
-      for (const Access &access : accesses)
-        values.push_back(access.at(point));
-      body.run(values);
-      return values[yielded];
+      return body.run(accesses, point)[yielded];
     };
     results.push_back(
         std::make_shared<Tensor>(shape, body->steps.size(), rule));

@@ -1,4 +1,4 @@
-// The ops on i32 and i1. An i32 is held with its sign, and an i1 as 0 or 1.
+// The ops on integers. Each is held with its sign, but an i1 as 0 or 1.
 // What MLIR leaves undefined, such as a quotient by zero, admits anything.
 
 #include "Scalar.h"
@@ -32,7 +32,7 @@ static Defined shift(Bits a, Bits b) {
 
 template <unsigned (APInt::*Count)() const>
 static Defined count(Bits a, Bits) {
-  return APInt(32, (a.*Count)());
+  return APInt(64, (a.*Count)());
 }
 
 /// In the order of `arith.cmpi`'s predicates.
@@ -63,9 +63,9 @@ static Operation operationOf(mlir::Operation *op) {
       {"arith.maxui", ops::umax},
       {"arith.minsi", ops::smin},
       {"arith.minui", ops::umin},
-      {"arith.extsi", [](Bits a, Bits) { return a.sext(32); }},
-      {"arith.extui", [](Bits a, Bits) { return a.zext(32); }},
-      {"arith.trunci", [](Bits a, Bits) { return a.trunc(1); }},
+      {"arith.extsi", [](Bits a, Bits) { return a.sext(64); }},
+      {"arith.extui", [](Bits a, Bits) { return a.zext(64); }},
+      {"arith.trunci", [](Bits a, Bits) { return a; }},
       {"math.absi", [](Bits a, Bits) { return a.abs(); }},
       {"math.ctlz", count<&APInt::countl_zero>},
       {"math.cttz", count<&APInt::countr_zero>},
@@ -81,17 +81,20 @@ static unsigned widthOf(mlir::Value value) {
 }
 
 static APInt bitsOf(double held, unsigned width) {
-  return APInt(64, int64_t(held), /*isSigned=*/true).trunc(width);
+  return llvm::APIntOps::RoundDoubleToAPInt(held, 128).trunc(width);
 }
 
 static double heldOf(Bits bits, unsigned width) {
-  return width == 1 ? bits[0] : bits.getSExtValue();
+  return width == 1 ? bits[0] : double(bits.sextOrTrunc(width).getSExtValue());
 }
 
 /// The bits that an operand may have, its own first; or none, if they are too
 /// many to try.
 static SmallVector<APInt, 3> choicesOf(Estimate x, unsigned width) {
   APInt own = bitsOf(x.value, width);
+  // An f64 holds no integer beyond this for certain.
+  if (std::abs(x.value) > 0x1p53)
+    return {};
   if (x.error == 0)
     return {own};
   if (x.error > 1 && width > 1)

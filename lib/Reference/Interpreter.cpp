@@ -172,15 +172,24 @@ TensorRef Interpreter::computeTensor(mlir::Operation *op) const {
     return reshape(op);
   if (name == "tensor.cast")
     return tensors.at(op->getOperand(0));
+  if (name == "convopt.resize")
+    return resize(
+        op, tensors.at(op->getOperand(0)),
+        llvm::map_to_vector(op->getOperands().drop_front(),
+                            [&](mlir::Value v) { return indices.at(v); }));
 
   using Rule = TensorRef (*)(mlir::Operation *, ArrayRef<TensorRef>);
   Rule rule = llvm::StringSwitch<Rule>(name)
                   .Case("arith.constant", constant)
                   .Case("convopt.attention", attention)
+                  .Case("convopt.concat", concat)
                   .Case("convopt.conv", conv)
                   .Case("convopt.conv_filter_grad", convFilterGrad)
                   .Case("convopt.conv_transpose", convTranspose)
+                  .Case("convopt.gather", gather)
                   .Case("convopt.im2win", im2win)
+                  .Case("convopt.iota", iota)
+                  .Case("convopt.pad", pad)
                   .Case("convopt.matmul", matmul)
                   .Case("convopt.norm", norm)
                   .Case("convopt.pool", pool)
@@ -216,7 +225,8 @@ bool Interpreter::execute(mlir::Operation *op, Interpretation &interpretation) {
   for (auto [value, tensor] : llvm::zip_equal(op->getResults(), results)) {
     tensors[value] = tensor;
     // What reads nothing is as cheap to ask as to store.
-    if (name != "tensor.empty" && name != "arith.constant")
+    if (name != "tensor.empty" && name != "arith.constant" &&
+        name != "convopt.iota")
       interpretation.tensors.push_back(tensor);
   }
   return true;

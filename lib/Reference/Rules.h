@@ -22,6 +22,14 @@ TensorRef softmax(mlir::Operation *op, ArrayRef<TensorRef> operands);
 TensorRef matmul(mlir::Operation *op, ArrayRef<TensorRef> operands);
 TensorRef attention(mlir::Operation *op, ArrayRef<TensorRef> operands);
 
+TensorRef concat(mlir::Operation *op, ArrayRef<TensorRef> operands);
+TensorRef pad(mlir::Operation *op, ArrayRef<TensorRef> operands);
+TensorRef gather(mlir::Operation *op, ArrayRef<TensorRef> operands);
+TensorRef iota(mlir::Operation *op, ArrayRef<TensorRef> operands);
+/// `extents` are those that the result's type leaves open.
+TensorRef resize(mlir::Operation *op, const TensorRef &input,
+                 ArrayRef<int64_t> extents);
+
 /// These return null, or nothing, for a form that the reference does not know.
 /// A scalar is a tensor with no axes.
 TensorRef constant(mlir::Operation *op, ArrayRef<TensorRef> operands);

@@ -120,7 +120,7 @@ std::string NpyArray::typeName() const {
   return stem + std::to_string(elementBytes * 8);
 }
 
-double NpyArray::element(int64_t position) const {
+long double NpyArray::element(int64_t position) const {
   static_assert(std::endian::native == std::endian::little);
   std::array<char, 16> bytes{};
   std::memcpy(bytes.data(), data.data() + position * elementBytes,
@@ -130,9 +130,9 @@ double NpyArray::element(int64_t position) const {
   uint64_t bits = llvm::support::endian::read64le(bytes.data());
 
   if (elementKind == Kind::Signed)
-    return double(llvm::SignExtend64(bits, elementBytes * 8));
+    return llvm::SignExtend64(bits, elementBytes * 8);
   if (elementKind != Kind::Float)
-    return double(bits);
+    return bits;
   switch (elementBytes) {
   case 2:
     return kF16.decode(bits);
@@ -141,11 +141,11 @@ double NpyArray::element(int64_t position) const {
   case 8:
     return std::bit_cast<double>(bits);
   default: // NumPy's float128 is the host's long double.
-    return double(std::bit_cast<long double>(bytes));
+    return std::bit_cast<long double>(bytes);
   }
 }
 
-void NpyArray::forEach(llvm::function_ref<void(double)> visit) const {
+void NpyArray::forEach(llvm::function_ref<void(long double)> visit) const {
   if (llvm::is_contained(extents, 0))
     return;
   int64_t count = llvm::product_of(extents);

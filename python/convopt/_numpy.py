@@ -14,7 +14,8 @@ from ._program import Layout, Packed, Program
 Array = NDArray[Any]
 
 # NumPy has no bf16, so callers see it as float32, and the device gets its bits.
-_SEEN = {"f32": "float32", "f16": "float16", "bf16": "float32", "i32": "int32", "i1": "bool"}
+_SEEN = {"f32": "float32", "f16": "float16", "bf16": "float32"}
+_SEEN |= {"i32": "int32", "i64": "int64", "i1": "bool"}
 _STORED = _SEEN | {"bf16": "uint16"}
 
 

@@ -17,6 +17,7 @@ TYPES = {
     "f16": torch.float16,
     "bf16": torch.bfloat16,
     "i32": torch.int32,
+    "i64": torch.int64,
     "i1": torch.bool,
 }
 

@@ -23,8 +23,8 @@ struct Elements {
   double operator[](int64_t index) const;
   void set(int64_t index, double value);
 
-  uint32_t bits(int64_t index) const;
-  void setBits(int64_t index, uint32_t bits);
+  uint64_t bits(int64_t index) const;
+  void setBits(int64_t index, uint64_t bits);
 
   /// The greatest finite value of a float type.
   double largest() const;

@@ -30,14 +30,14 @@ public:
   std::string typeName() const;
   ArrayRef<int64_t> shape() const { return extents; }
 
-  /// Visits the elements in row-major order.
-  void forEach(llvm::function_ref<void(double)> visit) const;
+  /// Visits the elements in row-major order. Integers of 64 bits are exact.
+  void forEach(llvm::function_ref<void(long double)> visit) const;
 
 private:
   NpyArray() = default;
   Error parseHeader(StringRef header);
   Error parseType(StringRef descr);
-  double element(int64_t position) const;
+  long double element(int64_t position) const;
 
   std::unique_ptr<llvm::MemoryBuffer> file;
   StringRef data;

@@ -16,7 +16,7 @@ auto enumeratorsOf(const Row (&)[Count]) {
                         llvm::force_iteration_on_noniterable_enum);
 }
 
-enum class ElementType : uint8_t { F32, F16, BF16, I32, I1 };
+enum class ElementType : uint8_t { F32, F16, BF16, I32, I1, I64 };
 
 struct ElementInfo {
   StringRef name; ///< As MLIR spells it.
@@ -31,7 +31,7 @@ struct ElementInfo {
 inline constexpr ElementInfo kElementTypes[] = {
     {"f32", 32, kF32, "<f4", 11},      {"f16", 16, kF16, "<f2", 6},
     {"bf16", 16, kBF16, "", 9},        {"i32", 32, std::nullopt, "<i4", 3},
-    {"i1", 1, std::nullopt, "|b1", 0},
+    {"i1", 1, std::nullopt, "|b1", 0}, {"i64", 64, std::nullopt, "<i8", 5},
 };
 
 inline auto allElementTypes() {

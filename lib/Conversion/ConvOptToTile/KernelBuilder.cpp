@@ -38,8 +38,10 @@ static tile::GlobalType pointerTo(Value base) {
 KernelBuilder::KernelBuilder(Operation *op, const Config &config,
                              SymbolTable &symbols)
     : ImplicitLocOpBuilder(op->getLoc(), op->getContext()), op(op),
-      config(config), description(describeKernel(op)),
-      inputs(op->operand_begin(), op->operand_end()) {
+      config(config), description(describeKernel(op)) {
+  for (Value input : op->getOperands())
+    if (!input.getDefiningOp<IotaOp>())
+      inputs.insert(input);
   SmallVector<Type> pointers;
   for (Value base : inputs)
     pointers.push_back(pointerTo(base));
@@ -118,6 +120,9 @@ void KernelBuilder::continueIf(Value condition) {
 Value KernelBuilder::loadStored(unsigned input, TileIndex index, Coord shape,
                                 std::optional<Dim> step, Value end,
                                 tile::ViewAttr view) {
+  if (op->getOperand(input).getDefiningOp<IotaOp>())
+    return tile::OffsetsOp::create(*this, tile::tileType(shape, getI32Type()),
+                                   index.batch, index.row, index.col, view);
   Value pointer = kernel.getArgument(llvm::find(inputs, op->getOperand(input)) -
                                      inputs.begin());
   Type element = cast<tile::GlobalType>(pointer.getType()).getElementType();
@@ -289,11 +294,38 @@ static bool mayContract(Operation *op) {
   return isa<arith::AddFOp, arith::SubFOp>(op);
 }
 
+/// The tile that `extract` gives. It takes the place of the load of its input,
+/// which then has no use.
+static Value gather(OpBuilder &builder, ExtractOp extract,
+                    const IRMapping &tiles) {
+  Value element = tiles.lookup(extract.getElement());
+  // An i1 is loaded as a byte, which is then compared with zero.
+  auto decoding = element.getDefiningOp<arith::CmpIOp>();
+  Operation *source = (decoding ? decoding.getLhs() : element).getDefiningOp();
+  auto indices = llvm::map_to_vector(
+      extract.getIndices(), [&](Value index) { return tiles.lookup(index); });
+  auto load = cast<tile::LoadOp>(source);
+  Value stored = tile::IndexedLoadOp::create(
+      builder, extract.getLoc(), load.getType(), load.getTensor(),
+      load.getBatch(), load.getRow(), load.getCol(), load.getEnable(),
+      load.getEnd(), load.getViewAttr(), /*step=*/IntegerAttr(),
+      /*common=*/UnitAttr(), indices, extract.getStridesAttr(),
+      extract.getExtentsAttr());
+  return decoding ? arith::CmpIOp::create(builder, extract.getLoc(),
+                                          decoding.getPredicate(), stored,
+                                          decoding.getRhs())
+                  : stored;
+}
+
 KernelBuilder::Tiles KernelBuilder::apply(Region &region, ValueRange tiles,
                                           Coord shape) {
   IRMapping mapping;
   mapping.map(region.getArguments(), tiles);
   for (Operation &scalar : region.front().without_terminator()) {
+    if (auto extract = dyn_cast<ExtractOp>(scalar)) {
+      mapping.map(extract.getResult(), gather(*this, extract, mapping));
+      continue;
+    }
     Operation *copy = clone(scalar, mapping);
     if (mayContract(&scalar))
       copy->setAttr("fastmath", getAttr<arith::FastMathFlagsAttr>(

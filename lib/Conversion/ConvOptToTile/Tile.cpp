@@ -228,6 +228,8 @@ struct Tile : convopt::impl::TilePassBase<Tile> {
                            [&](auto viewed) { return tileOp(viewed, symbols); })
                        .Default(success())))
           return signalPassFailure();
+      // Kernels compute the elements of an iota, and so none takes one.
+      tile::eraseDeadOps(function.front());
     }
   }
 };

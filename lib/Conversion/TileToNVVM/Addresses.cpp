@@ -37,6 +37,10 @@ Placement::Placement(GatherOp gather)
       slotElements(gather.getBuffer().getType().getLayout().bytes() /
                    elementBytes) {}
 
+Placement::Placement(OffsetsOp offsets)
+    : view(offsets.getView()), elementBytes(1), batch(offsets.getBatch()),
+      row(offsets.getRow()), col(offsets.getCol()) {}
+
 ViewAddresses::ViewAddresses(Emitter &emitter, Placement placement, Coord shape,
                              const Layout &layout)
     : emitter(emitter), access(std::move(placement)), view(access.view),
@@ -245,6 +249,12 @@ Coord ViewAddresses::canonical(Coord place) const {
     if (view.dims[dim].empty())
       place[dim] = 0;
   return place;
+}
+
+Int ViewAddresses::offsetAt(Coord place) {
+  const Line &line = lineAt(fixed, place[fixed]),
+             &step = lineAt(stepping, place[stepping]);
+  return emitter.add(emitter.add(line.fixed, step.fixed), step.moving);
 }
 
 ViewAddresses::Address ViewAddresses::at(Coord place, int back) {

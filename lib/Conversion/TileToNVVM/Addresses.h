@@ -13,6 +13,7 @@ namespace convopt::tile {
 struct Placement {
   explicit Placement(GlobalAccess access);
   explicit Placement(GatherOp gather);
+  explicit Placement(OffsetsOp offsets);
 
   View view;
   Value base;
@@ -56,6 +57,8 @@ public:
   /// Of the element at `place` from this thread's origin, or of the one that
   /// lies `back` before it in memory.
   Address at(Coord place, int back = 0);
+  /// The same element's distance from the base.
+  Int offsetAt(Coord place);
 
   /// `place`, but for any coordinate that its address does not depend on.
   Coord canonical(Coord place) const;
@@ -109,6 +112,11 @@ private:
   SmallVector<unsigned, 3> compared;
   std::array<std::map<int, Line>, 2> lines;
 };
+
+/// The words at `address`, or each `fill` if that does not exist.
+SmallVector<Value> loadOrFill(Emitter &emitter, ViewAddresses::Address address,
+                              std::pair<Type, int> words, uint64_t fill,
+                              bool invariant);
 
 /// The start of the slot that `gather` reads.
 Value slotOf(Emitter &emitter, GatherOp gather);

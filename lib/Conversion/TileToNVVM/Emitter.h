@@ -230,6 +230,9 @@ LogicalResult lowerOps(Emitter &emitter, Block &block);
 LogicalResult lower(Emitter &emitter, LoadOp op);
 LogicalResult lower(Emitter &emitter, StoreOp op);
 LogicalResult lower(Emitter &emitter, CopyOp op);
+// Indexing.cpp
+LogicalResult lower(Emitter &emitter, OffsetsOp op);
+LogicalResult lower(Emitter &emitter, IndexedLoadOp op);
 // SharedMemory.cpp
 LogicalResult lower(Emitter &emitter, AllocOp op);
 LogicalResult lower(Emitter &emitter, ReadOp op);

@@ -25,7 +25,8 @@ struct Spelling {
     int bits = word.getIntOrFloatBitWidth();
     suffix = count > 1 ? llvm::formatv(".v{0}.b{1}", count, bits).str()
                        : llvm::formatv(".b{0}", bits).str();
-    constraint = bits < 32 ? "h" : (word.isF32() ? "f" : "r");
+    constraint =
+        word.isF32() ? "f" : (bits < 32 ? "h" : (bits > 32 ? "l" : "r"));
     for (int i : llvm::seq(first, first + count))
       registers.push_back("$" + std::to_string(i));
     list =
@@ -48,10 +49,10 @@ static uint64_t fillOf(LoadOp load, Type word) {
   return APInt::getSplat(word.getIntOrFloatBitWidth(), bits).getZExtValue();
 }
 
-static SmallVector<Value> loadOrFill(Emitter &emitter,
-                                     ViewAddresses::Address address,
-                                     std::pair<Type, int> words, uint64_t fill,
-                                     bool invariant) {
+SmallVector<Value> tile::loadOrFill(Emitter &emitter,
+                                    ViewAddresses::Address address,
+                                    std::pair<Type, int> words, uint64_t fill,
+                                    bool invariant) {
   if (!address.exists)
     return emitter.loadWords(address.pointer, words, invariant);
   auto [word, count] = words;

@@ -115,8 +115,8 @@ static LogicalResult lowerOp(Emitter &emitter, Operation *op) {
       .Case<LoadOp, StoreOp, CopyOp, AllocOp, ReadOp, GatherOp, WriteOp,
             BarrierOp, DotOp, SplatOp, ItemOp, IotaOp, BroadcastOp, ReduceOp,
             ConvertOp, SliceOp, StackOp, AsyncDotOp, DotWaitOp, TmaLoadOp,
-            TmaStoreOp, TurnOp, WarpSpecializeOp, AnyOp>(
-          [&](auto tileOp) { return lower(emitter, tileOp); })
+            TmaStoreOp, TurnOp, WarpSpecializeOp, AnyOp, OffsetsOp,
+            IndexedLoadOp>([&](auto tileOp) { return lower(emitter, tileOp); })
       .Case([&](ExchangeOp exchange) { return lower(emitter, exchange); })
       .Case([&](RingOp ring) {
         auto make = ring.getMbarriers() ? makeMbarrierRing : makeBarrierRing;

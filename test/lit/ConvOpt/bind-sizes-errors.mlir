@@ -53,7 +53,7 @@ func.func @not_imported(%a: !t) -> !t {
 // A tensor between two ops needs a row in the table of element types too.
 #same = affine_map<(i) -> (i)>
 func.func @i8_between(%x: tensor<64xf32>) -> tensor<64xf32> {
-  // expected-error @+1 {{a tensor of i8 cannot be stored; use f32, f16, bf16, i32 or i1}}
+  // expected-error @+1 {{a tensor of i8 cannot be stored; use f32, f16, bf16, i32, i1 or i64}}
   %narrow = convopt.elementwise(%x) by [#same] {
   ^bb0(%value: f32):
     %whole = arith.fptosi %value : f32 to i8

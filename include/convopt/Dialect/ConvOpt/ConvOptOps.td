@@ -22,7 +22,8 @@ def ConvOpt_Dialect : Dialect {
     anything; and memrefs, since the compiler plans all memory itself.
   }];
   let dependentDialects = ["::convopt::tile::TileDialect", "::mlir::arith::ArithDialect",
-                           "::mlir::math::MathDialect"];
+                           "::mlir::cf::ControlFlowDialect", "::mlir::math::MathDialect",
+                           "::mlir::tensor::TensorDialect"];
   let hasOperationAttrVerify = 1;
   let hasRegionArgAttrVerify = 1;
   let hasRegionResultAttrVerify = 1;
@@ -550,6 +551,8 @@ def ConvOpt_AggregateOp : ConvOpt_MultiResultViewOp<"aggregate"> {
     StringRef getKind(unsigned term) { return cast<StringAttr>(getKinds()[term]); }
   }];
 }
+
+include "convopt/Dialect/ConvOpt/MovementOps.td"
 
 def ConvOpt_YieldOp : ConvOpt_Op<"yield", [Terminator, PredOpTrait<"it ends a convopt op's region",
     CPred<"$_op.getParentOp() && $_op.getParentOp()->getDialect() == $_op.getDialect()">>]> {

@@ -115,6 +115,36 @@ def Tile_LoadOp : Tile_GlobalOp<"load", [MemoryEffects<[MemRead]>]> {
   let assemblyFormat = placeFormat # "attr-dict `:` qualified(type($tensor)) `->` type($result)";
 }
 
+def Tile_IndexedLoadOp : Tile_GlobalOp<"indexed_load", [MemoryEffects<[MemRead]>]> {
+  let summary = "Gathers a tile: each element lies further on than in the view, by its indices";
+  let description = [{
+    The place is as for `tile.load`. Each tile of `indices` adds its stride times itself
+    to the address. An element is zero, and is not read, unless every index is at least 0
+    and below its extent. Neighbours that are seen to share their indices move as a vector.
+
+    ```mlir
+    %rows = tile.indexed_load #view of %table[%b, %m, %n] at(%ids : tensor<16x128xi64>)
+        strides <384> extents <30522> : !tile.global<f16, align 16> -> tensor<16x128xf16>
+    ```
+  }];
+  let arguments = !con(place, (ins Variadic<Tile_Tile>:$indices, Tile_SizesAttr:$strides,
+                                   Tile_SizesAttr:$extents));
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = placeFormat # [{
+    `at` `(` $indices `:` type($indices) `)` `strides` $strides `extents` $extents
+    attr-dict `:` qualified(type($tensor)) `->` type($result)
+  }];
+}
+
+def Tile_OffsetsOp : Tile_Op<"offsets", [Pure]> {
+  let summary = "The addresses of a tile of a view, in elements, as `i32`";
+  let description = [{ The place is as for `tile.load`. Guards and ends are not tested. }];
+  let arguments = (ins I32:$batch, I32:$row, I32:$col, Tile_ViewAttr:$view);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = "qualified($view) `[` $batch `,` $row `,` $col `]` attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
 def Tile_StoreOp : Tile_GlobalOp<"store", [MemoryEffects<[MemWrite]>]> {
   let summary = "Writes a tile of a view from registers";
   let description = [{ The place is as for `tile.load`. }];

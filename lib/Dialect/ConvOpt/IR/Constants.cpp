@@ -19,7 +19,10 @@ static Stage ownStage(Value value) {
                : Stage::Call;
   }
   Operation *op = value.getDefiningOp();
-  bool isWritten = !isConstantTensor(op) && !isViewOp(op);
+  // The kernels that write its parts run in each call.
+  if (isa<ConcatOp>(op))
+    return Stage::Call;
+  bool isWritten = !isConstantTensor(op) && !isViewOp(op) && !isa<IotaOp>(op);
   return isWritten &&
                  llvm::any_of(value.getUsers(), llvm::IsaPred<func::ReturnOp>)
              ? Stage::Call

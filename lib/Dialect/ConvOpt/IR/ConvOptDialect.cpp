@@ -4,9 +4,12 @@
 #include "convopt/Dialect/ConvOpt/ConstantPool.h"
 #include "convopt/Dialect/ConvOpt/Describe.h"
 #include "convopt/Dialect/ConvOpt/Mix.h"
+#include "convopt/Dialect/ConvOpt/Movement.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/TypeUtilities.h"
 
 using namespace convopt;
@@ -64,7 +67,7 @@ static LogicalResult verifyTensorAttribute(Operation *function,
                    value, what.str());
   };
 
-  if (name == kStridesAttr)
+  if (name == kStridesAttr || name == kGapsAttr)
     return expect(
         isListOf<IntegerAttr>(value, rank,
                               [](IntegerAttr stride) {

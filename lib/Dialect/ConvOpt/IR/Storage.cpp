@@ -1,4 +1,5 @@
 #include "Verification.h"
+#include "convopt/Dialect/ConvOpt/Movement.h"
 #include "convopt/Dialect/ConvOpt/SizeCache.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
@@ -308,10 +309,10 @@ static Attribute declared(Value base, StringRef name) {
   auto function = cast<func::FuncOp>(base.getParentRegion()->getParentOp());
   if (auto argument = dyn_cast<BlockArgument>(base))
     return function.getArgAttr(argument.getArgNumber(), name);
+  if (Value whole = wholeOf(base); whole != base)
+    return declared(whole, name);
   if (Attribute own = base.getDefiningOp()->getDiscardableAttr(name))
     return own;
-  if (base.hasOneUse() && isa<OverlayOp>(*base.user_begin()))
-    base = base.user_begin()->getResult(0);
   for (OpOperand &returned : function.front().getTerminator()->getOpOperands())
     if (returned.get() == base)
       return function.getResultAttr(returned.getOperandNumber(), name);
@@ -343,10 +344,23 @@ Storage convopt::storageOf(Value tensor) {
         .Default(source);
   }
   Storage storage{tensor, sizesOf(tensor)};
-  storage.strides = denseStrides(storage.sizes);
+  if (OpOperand *place = placeInConcatenation(tensor)) {
+    auto concat = cast<ConcatOp>(place->getOwner());
+    Storage whole = storageOf(concat);
+    storage.strides = whole.strides;
+    storage.offset =
+        whole.offset + (*concat.getStarts())[place->getOperandNumber()] *
+                           whole.strides[concat.getAxis()];
+    return storage;
+  }
+  SmallVector<Size> room = storage.sizes;
+  if (auto gaps = dyn_cast_if_present<ArrayAttr>(declared(tensor, kGapsAttr)))
+    for (auto [extent, gap] : llvm::zip_equal(room, integersOf(gaps)))
+      extent += gap;
+  storage.strides = denseStrides(room);
   if (DenseI64ArrayAttr order = orderOf(tensor))
     storage.strides =
-        applyPermutation(denseStrides(applyPermutation(storage.sizes, order)),
+        applyPermutation(denseStrides(applyPermutation(room, order)),
                          invertPermutationVector(order));
   if (auto strides =
           dyn_cast_if_present<ArrayAttr>(declared(tensor, kStridesAttr)))

@@ -27,6 +27,8 @@ bool convopt::conflict(const Size &a, const Size &b) {
 LogicalResult convopt::verifyLimitsAndNames(Operation *op) {
   for (Value tensor :
        llvm::concat<Value>(op->getOperands(), op->getResults())) {
+    if (tensor.getType().isIndex())
+      continue;
     SmallVector<Size> sizes = declaredSizes(tensor);
     Interval elements = {1, 1};
     for (const Size &size : sizes) {

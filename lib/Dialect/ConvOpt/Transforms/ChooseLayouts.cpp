@@ -4,9 +4,13 @@
 // Its type stays as it is; only its strides change. The kernel that writes it
 // does so at no cost, and the one that reads it then copies whole vectors. So a
 // channels-first network runs channels-last inside. A tensor that is returned,
-// or reshaped or sliced, keeps the order that its user wrote.
+// or reshaped, keeps the order that its user wrote. The parts of a
+// concatenation lie in its order, so their readers have a say in that.
 
+#include "convopt/Dialect/ConvOpt/Movement.h"
 #include "convopt/Dialect/ConvOpt/Passes.h"
+
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 namespace convopt {
 #define GEN_PASS_DEF_CHOOSELAYOUTSPASS
@@ -32,7 +36,7 @@ static bool followsConvolution(Value tensor) {
 
 static bool readsChannelsLast(ReducingOp op) {
   auto result = cast<ShapedType>(op->getResult(0).getType());
-  if (op->hasAttr(kOrderAttr) &&
+  if (orderOf(op->getResult(0)) &&
       result.getRank() == op.getInput().getType().getRank())
     return true;
   // A global pool's result has only one order. Its input's rows are then long
@@ -44,12 +48,32 @@ static bool readsChannelsLast(ReducingOp op) {
   return isGlobal && followsConvolution(op.getInput());
 }
 
+/// Whether an input has the result's axes, channels included. It may be
+/// gathered or broadcast along the others.
+static bool keepsAxes(AffineMap map) {
+  return map.isMinorIdentityWithBroadcasting() &&
+         map.getNumResults() == map.getNumDims() && map.isFunctionOfDim(1);
+}
+
+/// The uses that read `tensor`'s memory, also through slices or as its parts.
+static void collectReaders(Value tensor, SmallVector<OpOperand *> &readers) {
+  for (OpOperand *use : readersOf(tensor)) {
+    auto slice = dyn_cast<tensor::ExtractSliceOp>(use->getOwner());
+    if (slice && slice.getDroppedDims().none())
+      collectReaders(slice, readers);
+    else
+      readers.push_back(use);
+  }
+  if (auto concat = tensor.getDefiningOp<ConcatOp>())
+    for (Value part : concat.getParts())
+      collectReaders(part, readers);
+}
+
 static bool wantsChannelsLast(OpOperand *use) {
   if (auto user = dyn_cast<ReducingOp>(use->getOwner()))
     return use->getOperandNumber() == 0 && readsChannelsLast(user);
   if (auto user = dyn_cast<ElementwiseOp>(use->getOwner()))
-    return user->hasAttr(kOrderAttr) &&
-           user.getMap(use->getOperandNumber()).isIdentity();
+    return orderOf(user) && keepsAxes(user.getMap(use->getOperandNumber()));
   auto conv = dyn_cast<ConvLike>(use->getOwner());
   // A banded matrix takes its vectors along the width.
   if (!conv || (isDepthwise(conv) && conv.getFiniteInputs()))
@@ -65,9 +89,12 @@ static bool takesAnyOrder(OpOperand *use) {
 
 static void chooseLayouts(func::FuncOp function) {
   for (Operation &op : llvm::reverse(function.front())) {
-    if (!isa<ConvOp, ConvTransposeOp, ElementwiseOp, ReducingOp>(op))
+    if (!isa<ConcatOp, ConvOp, ConvTransposeOp, ElementwiseOp, ReducingOp>(
+            op) ||
+        placeInConcatenation(op.getResult(0)))
       continue;
-    SmallVector<OpOperand *> readers = readersOf(op.getResult(0));
+    SmallVector<OpOperand *> readers;
+    collectReaders(op.getResult(0), readers);
     if (!llvm::all_of(readers, takesAnyOrder) ||
         llvm::none_of(readers, wantsChannelsLast))
       continue;

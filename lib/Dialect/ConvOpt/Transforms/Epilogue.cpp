@@ -202,6 +202,18 @@ static bool onlyCopies(ElementwiseOp op) {
          value.getType() == type;
 }
 
+/// Whether `op` has an input that is no plain load of a whole tile, but would
+/// be described as a residual, which TMA may fetch.
+static bool hasComputedResidual(ElementwiseOp op) {
+  auto isComputed = [&](unsigned input) {
+    Storage storage = storageOf(op, input);
+    return storage.base.getDefiningOp<IotaOp>() &&
+           llvm::count(storage.strides, 0) + 1 < std::ssize(storage.strides);
+  };
+  return !op.getOps<ExtractOp>().empty() ||
+         llvm::any_of(llvm::seq(op.getNumOperands()), isComputed);
+}
+
 Epilogue::Epilogue(Operation *op, const Reach &reach, Value bias,
                    unsigned biasAxis)
     : op(op), hasBias(bias) {
@@ -226,7 +238,8 @@ Epilogue::Epilogue(Operation *op, const Reach &reach, Value bias,
       continue;
 
     AffineMap map = user.getMap(use->getOperandNumber());
-    if (!map.isPermutation() || (reach.copiesOnly && !onlyCopies(user)))
+    if (!map.isPermutation() || (reach.copiesOnly && !onlyCopies(user)) ||
+        hasComputedResidual(user))
       return;
     digits.permute(invertPermutationVector(llvm::map_to_vector(
         llvm::seq(map.getNumResults()),

@@ -7,6 +7,7 @@
 // become maps. Expects copies to be inserted, and the operands to be arranged.
 
 #include "Form.h"
+#include "convopt/Dialect/ConvOpt/Movement.h"
 #include "convopt/Dialect/ConvOpt/Passes.h"
 #include "convopt/Dialect/ConvOpt/SizeCache.h"
 #include "convopt/Support/Remarks.h"
@@ -294,6 +295,7 @@ static LogicalResult checkArrangements(func::FuncOp function) {
 LogicalResult convopt::formContractions(func::FuncOp function) {
   if (failed(requireNoOverlap(function)) || failed(checkArrangements(function)))
     return failure();
+  locateExtracts(function);
   DenseSet<Operation *> formed;
   for (Operation *op :
        llvm::to_vector(llvm::make_pointer_range(function.front())))

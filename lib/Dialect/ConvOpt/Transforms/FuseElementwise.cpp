@@ -10,6 +10,7 @@
 // contractions then makes such a region the epilogue of the op before it.
 
 #include "Elementwise.h"
+#include "convopt/Dialect/ConvOpt/Movement.h"
 #include "convopt/Dialect/ConvOpt/Passes.h"
 #include "convopt/Dialect/Tile/ElementTypes.h"
 
@@ -51,7 +52,8 @@ static bool isComputable(Operation *op) {
     return isElementType(getElementTypeOrSelf(value)) ||
            isa_and_present<FloatAttr>(uniformValue(value));
   };
-  return isa<arith::ArithDialect, math::MathDialect>(op->getDialect()) &&
+  return (isa<arith::ArithDialect, math::MathDialect>(op->getDialect()) ||
+          isa<ExtractOp>(op)) &&
          op->hasTrait<OpTrait::Elementwise>() && op->getNumResults() == 1 &&
          !hasDirectedRounding(op) && isHeld(op->getResult(0)) &&
          llvm::all_of(op->getOperands(), isHeld) &&
@@ -67,6 +69,7 @@ public:
   Widened(OpBuilder &builder, Location loc) : builder(builder), loc(loc) {}
 
   void bind(Value original, Value element) {
+    stored.map(original, element);
     mapping.map(original, widened(element));
   }
   Value operator[](Value original);
@@ -86,7 +89,8 @@ private:
 
   OpBuilder &builder;
   Location loc;
-  IRMapping mapping;
+  /// Each value in f32, and as it was given.
+  IRMapping mapping, stored;
 };
 } // namespace
 
@@ -129,6 +133,11 @@ void Widened::add(Operation *op) {
                ? rounded(value, operand)
                : value;
   });
+  if (auto extract = dyn_cast<ExtractOp>(op))
+    return bind(original, ExtractOp::create(builder, loc,
+                                            stored.lookup(extract.getElement()),
+                                            ArrayRef(operands).drop_front(),
+                                            extract.getAxes()));
   if (isa<arith::ExtFOp>(op))
     return mapping.map(original, operands.front());
   // As upstream has it, `contract` says that the rounding may be left out.
@@ -207,10 +216,15 @@ static bool isElementwise(linalg::LinalgOp op) {
 /// the others.
 static SmallVector<OpOperand *> usedOperands(linalg::LinalgOp op,
                                              bool uniform) {
+  auto isGathered = [&](OpOperand *operand) {
+    return llvm::any_of(op.getMatchingBlockArgument(operand).getUsers(),
+                        llvm::IsaPred<ExtractOp>);
+  };
   return llvm::filter_to_vector(
       llvm::make_pointer_range(op->getOpOperands()), [&](OpOperand *operand) {
         return op.payloadUsesValueFromOperand(operand) &&
-               bool(uniformValue(operand->get())) == uniform;
+               (uniformValue(operand->get()) && !isGathered(operand)) ==
+                   uniform;
       });
 }
 
@@ -367,10 +381,12 @@ void Chains::build(Block &block) {
 
 bool convopt::isFusibleElementwise(Operation *op) {
   auto structured = dyn_cast<linalg::LinalgOp>(op);
-  return (structured ? regionInputs(structured) : regionInputs(op)).has_value();
+  return isa<GatherOp, PadOp, ResizeOp>(op) ||
+         (structured ? regionInputs(structured) : regionInputs(op));
 }
 
 void convopt::fuseElementwise(func::FuncOp function) {
+  expandIndexing(function);
   auto replace = [](auto op) {
     if (std::optional<SmallVector<Mapped>> inputs = regionInputs(op)) {
       OpBuilder builder(op);

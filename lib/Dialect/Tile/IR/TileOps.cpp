@@ -99,6 +99,26 @@ LogicalResult LoadOp::verify() {
   return verifyAccess(*this, getType().getElementType());
 }
 
+LogicalResult IndexedLoadOp::verify() {
+  auto isIndices = [&](Type type) {
+    return llvm::any_of(ArrayRef({32, 64}), [&](int bits) {
+      return type == getType().clone(IntegerType::get(getContext(), bits));
+    });
+  };
+  if (getStrides().size() != getIndices().size() ||
+      getExtents().size() != getIndices().size() ||
+      !llvm::all_of(getIndices().getTypes(), isIndices))
+    return emitOpError("needs indices of i32 or i64 in the result's shape and "
+                       "layout, each with a stride and an extent");
+  return verifyAccess(*this, getType().getElementType());
+}
+
+LogicalResult OffsetsOp::verify() {
+  if (!getType().getElementType().isInteger(32))
+    return emitOpError("gives a tile of i32");
+  return success();
+}
+
 LogicalResult StoreOp::verify() {
   return verifyAccess(*this, getValue().getType().getElementType());
 }

@@ -10,9 +10,10 @@
 //   3. a tile that is unfolded for no dot: one in which each thread has rows
 //      whose windows overlap;
 //   4. a load or a store: the one that coalesces it. What the tiling itself
-//      converts, or a cluster adds, is on its way to a store, which so comes
-//      before any load. A tile whose rows are reduced has its warps where the
-//      configuration says, since each warp along a row costs an exchange.
+//      converts or gathers, or a cluster adds, is on its way to a store, which
+//      so comes before any load. A tile whose rows are reduced has its warps
+//      where the configuration says, since each warp along a row costs an
+//      exchange.
 //
 // A dot or a store that needs something else gets a `tile.convert`. So does a
 // reduction of rows that span warps: each of those warps reduces its own part,
@@ -244,10 +245,11 @@ LogicalResult Selection::run() {
   });
   kernel.walk([&](StoreOp store) {
     Value tile = store.getValue();
-    auto isConverted = [](Value each) {
-      return isa_and_present<ClusterSumOp, ConvertOp>(each.getDefiningOp());
+    auto followsStore = [](Value each) {
+      return isa_and_present<ClusterSumOp, ConvertOp, IndexedLoadOp>(
+          each.getDefiningOp());
     };
-    if (!hasLayout(tile) && llvm::any_of(classOf(tile), isConverted))
+    if (!hasLayout(tile) && llvm::any_of(classOf(tile), followsStore))
       assign(tile, coalescedLayout(store, shapeOf(tile)));
   });
   SmallVector<LoadOp> loads;

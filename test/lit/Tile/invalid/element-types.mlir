@@ -26,7 +26,7 @@ func.func @async_dot(%a: !buffer, %c: !sum, %i: i32) {
 #layout = #tile.layout<registers = [[0, 1]], lanes = [[0, 2], [0, 4], [1, 0], [2, 0], [4, 0]], warps = []>
 !buffer = !tile.shared<1x64x64xi16, cols, swizzle [3, 7, 4]>
 func.func @tensor_map(%a: tensor<64x64xi16, #layout>, %buffer: !buffer, %y: !tile.global<i16, align 16>, %i: i32) {
-  // expected-error @+1 {{it holds i16, but a tensor map takes f32, f16, bf16, i32 or i1}}
+  // expected-error @+1 {{it holds i16, but a tensor map takes f32, f16, bf16, i32, i1 or i64}}
   tile.tma_store %a through %buffer, #view of %y[%i, %i, %i]
       : tensor<64x64xi16, #layout>, !buffer -> !tile.global<i16, align 16>
   return
