@@ -87,7 +87,12 @@ def _reducing(
 _MAX_POOL = {"kind": "max", "kernel": [3, 3], "strides": [2, 2], "pads": [1, 1, 1, 1]}
 # Rows within a warp, across warps, in a loop and in segments; along memory and across it.
 _REDUCING: dict[str, tuple[str, _mlir.Attributes, tuple[int, ...], Callable[[Tensor], Tensor]]] = {
-    "layer_norm": ("norm", {"kind": "layer"}, (9, 4096), lambda x: functional.layer_norm(x, [4096])),
+    "layer_norm": (
+        "norm",
+        {"kind": "layer"},
+        (9, 4096),
+        lambda x: functional.layer_norm(x, [4096]),
+    ),
     "group_norm": (
         "norm",
         {"kind": "group", "groups": 8, "layout": "nwc"},
@@ -99,6 +104,38 @@ _REDUCING: dict[str, tuple[str, _mlir.Attributes, tuple[int, ...], Callable[[Ten
     "max_pool": ("pool", _MAX_POOL, (2, 8, 30, 30), lambda x: functional.max_pool2d(x, 3, 2, 1)),
     "column_minimum": ("reduce", {"kind": "min", "axes": [0]}, (200, 96), lambda x: x.amin(0)),
 }
+
+
+# Ops that move elements.
+
+_MOVEMENT = """
+func.func @main(%x: tensor<?x64x9x7xf32>, %w: tensor<64x64x3x3xf32>, %ids: tensor<1x40x1x1xi64>)
+    -> tensor<?x40x16x20xf32> {
+  %a = convopt.pad %x {pads = [0, 0, 1, 1, 0, 0, 1, 1], mode = "reflect"}
+      : (tensor<?x64x9x7xf32>) -> tensor<?x64x11x9xf32>
+  %b = convopt.conv %a, %w : (tensor<?x64x11x9xf32>, tensor<64x64x3x3xf32>) -> tensor<?x64x9x7xf32>
+  %c = convopt.conv %b, %w {pads = [1, 1, 1, 1]}
+      : (tensor<?x64x9x7xf32>, tensor<64x64x3x3xf32>) -> tensor<?x64x9x7xf32>
+  %d = convopt.concat %b, %c {axis = 1}
+      : (tensor<?x64x9x7xf32>, tensor<?x64x9x7xf32>) -> tensor<?x128x9x7xf32>
+  %e = convopt.gather %d[%ids] {axes = [1]}
+      : (tensor<?x128x9x7xf32>, tensor<1x40x1x1xi64>) -> tensor<?x40x9x7xf32>
+  %y = convopt.resize %e {axes = [2, 3], mode = "linear"}
+      : (tensor<?x40x9x7xf32>) -> tensor<?x40x16x20xf32>
+  return %y : tensor<?x40x16x20xf32>
+}"""
+
+
+def _movement(precision: str, bench: Bench) -> Record:
+    """One kernel reads a part of a concatenation while it writes the next."""
+    x, w = _random(bench, (3, 64, 9, 7), (64, 64, 3, 3), dtype=torch.float32)
+    ids = torch.randint(-128, 128, (40,))
+    first = functional.conv2d(functional.pad(_exact(x), [1] * 4, "reflect"), _exact(w))
+    joined = torch.cat([first, functional.conv2d(first, _exact(w), padding=1)], 1)
+    wanted = functional.interpolate(joined[:, ids], (16, 20), mode="bilinear")
+    function = _compile(bench, _MOVEMENT, precision=precision)
+    got = function(x, w, ids.view(1, -1, 1, 1).to(bench.device))
+    return _agree((got, wanted), tolerance=_TOLERANCES[torch.half] if precision == "f16" else None)
 
 
 # Convolutions and products.
@@ -493,6 +530,7 @@ CASES: dict[str, Callable[[Bench], Record]] = {
     **{name: partial(_scheduled_attention, config) for name, config in _ATTENTION_PATHS.items()},
     "large_scores": _large_scores,
     **{name: partial(_reducing, *case) for name, case in _REDUCING.items()},
+    **{f"movement_{precision}": partial(_movement, precision) for precision in ("f32", "f16")},
     "math": _math,
     "custom_ops": _custom_ops,
     "conv_backward": _conv_backward,

@@ -28,6 +28,8 @@ SLOW = [
     "test/python/test_benchmarks_features.py",
     "test/python/test_benchmarks_models.py",
     "test/python/test_bundle.py",
+    "test/python/test_onnx_models.py",
+    "test/python/test_onnx_nodes.py",
     "test/python/test_pages.py",
     "test/python/test_qualify.py",
     "test/python/test_tidy.py",

@@ -8,7 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static void *driverFunction(const char *name) {
+static inline void *driverFunction(const char *name) {
   void *driver = dlopen("libcuda.so.1", RTLD_NOW);
   void *function = driver ? dlsym(driver, name) : NULL;
   if (!function) {
@@ -18,7 +18,7 @@ static void *driverFunction(const char *name) {
   return function;
 }
 
-static void checkDriver(const char *name, int result) {
+static inline void checkDriver(const char *name, int result) {
   if (result) {
     fprintf(stderr, "error: %s gave CUDA error %d\n", name, result);
     exit(1);
@@ -30,7 +30,7 @@ static void checkDriver(const char *name, int result) {
   checkDriver(#name, ((int(*) types)driverFunction(#name))(__VA_ARGS__))
 
 /* Makes the first GPU current, and gives a stream on it. */
-static void *openGpu(void) {
+static inline void *openGpu(void) {
   int device;
   void *context, *stream;
   CUDA(cuInit, (unsigned), 0);
@@ -41,39 +41,39 @@ static void *openGpu(void) {
   return stream;
 }
 
-static void *gpuAllocate(size_t bytes) {
+static inline void *gpuAllocate(size_t bytes) {
   void *pointer = NULL;
   if (bytes)
     CUDA(cuMemAlloc_v2, (void **, size_t), &pointer, bytes);
   return pointer;
 }
 
-static void gpuFree(void *pointer) {
+static inline void gpuFree(void *pointer) {
   if (pointer)
     CUDA(cuMemFree_v2, (void *), pointer);
 }
 
-static void gpuUpload(void *to, const void *from, size_t bytes) {
+static inline void gpuUpload(void *to, const void *from, size_t bytes) {
   if (bytes)
     CUDA(cuMemcpyHtoD_v2, (void *, const void *, size_t), to, from, bytes);
 }
 
-static void gpuDownload(void *to, const void *from, size_t bytes) {
+static inline void gpuDownload(void *to, const void *from, size_t bytes) {
   if (bytes)
     CUDA(cuMemcpyDtoH_v2, (void *, const void *, size_t), to, from, bytes);
 }
 
-static void gpuWait(void *stream) {
+static inline void gpuWait(void *stream) {
   CUDA(cuStreamSynchronize, (void *), stream);
 }
 
 /* In the strictest mode, where any call that is unsafe to capture fails. */
-static void beginGraph(void *stream) {
+static inline void beginGraph(void *stream) {
   CUDA(cuStreamBeginCapture_v2, (void *, int), stream, 0);
 }
 
 /* Runs what was captured, twice, and waits. */
-static void endAndReplayGraph(void *stream) {
+static inline void endAndReplayGraph(void *stream) {
   void *graph, *executable;
   CUDA(cuStreamEndCapture, (void *, void **), stream, &graph);
   CUDA(cuGraphInstantiateWithFlags, (void **, void *, unsigned long long),

@@ -75,14 +75,15 @@ ConvOptStatus convoptDeviceSynchronize(ConvOptDevice *device);
 
 /*===-- Programs ----------------------------------------------------------===*/
 
-/* Compiles the public functions of `length` bytes of MLIR. Each option is one
- * of conv-compile's, without the dashes:
+/* Compiles the public functions of `length` bytes of MLIR, or an ONNX model.
+ * Each option is one of conv-compile's, without the dashes:
  *
  *   "target=sm_80"    "config=im2win=off,tile_m=128"    "dim=h=64:2048"
- *   "cache=FILE"      "require-tuned"
+ *   "cache=FILE"      "require-tuned"                     "precision=f16"
  *
- * or "name=conv.mlir", the file that errors name. With no target it takes
- * `device`'s; if that is null or the emulator, the first GPU's, else sm_80.
+ * or "name=conv.mlir", the file that errors name, and beside which a model's
+ * external data lies. With no target it takes `device`'s; if that is null or
+ * the emulator, the first GPU's, else sm_80.
  *
  * "kernel-cache=FOLDER" keeps the program and its cubin there, and takes them
  * from there while the text, the options, the compiler and the tuning cache's

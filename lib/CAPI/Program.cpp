@@ -42,6 +42,8 @@ Error Compilation::addOption(StringRef option) {
     return settings.addPins(value);
   if (key == "dim")
     return settings.addDims(value);
+  if (key == "precision")
+    return settings.setPrecision(value);
   if (key == "cache")
     return settings.setCache(value);
   if (option == "kernel-cache")
@@ -56,7 +58,7 @@ Error Compilation::addOption(StringRef option) {
     mustBeTuned = true;
   else
     return makeError(
-        "unknown option '{0}'; use target=, config=, dim=, "
+        "unknown option '{0}'; use target=, config=, dim=, precision=, "
         "cache=, kernel-cache=, kernel-cache-limit=, name= or require-tuned",
         option);
   return Error::success();
@@ -67,7 +69,8 @@ Expected<Program> Compilation::run(StringRef text) {
     warnings += (warning + "\n").str();
   };
   Expected<Program> program =
-      cache.compile({text, name}, settings.compileOptions(warn), warn);
+      cache.compile({text, name}, settings.readOptions(),
+                    settings.compileOptions(warn), warn);
   if (program && mustBeTuned)
     if (Error error = requireTuned(*program))
       // With no program to hold them, the warnings that say why would be lost.

@@ -1,6 +1,7 @@
 #include "convopt/Cache/KernelCache.h"
 
 #include "BuildIdentity.h"
+#include "convopt/Import/Onnx.h"
 #include "convopt/Program/Encoding.h"
 #include "convopt/Support/CacheFiles.h"
 #include "llvm/Support/BLAKE3.h"
@@ -72,7 +73,7 @@ void KernelCache::save(StringRef key, const auto &value,
            "; kernels are not kept until another folder is named");
 }
 
-static std::string keyOf(llvm::MemoryBufferRef text,
+static std::string keyOf(llvm::MemoryBufferRef text, const ReadOptions &reading,
                          const CompileOptions &options) {
   // Binding every member makes a new option stop the build until it is here.
   const auto &[target, pins, dims, lookup, correction, verifyEach,
@@ -82,7 +83,7 @@ static std::string keyOf(llvm::MemoryBufferRef text,
   Encoder::stream([&](StringRef piece) { hasher.update(piece); }, "program",
                   buildIdentity(), text.getBuffer(), text.getBufferIdentifier(),
                   target, pins.str(), dims, correction.weights, verifyEach,
-                  workspaceLimit, tunedSizes,
+                  workspaceLimit, tunedSizes, reading.precision,
                   // Without it, a choice that spills stays.
                   llvm::errorToBool(findPtxas().takeError()));
   return llvm::toHex(hasher.final());
@@ -96,20 +97,26 @@ static std::string spell(ArrayRef<Tuned> answer) {
 }
 
 static Expected<Program> compileText(llvm::MemoryBufferRef text,
+                                     const ReadOptions &reading,
                                      const CompileOptions &options,
                                      const WarningHandler &warn) {
   auto source = Source::parse(
       llvm::MemoryBuffer::getMemBuffer(text, /*RequiresNullTerminator=*/false),
-      warn);
+      warn, reading);
   if (!source)
     return source.takeError();
   return (*source)->compile(options);
 }
 
 Expected<Program> KernelCache::compile(llvm::MemoryBufferRef text,
+                                       const ReadOptions &reading,
                                        CompileOptions options,
                                        const WarningHandler &warn) const {
-  std::string key = store.folder.empty() ? "" : keyOf(text, options);
+  if (hasExternalData(text)) {
+    ++compilations;
+    return compileText(text, reading, options, warn);
+  }
+  std::string key = store.folder.empty() ? "" : keyOf(text, reading, options);
   if (std::optional<std::string> bytes = load(key, warn)) {
     auto entry = Decoder::decode<Entry>(*bytes);
     if (llvm::all_of(entry.answers, [&](const auto &asked) {
@@ -133,7 +140,8 @@ Expected<Program> KernelCache::compile(llvm::MemoryBufferRef text,
   auto note = [&](const llvm::Twine &warning) {
     warn(entry.warnings.emplace_back(warning.str()));
   };
-  if (Error error = compileText(text, options, note).moveInto(entry.program))
+  if (Error error =
+          compileText(text, reading, options, note).moveInto(entry.program))
     return error;
   ++compilations;
   save(key, entry, warn);

@@ -5,9 +5,11 @@
 #include "Variants.h"
 #include "convopt/Conversion/Passes.h"
 #include "convopt/Dialect/ConvOpt/Passes.h"
+#include "convopt/Import/Onnx.h"
 #include "convopt/Program/Plan.h"
 #include "convopt/Support/Files.h"
 #include "mlir/Bytecode/BytecodeReader.h"
+#include "mlir/Bytecode/BytecodeWriter.h"
 #include "mlir/IR/Diagnostics.h"
 #include "mlir/IR/SymbolTable.h"
 #include "mlir/IR/Verifier.h"
@@ -53,13 +55,22 @@ void Source::report(mlir::Diagnostic &diagnostic) {
                          at.getColumn())
                .str()
          : text.getBufferIdentifier().str();
+  std::string message = diagnostic.str();
+  if (auto node = diagnostic.getLocation()->findInstanceOf<mlir::NameLoc>();
+      node && hasNodes)
+    message = node.getName().str() + ": " + message;
+  if (hasNodes)
+    // Names are the file's, and must not reach a terminal as commands.
+    std::ranges::replace_if(
+        message, [](unsigned char c) { return c != '\n' && std::iscntrl(c); },
+        '?');
   if (diagnostic.getSeverity() == mlir::DiagnosticSeverity::Warning && warn)
-    warn(place + ": " + diagnostic.str());
+    warn(place + ": " + message);
   if (diagnostic.getSeverity() != mlir::DiagnosticSeverity::Error ||
       !firstError.empty())
     return;
 
-  firstError = place + ": error: " + diagnostic.str();
+  firstError = place + ": error: " + message;
   if (!at || at.getFilename() != text.getBufferIdentifier())
     return;
   const char *start =
@@ -78,21 +89,21 @@ Error Source::takeError() {
   return llvm::make_error<LocatedError>(std::exchange(firstError, ""));
 }
 
-Expected<std::unique_ptr<Source>> Source::read(StringRef path,
-                                               WarningHandler warn) {
+Expected<std::unique_ptr<Source>>
+Source::read(StringRef path, WarningHandler warn, const ReadOptions &options) {
   auto text = readBytes(path);
   if (!text)
     return text.takeError();
-  return parse(std::move(*text), std::move(warn));
+  return parse(std::move(*text), std::move(warn), options);
 }
 
 Expected<std::unique_ptr<Source>>
-Source::parse(std::unique_ptr<llvm::MemoryBuffer> text, WarningHandler warn) {
-  std::string name = text->getBufferIdentifier().str();
+Source::parseMlir(const llvm::MemoryBuffer &text, const WarningHandler &warn) {
+  std::string name = text.getBufferIdentifier().str();
   auto parseUnverified =
       [&](StringRef given) -> Expected<std::unique_ptr<Source>> {
     auto normalized = normalizeText({given, name});
-    releasePages(*text);
+    releasePages(text);
     if (!normalized)
       return normalized.takeError();
     if (Error error = checkNesting(**normalized))
@@ -107,17 +118,17 @@ Source::parse(std::unique_ptr<llvm::MemoryBuffer> text, WarningHandler warn) {
     return source;
   };
 
-  bool isText = !isBytecode(*text);
+  bool isText = !isBytecode(text);
   std::unique_ptr<Source> source;
   if (std::optional<LargeLiterals> literals;
-      isText && !literals.emplace(*text).empty())
+      isText && !literals.emplace(text).empty())
     if (llvm::errorToBool(parseUnverified(literals->abridgedText(kMaxShownLine))
                               .moveInto(source)) ||
         failed(literals->restore(*source->module)))
       // The whole text has the same flaw, and gives it in the user's terms.
       source.reset();
   if (!source)
-    if (Error error = parseUnverified(text->getBuffer()).moveInto(source))
+    if (Error error = parseUnverified(text.getBuffer()).moveInto(source))
       return error;
   if (!isText) {
     // Bytecode has no lines to show, but a copy of every constant.
@@ -125,9 +136,53 @@ Source::parse(std::unique_ptr<llvm::MemoryBuffer> text, WarningHandler warn) {
     source->files.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBuffer("", name),
                                      llvm::SMLoc());
   }
-  if (failed(verify(*source->module)) || failed(importModule(source->module)))
+  if (failed(verify(*source->module)))
     return source->takeError();
   return source;
+}
+
+Expected<std::unique_ptr<Source>>
+Source::parseOnnx(std::unique_ptr<llvm::MemoryBuffer> file, WarningHandler warn,
+                  const ReadOptions &options) {
+  std::unique_ptr<Source> source(new Source(std::move(warn)));
+  source->hasNodes = true;
+  source->files.AddNewSourceBuffer(
+      llvm::MemoryBuffer::getMemBuffer("", file->getBufferIdentifier()),
+      llvm::SMLoc());
+  llvm::StringMap<int64_t> fixedSizes;
+  for (const auto &[name, range] : options.dims)
+    if (range.min == range.max)
+      fixedSizes[name] = range.min;
+  source->module = importOnnx(std::move(file), &source->context, fixedSizes);
+  if (!source->module)
+    return source->takeError();
+  return source;
+}
+
+Expected<std::unique_ptr<Source>>
+Source::parse(std::unique_ptr<llvm::MemoryBuffer> text, WarningHandler warn,
+              const ReadOptions &options) {
+  if (Error error = refuseOtherModels(*text))
+    return error;
+  auto parsed = isOnnx(*text)
+                    ? parseOnnx(std::move(text), std::move(warn), options)
+                    : parseMlir(*text, warn);
+  if (!parsed)
+    return parsed;
+  Source &source = **parsed;
+  if (failed(importModule(source.module)))
+    return source.takeError();
+  for (func::FuncOp function : hostFunctionsOf(*source.module))
+    if (function.isPublic())
+      setPrecision(function, options.precision);
+  return parsed;
+}
+
+std::string Source::bytecode() const {
+  std::string bytes;
+  llvm::raw_string_ostream stream(bytes);
+  (void)writeBytecodeToFile(module.get(), stream);
+  return bytes;
 }
 
 Expected<Program> Source::compile(const CompileOptions &options) {

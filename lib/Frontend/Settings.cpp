@@ -1,6 +1,7 @@
 #include "convopt/Frontend/Settings.h"
 
 #include "convopt/Frontend/Explain.h"
+#include "convopt/Import/Passes.h"
 #include "llvm/Support/FileSystem.h"
 
 using namespace convopt;
@@ -39,6 +40,11 @@ Error Settings::setCache(StringRef path) {
   cache = path;
   namesCache = true;
   return Error::success();
+}
+
+Error Settings::setPrecision(StringRef name) {
+  precision = name;
+  return checkPrecision(name);
 }
 
 Expected<std::vector<Settings>> Settings::eachTarget() const {

@@ -1,11 +1,26 @@
 add_convopt_library(ConvOptImport
   DoubleSums.cpp
   Effects.cpp
+  Gathers.cpp
   Import.cpp
   Indices.cpp
   InPlace.cpp
+  Movement.cpp
   NamedOps.cpp
+  Onnx/Attention.cpp
+  Onnx/ElementwiseRules.cpp
+  Onnx/Graph.cpp
+  Onnx/IndexingRules.cpp
+  Onnx/Known.cpp
+  Onnx/LayerRules.cpp
+  Onnx/Model.cpp
+  Onnx/Node.cpp
+  Onnx/Scalar.cpp
+  Onnx/ShapeRules.cpp
+  Onnx/Tensors.cpp
+  Onnx/Weights.cpp
   Outline.cpp
+  Precision.cpp
   Producers.cpp
   RaiseLinalg.cpp
   RaiseReductions.cpp
@@ -15,6 +30,7 @@ add_convopt_library(ConvOptImport
   Subgraphs.cpp
   Views.cpp
   LINK ConvOptDialect ConvOptReference)
+target_include_directories(ConvOptImport SYSTEM PRIVATE ${CONVOPT_PROTOZERO_INCLUDE_DIR})
 add_dependencies(ConvOptImport ConvOptIncGen)
 target_precompile_headers(ConvOptImport PRIVATE
   <mlir/Dialect/Func/IR/FuncOps.h>

@@ -7,6 +7,7 @@
 
 #include "Effects.h"
 #include "Indices.h"
+#include "Movement.h"
 #include "NamedOps.h"
 #include "Reductions.h"
 #include "Replace.h"
@@ -62,6 +63,8 @@ static Value simplify(Views &views, linalg::LinalgOp op) {
                views, ValueRange(arith::ConstantOp::create(views, value)),
                op.getDpsInits())
         .getResult(0);
+  if (Value plain = withIndicesAsInputs(views, op))
+    return plain;
   SmallVector<AffineMap> maps = op.getIndexingMapsArray();
   bool isPlain =
       maps.back().isPermutation() && llvm::all_of(maps, [](AffineMap map) {
@@ -89,6 +92,10 @@ static Value simplify(Views &views, Operation *op) {
   return llvm::TypeSwitch<Operation *, Value>(op)
       .Case([&](math::FPowIOp power) { return multiplyOut(views, power); })
       .Case([&](linalg::LinalgOp known) { return simplify(views, known); })
+      .Case([&](tensor::ConcatOp concat) {
+        return ConcatOp::create(views, concat.getType(), concat.getInputs(),
+                                concat.getDim());
+      })
       .Case([&](tensor::ReshapeOp reshape) {
         bool isStatic = reshape.getSource().getType().hasStaticShape() &&
                         reshape.getType().hasStaticShape();
@@ -188,6 +195,7 @@ LogicalResult convopt::importFunction(func::FuncOp function) {
       op->getResult(0).replaceAllUsesWith(simpler);
   });
   recognizeLayers(function);
+  foldIntoConvolutions(function);
   tile::eraseDeadOps(function.front());
   return success();
 }

@@ -4,7 +4,6 @@
 #include "convopt/Dialect/ConvOpt/Passes.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
-#include "mlir/IR/Verifier.h"
 
 using namespace convopt;
 using namespace convopt::raising;
@@ -56,12 +55,6 @@ static void foldTransposes(Views &views, Value &tensor, std::string &layout,
     if (allows(order))
       std::tie(tensor, layout) = std::pair(source, order);
   }
-}
-
-Expected<Value> raising::verified(Operation *op) {
-  if (Error error = captureError(op->getContext(), [&] { return verify(op); }))
-    return error;
-  return op->getResult(0);
 }
 
 //===----------------------------------------------------------------------===//
@@ -152,42 +145,6 @@ Expected<Value> raising::build(Views &views, Product product) {
                                    product.bias, flag(product.transposeA),
                                    flag(product.transposeB),
                                    /*precision=*/nullptr, /*config=*/nullptr));
-}
-
-Expected<Value> raising::build(Views &views, tensor::PadOp pad) {
-  FloatAttr value = pad.getConstantPaddingValue()
-                        ? uniformValueOf(pad.getConstantPaddingValue())
-                        : FloatAttr();
-  auto before = getConstantIntValues(pad.getMixedLowPad()),
-       after = getConstantIntValues(pad.getMixedHighPad());
-  if (!value || !value.getValue().isZero() || !before || !after)
-    return makeError("padding must add a constant number of zeros");
-  Value padded = pad.getSource();
-  Axes all = firstAxes(typeOf(padded).getRank());
-  for (auto [axis, low, high] : llvm::zip_equal(all, *before, *after)) {
-    if (low == 0 && high == 0)
-      continue;
-    // With a window of one element, the transform only pads.
-    SmallVector<Axes> groups = {Axes(ArrayRef(all).take_front(axis)),
-                                {},
-                                {axis},
-                                Axes(ArrayRef(all).drop_front(axis + 1))};
-    SmallVector<OpFoldResult> extents = views.extentsOf(padded);
-    extents[axis] = views.extentOf(pad, axis);
-    Value image = views.grouped(padded, groups);
-    Axes shape(shapeOf(image));
-    shape[2] = shapeOf(pad)[axis];
-    Expected<Value> wider = verified(Im2winOp::create(
-        views, TypeRange(typeOf(image).clone(shape)), image,
-        NamedAttrList({{"kernel", views.getI64ArrayAttr({1, 1})},
-                       {"pads", views.getI64ArrayAttr({low, 0, high, 0})}})));
-    if (!wider)
-      return wider;
-    padded = views.ungrouped(
-        *wider, groups,
-        tensor::EmptyOp::create(views, extents, value.getType()));
-  }
-  return views.casted(padded, shapeOf(pad));
 }
 
 //===----------------------------------------------------------------------===//

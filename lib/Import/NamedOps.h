@@ -29,14 +29,9 @@ struct Product {
   bool transposeA = false, transposeB = false;
 };
 
-/// The result of a new op, or the verifier's words against it.
-Expected<Value> verified(Operation *op);
-
 /// These fail, with the verifier's words, if the op would not be valid.
 Expected<Value> build(Views &views, Convolution conv);
 Expected<Value> build(Views &views, Product product);
-/// For zeros that no convolution took over: a kernel for each padded axis.
-Expected<Value> build(Views &views, tensor::PadOp pad);
 
 /// Folds the one op that reads `result`, where it undoes a reshape of ours, or
 /// crops or transposes a convolution's result.

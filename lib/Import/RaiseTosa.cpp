@@ -12,6 +12,8 @@
 #include "convopt/Dialect/Tile/ElementTypes.h"
 #include "convopt/Import/Passes.h"
 
+#include "mlir/Dialect/Affine/IR/AffineOps.h"
+#include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tosa/IR/TosaOps.h"
 #include "mlir/IR/Matchers.h"
@@ -154,11 +156,56 @@ static Rule floatRuleOf(Operation *op) {
       .Default(Rule());
 }
 
+static Rule comparison(arith::CmpIPredicate predicate) {
+  return {2, [=](Views &b, ValueRange x) -> Value {
+            return arith::CmpIOp::create(b, predicate, x[0], x[1]);
+          }};
+}
+
+static Rule integerRuleOf(Operation *op) {
+  using enum arith::CmpIPredicate;
+  return llvm::TypeSwitch<Operation *, Rule>(op)
+      .Case([](tosa::AbsOp) { return unary<math::AbsIOp>(); })
+      .Case([](tosa::AddOp) { return binary<arith::AddIOp>(); })
+      .Case([](tosa::BitwiseAndOp) { return binary<arith::AndIOp>(); })
+      .Case([](tosa::BitwiseOrOp) { return binary<arith::OrIOp>(); })
+      .Case([](tosa::BitwiseXorOp) { return binary<arith::XOrIOp>(); })
+      .Case([](tosa::EqualOp) { return comparison(eq); })
+      .Case([](tosa::GreaterEqualOp) { return comparison(sge); })
+      .Case([](tosa::GreaterOp) { return comparison(sgt); })
+      .Case([](tosa::IntDivOp) { return binary<arith::DivSIOp>(); })
+      .Case([](tosa::MaximumOp) { return binary<arith::MaxSIOp>(); })
+      .Case([](tosa::MinimumOp) { return binary<arith::MinSIOp>(); })
+      .Case([](tosa::MulOp mul) {
+        return matchPattern(mul.getShift(), m_Zero()) ? binary<arith::MulIOp>()
+                                                      : Rule();
+      })
+      .Case([](tosa::SubOp) { return binary<arith::SubIOp>(); })
+      .Default(Rule());
+}
+
+/// From an integer of another width.
+static Rule resizing(Type to) {
+  return {1, [=](Views &b, ValueRange x) -> Value {
+            if (to.isInteger(1))
+              return arith::CmpIOp::create(
+                  b, arith::CmpIPredicate::ne, x[0],
+                  arith::ConstantIntOp::create(b, x[0].getType(), 0));
+            return convertScalarToDtype(
+                b, b.getLoc(), x[0], to,
+                /*isUnsignedCast=*/x[0].getType().isInteger(1));
+          }};
+}
+
 static Rule ruleOf(Operation *op) {
   Type to = getElementTypeOrSelf(op->getResult(0));
   return llvm::TypeSwitch<Operation *, Rule>(op)
-      .Case(
-          [&](tosa::CastOp) { return to.isFloat() ? conversion(to) : Rule(); })
+      .Case([&](tosa::CastOp cast) {
+        if (to.isFloat())
+          return conversion(to);
+        return getElementTypeOrSelf(cast.getInput()).isInteger() ? resizing(to)
+                                                                 : Rule();
+      })
       .Case([](tosa::LogicalAndOp) { return binary<arith::AndIOp>(); })
       .Case([](tosa::LogicalOrOp) { return binary<arith::OrIOp>(); })
       .Case([](tosa::LogicalXorOp) { return binary<arith::XOrIOp>(); })
@@ -175,7 +222,7 @@ static Rule ruleOf(Operation *op) {
       .Default([](Operation *other) {
         return getElementTypeOrSelf(other->getOperand(0)).isFloat()
                    ? floatRuleOf(other)
-                   : Rule();
+                   : integerRuleOf(other);
       });
 }
 
@@ -185,15 +232,16 @@ static Rule ruleOf(Operation *op) {
 
 static Expected<Value> raiseView(Views &views, tosa::PadOp op, Value input) {
   std::optional<Axes> amounts = constantShape(op.getPadding());
-  FloatAttr value = uniformValueOf(op.getPadConst());
-  if (!amounts || !value || !value.getValue().isZero())
-    return makeError("padding must add a constant number of zeros");
+  SplatElementsAttr value;
+  if (!amounts || !matchPattern(op.getPadConst(), m_Constant(&value)))
+    return makeError("padding must add a constant, a constant number of times");
   SmallVector<OpFoldResult> ends[2];
   for (auto [index, amount] : llvm::enumerate(*amounts))
     ends[index % 2].push_back(views.getIndexAttr(amount));
-  Value zero = arith::ConstantOp::create(views, value);
+  Value added =
+      arith::ConstantOp::create(views, value.getSplatValue<TypedAttr>());
   return tensor::PadOp::create(views, /*resultType=*/Type(), input, ends[0],
-                               ends[1], zero)
+                               ends[1], added)
       .getResult();
 }
 
@@ -251,6 +299,67 @@ static Expected<Value> raiseView(Views &views, tosa::TransposeOp op,
   return views.transposed(input, Axes(op.getPerms()));
 }
 
+static Expected<Value> raiseView(Views &views, tosa::ReverseOp op,
+                                 Value input) {
+  int64_t extent = shapeOf(input)[op.getAxis()];
+  if (ShapedType::isDynamic(extent))
+    return makeError("a reversed extent cannot be '?'; give its size");
+  return extent < 2 ? input
+                    : views.sliced(input, op.getAxis(), extent - 1,
+                                   views.getIndexAttr(extent), -1);
+}
+
+static Expected<Value> raiseView(Views &views, tosa::ConcatOp op, Value) {
+  auto parts = llvm::map_to_vector(
+      op.getInput1(), [&](Value part) { return operand(views, part); });
+  if (!llvm::all_of(parts, [](Value part) {
+        return isa<RankedTensorType>(part.getType());
+      }))
+    return checkTensors(parts);
+  return tensor::ConcatOp::create(views, op.getAxis(), parts).getResult();
+}
+
+/// From [N, K, C] by indices of [N, W].
+static Expected<Value> raiseView(Views &views, tosa::GatherOp op, Value input) {
+  if (!isa<RankedTensorType>(op.getIndices().getType()))
+    return checkTensors(op.getIndices());
+  Value indices =
+      views.grouped(operand(views, op.getIndices()), {{0}, {1}, {}});
+  return verified(GatherOp::create(views, op.getType(), input, indices,
+                                   views.getI64ArrayAttr(1)));
+}
+
+/// TOSA takes output i at (i d + offset) / n.
+static Expected<Value> raiseView(Views &views, tosa::ResizeOp op, Value input) {
+  std::optional<Axes> scale = constantShape(op.getScale()),
+                      offset = constantShape(op.getOffset()),
+                      border = constantShape(op.getBorder());
+  if (!scale || !offset || !border ||
+      typeOf(input).getElementType() != getElementTypeOrSelf(op.getType()))
+    return makeError("its scale, offset and border must each be a "
+                     "tosa.const_shape, and it must keep the element type");
+  SmallVector<Attribute> scales;
+  SmallVector<Value> extents;
+  for (int64_t i : {0, 1}) {
+    int64_t n = (*scale)[2 * i], d = (*scale)[2 * i + 1];
+    scales.push_back(views.getI64ArrayAttr({n, d, (*offset)[i]}));
+    AffineExpr in = views.getAffineSymbolExpr(0);
+    if (typeOf(op).isDynamicDim(1 + i))
+      extents.push_back(affine::AffineApplyOp::create(
+          views,
+          AffineMap::get(
+              0, 1,
+              ((in - 1) * n - (*offset)[i] + (*border)[i]).floorDiv(d) + 1),
+          views.createOrFold<tensor::DimOp>(input, 1 + i)));
+  }
+  bool isLinear = op.getMode() == tosa::ResizeMode::BILINEAR;
+  return verified(ResizeOp::create(
+      views, op.getType(), input, extents, views.getI64ArrayAttr({1, 2}),
+      views.getStringAttr(isLinear ? "linear" : "nearest"),
+      views.getStringAttr("asymmetric"), /*rounding=*/nullptr,
+      views.getArrayAttr(scales)));
+}
+
 static Expected<Value> raiseView(Views &, tosa::IdentityOp, Value input) {
   return input;
 }
@@ -275,7 +384,8 @@ static Expected<Value> raiseNeighbour(Views &views, Operation *op) {
 
   Expected<Value> view =
       llvm::TypeSwitch<Operation *, Expected<Value>>(op)
-          .Case<tosa::IdentityOp, tosa::PadOp, tosa::ReshapeOp, tosa::SliceOp,
+          .Case<tosa::ConcatOp, tosa::GatherOp, tosa::IdentityOp, tosa::PadOp,
+                tosa::ReshapeOp, tosa::ResizeOp, tosa::ReverseOp, tosa::SliceOp,
                 tosa::TileOp, tosa::TransposeOp>(
               [&](auto known) { return raiseView(views, known, inputs[0]); })
           .Default([](Operation *) { return refuse(); });

@@ -3,6 +3,8 @@
 #include "NamedOps.h"
 #include "convopt/Dialect/Tile/ElementTypes.h"
 
+#include "mlir/IR/Verifier.h"
+
 #include <thread>
 
 using namespace convopt;
@@ -90,4 +92,10 @@ Error raising::captureError(MLIRContext *context,
     return success();
   });
   return succeeded(check()) ? Error::success() : makeError("{0}", message);
+}
+
+Expected<Value> raising::verified(Operation *op) {
+  if (Error error = captureError(op->getContext(), [&] { return verify(op); }))
+    return error;
+  return op->getResult(0);
 }

@@ -24,6 +24,9 @@ Error checkTensors(ValueRange tensors);
 /// Gives the first error that `check` reports, and prints none.
 Error captureError(MLIRContext *context, function_ref<LogicalResult()> check);
 
+/// `op`'s result, or the words in which its verifier refuses it.
+Expected<Value> verified(Operation *op);
+
 /// The values from outside `op` that it, or an op within it, takes.
 SetVector<Value> valuesReadBy(Operation *op);
 

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -105,18 +106,19 @@ class Function:
 
 
 def compile(
-    text: str,
+    text: str | os.PathLike[str],
     *,
     function: str = "",
     target: str | None = None,
     config: str | Mapping[str, int | str] = "",
     dims: Mapping[str, Sequence[int]] | None = None,
+    precision: str | None = None,
     cache: str | os.PathLike[str] | None = None,
     kernel_cache: str | os.PathLike[str] | bool = True,
     require_tuned: bool = False,
     device: str = "auto",
 ) -> Function:
-    """Compiles MLIR text.
+    """Compiles MLIR text, or the MLIR or ONNX file at a `pathlib.Path`.
 
     Args:
         function: The one to call. By default the only one, else `main`.
@@ -124,19 +126,22 @@ def compile(
         config: Pins part of the configuration: "tile_m=128" or {"tile_m": 128}.
         dims: The least and the greatest value of named `?` extents, and between them any sizes
             that get kernels of their own.
+        precision: Runs an f32 model's layers in "tf32", "f16" or "bf16".
         cache: The tuning cache. By default the one that conv-tune fills.
         kernel_cache: The folder that keeps compiled kernels for later processes, or False for
             none. By default $CONVOPT_KERNEL_CACHE, else $XDG_CACHE_HOME/convopt/kernels.
         require_tuned: Fails unless every kernel's configuration was measured.
         device: "cuda", "cuda:N", "emulator", or "auto" for the GPU if there is one.
     """
-    if not isinstance(text, str):
-        raise TypeError(f"compile takes MLIR as a str, not {type(text).__name__}; read the file")
+    if not isinstance(text, str | os.PathLike):
+        raise TypeError(f"compile takes MLIR as a str, or a file's Path, not {type(text).__name__}")
     if not isinstance(config, str):
         config = ",".join(f"{key}={value}" for key, value in config.items())
     given = {"target": target, "config": config, "cache": cache and os.fspath(cache)}
+    given |= {"precision": precision, "name": None if isinstance(text, str) else os.fspath(text)}
     options = [f"{key}={value}" for key, value in given.items() if value]
     options += dim_options(dims or {}) + _kernel_cache.options(kernel_cache)
     if require_tuned:
         options.append("require-tuned")
-    return Function(Program(text, options, open_device(device), function), device)
+    source = text if isinstance(text, str) else Path(text).read_bytes()
+    return Function(Program(source, options, open_device(device), function), device)

@@ -94,8 +94,10 @@ def dim_options(dims: Mapping[str, Sequence[int]]) -> list[str]:
     return [f"dim={name}={':'.join(map(str, sizes))}" for name, sizes in dims.items()]
 
 
-def _utf8(text: str) -> tuple[c_char_p, int]:
+def _bytes_of(text: str | bytes) -> tuple[c_char_p, int]:
     """The string's own bytes, and their number. `encode` would copy a model's constants."""
+    if isinstance(text, bytes):
+        return c_char_p(text), len(text)
     signature = PYFUNCTYPE(c_void_p, py_object, POINTER(c_ssize_t))
     length = c_ssize_t()
     start = signature(("PyUnicode_AsUTF8AndSize", pythonapi))(text, length)
@@ -103,11 +105,13 @@ def _utf8(text: str) -> tuple[c_char_p, int]:
 
 
 class Program:
-    def __init__(self, text: str, options: list[str], device: Device, function: str) -> None:
+    def __init__(
+        self, text: str | bytes, options: list[str], device: Device, function: str
+    ) -> None:
         words = [os.fsencode(option) for option in options]
         self._handle, self._index = c_void_p(), c_uint32()
         library().convoptCompile(
-            *_utf8(text),
+            *_bytes_of(text),
             (c_char_p * len(words))(*words),
             len(words),
             device.handle,

@@ -365,10 +365,10 @@ def test_what_cannot_be_compiled_is_named_by_the_tools_and_left_by_raising(tools
     assert raised(tools, mlir) == tools.succeed("conv-opt", stdin=mlir)
 
 
-def test_padding_that_is_not_zero_is_refused_at_the_pad(tools):
+def test_padding_that_is_not_zero_takes_a_kernel(tools):
     mlir = layer(*NHWC, pad=2).replace("constant 0.0", "constant 1.0")
-    error = tools.refuse("conv-compile", tools.write(mlir).name)
-    assert error.startswith("input.mlir:3:13: error: cannot compile 'tensor.pad'")
+    assert_agrees(tools, mlir)
+    assert kernels_of(tools, mlir)[0] == "main_elementwise"
 
 
 def test_every_tool_takes_linalg(tools):

@@ -147,7 +147,7 @@ def test_refuses_wrong_arguments(arguments, kind, message):
     ("text", "options", "kind", "message"),
     [
         ("func.func @", {}, convopt.CompileError, r":1:\d+: error: "),
-        (conv().encode(), {}, TypeError, "MLIR as a str, not bytes"),
+        (conv().encode(), {}, TypeError, "or a file's Path, not bytes"),
         (conv(), {"target": "sm_1"}, ValueError, "unknown target 'sm_1'"),
         (conv(), {"config": {"tiles": 2}}, ValueError, "unknown configuration key 'tiles'"),
         (conv(dtype="f32"), {"config": "atom=mma"}, convopt.CompileError, "TF32"),

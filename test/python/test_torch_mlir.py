@@ -121,8 +121,8 @@ def test_half_precision_stays_on_the_tensor_cores(tools, dialect):
     ("dialect", "unknown", "passes", "calls"),
     [
         (LINALG, (), "--cse", 1),
-        # The host divides the mean by a count that is known only at run time.
-        (LINALG, (0, 2), "--cse", 2),
+        # The mean is divided by a count that is known only at run time.
+        (LINALG, (0, 2), "--cse", 1),
         (TOSA, (), "--cse", 1),
         # This puts the mean's division into the last layer's body, which so stays with the host.
         (LINALG, (), "--linalg-fuse-elementwise-ops", 1),

@@ -187,13 +187,49 @@ def test_a_constant_that_no_tosa_op_reads(tools):
     assert got.tolist() == [1, 2]
 
 
+def test_concatenation_padding_and_reversal(tools):
+    graph = Graph()
+    a = graph.op("reverse", [graph.argument(3, 5)], (3, 5), "axis = 1 : i32")
+    b = graph.op(
+        "pad", [graph.argument(1, 2), graph.shape(2, 0, 1, 1), graph.constant(7.0)], (3, 4)
+    )
+    assert_agrees(tools, graph.returning(graph.op("concat", [a, b], (3, 9), "axis = 1 : i32")))
+
+
+@pytest.mark.parametrize("mode", ["NEAREST_NEIGHBOR", "BILINEAR"])
+@pytest.mark.parametrize(("scale", "offset", "extent"), [((4, 2), -1, 10), ((7, 4), 0, 8)])
+def test_resizing(tools, mode, scale, offset, extent):
+    graph = Graph()
+    shapes = [
+        graph.shape(*scale, *scale),
+        graph.shape(offset, offset),
+        graph.shape(-offset, -offset),
+    ]
+    y = graph.op(
+        "resize", [graph.argument(2, 5, 5, 3), *shapes], (2, extent, extent, 3), f"mode = {mode}"
+    )
+    assert_agrees(tools, graph.returning(y), tolerance=1e-6)
+
+
+def test_a_gather_by_computed_indices(tools):
+    graph = Graph()
+    given = graph.constant([[4, -3, 0], [1, 2, -9]], (2, 3), "i32")
+    indices = graph.op("abs", [given], (2, 3), element="i32")
+    indices = graph.op(
+        "minimum", [indices, graph.constant(5, (1, 1), "i32")], (2, 3), element="i32"
+    )
+    assert_agrees(
+        tools, graph.returning(graph.op("gather", [graph.argument(2, 6, 8), indices], (2, 3, 8)))
+    )
+
+
 def unsupported():
     graph = Graph()
     total = graph.op("reduce_product", [graph.argument(4, 8)], (4, 1), "axis = 1 : i32")
     yield graph.returning(total), "'tosa.reduce_product': there is no kernel for it"
     graph = Graph()
-    padded = graph.op("pad", [graph.argument(4), graph.shape(1, 1), graph.constant(1.0)], [6])
-    yield graph.returning(padded), "'tosa.pad': padding must add a constant number of zeros"
+    padded = graph.op("pad", [graph.argument(4), graph.shape(1, 1), graph.argument(1)], [6])
+    yield graph.returning(padded), "'tosa.pad': padding must add a constant"
     graph = Graph("i8")
     zero = graph.constant(0)
     operands = [graph.argument(1, 4, 8), graph.argument(1, 8, 4), zero, zero]

@@ -18,7 +18,7 @@ foreach(name sqlite3 z zstd)
 endforeach()
 
 # The notices of what is linked in.
-foreach(package llvm-22 libsqlite3 libzstd zlib1g)
+foreach(package llvm-22 libprotozero libsqlite3 libzstd zlib1g)
   set(notice /usr/share/doc/${package}-dev/copyright)
   if(EXISTS ${notice})
     configure_file(${notice} ${bundle}/licenses/${package} COPYONLY)

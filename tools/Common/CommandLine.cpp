@@ -54,6 +54,10 @@ void CommandLine::addSettings(Settings &settings) {
       "Bounds a `?` extent that convopt.dims names. Each SIZE, and MAX, gets "
       "kernels of its own",
       [&](StringRef dims) { return settings.addDims(dims); });
+  add("--precision=f32|tf32|f16|bf16",
+      "Runs an f32 model's layers in that type. Its inputs and outputs keep "
+      "theirs",
+      [&](StringRef name) { return settings.setPrecision(name); });
   add("--workspace-limit=BYTES",
       "Rules out configurations that need more workspace",
       [&](StringRef bytes) { return settings.setWorkspaceLimit(bytes); });
@@ -176,8 +180,9 @@ WarningHandler CommandLine::warnings() const {
 
 Error convopt::requireOneFile(ArrayRef<std::string> files) {
   if (files.empty())
-    return makeError("no input file; name a .mlir file, or - for standard "
-                     "input");
+    return makeError(
+        "no input file; name a .mlir or .onnx file, or - for standard "
+        "input");
   if (files.size() > 1)
     return makeError("expected one input file, got {0}: {1}", files.size(),
                      llvm::join(files, ", "));

@@ -39,7 +39,7 @@ public:
     });
   }
 
-  /// --target, --config, --dim and --cache.
+  /// --target, --config, --dim, --precision and the like.
   void addSettings(Settings &settings);
   void addDevice(DeviceKind &kind);
 

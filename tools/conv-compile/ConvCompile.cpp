@@ -219,7 +219,8 @@ Error CompileTool::run(ArrayRef<std::string> files) {
     return error;
 
   auto source =
-      Source::read(files.front(), std::bind_front(&CompileTool::warn, this));
+      Source::read(files.front(), std::bind_front(&CompileTool::warn, this),
+                   settings.readOptions());
   if (!source)
     return source.takeError();
   return emit == Emit::Library ? emitLibrary(std::move(*source))

@@ -1,6 +1,7 @@
 // conv-opt: runs convopt's passes, together or one by one, and prints the IR.
 
 #include "convopt/Compiler/Source.h"
+#include "convopt/Import/Onnx.h"
 #include "convopt/Support/CacheFiles.h"
 #include "convopt/Support/Files.h"
 #include "convopt/Support/Version.h"
@@ -63,6 +64,24 @@ static void printAroundPasses(llvm::MutableArrayRef<char *> arguments,
   }
 }
 
+/// MLIR as it is, and an ONNX model as the bytecode of its function.
+static Expected<std::unique_ptr<llvm::MemoryBuffer>>
+readModule(StringRef path) {
+  auto file = readBytes(path);
+  if (!file)
+    return file;
+  if (Error error = refuseOtherModels(**file))
+    return error;
+  if (!isOnnx(**file))
+    return normalizeText(**file);
+  auto source = Source::parse(std::move(*file), [](const llvm::Twine &text) {
+    llvm::WithColor::warning(llvm::errs(), "conv-opt") << text << '\n';
+  });
+  if (!source)
+    return source.takeError();
+  return llvm::MemoryBuffer::getMemBufferCopy((*source)->bytecode(), path);
+}
+
 extern "C" int convoptOptMain(int argc, char **argv) {
   mlir::DialectRegistry registry;
   registerDialects(registry);
@@ -86,7 +105,7 @@ extern "C" int convoptOptMain(int argc, char **argv) {
   Expected<std::unique_ptr<llvm::MemoryBuffer>> input =
       config.shouldShowDialects() || config.shouldListPasses()
           ? llvm::MemoryBuffer::getMemBuffer("")
-          : readInput(inputPath);
+          : readModule(inputPath);
   if (!input)
     return fail(input.takeError());
   if (Error error = checkNesting(**input))

@@ -228,7 +228,9 @@ Error RunTool::openDevice() {
 }
 
 Expected<Program> RunTool::compile(StringRef file) {
-  if (Error error = Source::read(file, commandLine.warnings()).moveInto(source))
+  if (Error error =
+          Source::read(file, commandLine.warnings(), settings.readOptions())
+              .moveInto(source))
     return error;
   if (Error error = openDevice())
     return error;

@@ -152,8 +152,9 @@ Error Session::readOps() {
       settings.compileOptions([](const llvm::Twine &) {});
   llvm::StringMap<size_t> places;
   for (const std::string &file : request.files) {
-    if (Error error = Source::read(file, commandLine.warnings())
-                          .moveInto(sources.emplace_back()))
+    if (Error error =
+            Source::read(file, commandLine.warnings(), settings.readOptions())
+                .moveInto(sources.emplace_back()))
       return error;
     // Compiling first gives what cannot be tuned an error at its line. Whoever
     // names one op has had that from --list-ops.

@@ -16,6 +16,9 @@ namespace convopt {
 /// only while compiling, so its entry holds the questions and their answers,
 /// and serves for as long as asking again gives the same.
 ///
+/// A model whose weights are in other files is not kept, since those may
+/// change.
+///
 /// A fault of the cache is a warning, and then counts as a miss.
 class KernelCache {
 public:
@@ -28,7 +31,8 @@ public:
   /// In bytes.
   Error setLimit(StringRef text);
 
-  Expected<Program> compile(llvm::MemoryBufferRef text, CompileOptions options,
+  Expected<Program> compile(llvm::MemoryBufferRef text,
+                            const ReadOptions &reading, CompileOptions options,
                             const WarningHandler &warn) const;
   Expected<Cubin> assemble(const Program &program,
                            const WarningHandler &warn) const;

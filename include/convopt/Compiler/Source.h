@@ -31,17 +31,29 @@ Error checkNesting(llvm::MemoryBufferRef input);
 /// Hears a warning's text.
 using WarningHandler = std::function<void(const llvm::Twine &)>;
 
+/// What decides the program that a file stands for.
+struct ReadOptions {
+  /// What an f32 function's layers run in: "f32", "tf32", "f16" or "bf16".
+  std::string precision = "f32";
+  /// As in CompileOptions. An ONNX model's `dim_param` that they leave one
+  /// value counts as that constant.
+  std::map<std::string, Interval> dims = {};
+};
+
 /// Owns an MLIR context, so each Source may live on a thread of its own.
 class Source {
 public:
-  /// Reads as `readInput` does, parses and verifies, and raises linalg and
-  /// TOSA. Of a host that holds an outlined module, keeps only that.
-  static Expected<std::unique_ptr<Source>> read(StringRef path,
-                                                WarningHandler warn = nullptr);
+  /// Reads MLIR as `readInput` does, or ONNX; verifies it, and raises linalg
+  /// and TOSA. Of a host that holds an outlined module, keeps only that.
   static Expected<std::unique_ptr<Source>>
-  parse(std::unique_ptr<llvm::MemoryBuffer> text,
-        WarningHandler warn = nullptr);
+  read(StringRef path, WarningHandler warn = nullptr,
+       const ReadOptions &options = {});
+  static Expected<std::unique_ptr<Source>>
+  parse(std::unique_ptr<llvm::MemoryBuffer> text, WarningHandler warn = nullptr,
+        const ReadOptions &options = {});
 
+  /// The module, as MLIR's bytecode.
+  std::string bytecode() const;
   Expected<Program> compile(const CompileOptions &options);
   /// The problems live in this Source's context.
   Expected<std::vector<Problem>> findProblems(const CompileOptions &options);
@@ -53,6 +65,11 @@ public:
 
 private:
   explicit Source(WarningHandler warn);
+  static Expected<std::unique_ptr<Source>>
+  parseMlir(const llvm::MemoryBuffer &text, const WarningHandler &warn);
+  static Expected<std::unique_ptr<Source>>
+  parseOnnx(std::unique_ptr<llvm::MemoryBuffer> file, WarningHandler warn,
+            const ReadOptions &options);
   void report(mlir::Diagnostic &diagnostic);
   Error takeError();
 
@@ -62,6 +79,8 @@ private:
   WarningHandler warn;
   /// Later errors are most often its consequences.
   std::string firstError;
+  /// Whether locations name a model's nodes.
+  bool hasNodes = false;
 };
 
 /// The index of the function `name`. With no name, of the only one or of

@@ -19,6 +19,8 @@ public:
   /// "h=64:2048,w=8,n=0:1:8:64".
   Error addDims(StringRef text) { return asked.addDims(text); }
   Error setCache(StringRef path);
+  /// "f16".
+  Error setPrecision(StringRef name);
   /// In bytes.
   Error setWorkspaceLimit(StringRef text);
 
@@ -38,6 +40,7 @@ public:
   }
   const std::string &cachePath() const { return cache; }
 
+  ReadOptions readOptions() const { return {precision, asked.dims}; }
   /// Options that look problems up in the cache. A broken cache gives one
   /// warning, and then counts as empty. So does a named one that is absent.
   CompileOptions compileOptions(const WarningHandler &warn) const;
@@ -51,6 +54,7 @@ private:
   int multiprocessors = 0;
   /// The pins, the bounds and the workspace limit.
   CompileOptions asked;
+  std::string precision = "f32";
   std::string cache = defaultCachePath();
   bool namesCache = false;
 };

@@ -19,6 +19,11 @@ constexpr llvm::StringLiteral kOutlinedAttr = "convopt.outlined";
 /// What `--convopt-import` does.
 LogicalResult importFunction(func::FuncOp function);
 
+/// Fails unless `precision` is one that `setPrecision` takes.
+Error checkPrecision(StringRef precision);
+/// What `--convopt-set-precision` does.
+void setPrecision(func::FuncOp function, StringRef precision);
+
 } // namespace convopt
 
 #endif // CONVOPT_IMPORT_PASSES_H

@@ -21,6 +21,12 @@ def ImportPass : Pass<"convopt-import", "::mlir::ModuleOp"> {
   let dependentDialects = raisedDialects;
 }
 
+def SetPrecisionPass : Pass<"convopt-set-precision", "::mlir::ModuleOp"> {
+  let summary = "Run the layers of an imported f32 function in another type";
+  let dependentDialects = raisedDialects;
+  let options = [Option<"type", "type", "std::string", [{"f16"}], "f32, tf32, f16 or bf16">];
+}
+
 def OutlinePass : Pass<"convopt-outline", "::mlir::ModuleOp"> {
   let summary = "Move what convopt compiles into a module of its own, and leave calls";
   let dependentDialects = raisedDialects # ["::mlir::bufferization::BufferizationDialect",
