@@ -108,7 +108,7 @@ LEFT = {
 def test_what_is_not_the_op_is_right_and_reported(reason):
     check(LEFT[reason], *torch.randn(3, N, N, N, N))
     [fallback] = backend.fallbacks()
-    assert (fallback.op, layers()) == ("attention, written out", {"matmul": 2})
+    assert (fallback.op, layers()["matmul"]) == ("attention, written out", 2)
     assert reason in fallback.reason
 
 
@@ -136,7 +136,7 @@ def test_a_choice_among_pytorchs_kernels_does_not_apply():
 
 def test_a_softmax_along_the_queries_is_no_attention():
     check(lambda q, k, v: (q @ k.mT).softmax(-2) @ v, *torch.randn(3, N, N, N, N))
-    assert (layers(), backend.fallbacks()) == ({"matmul": 2}, [])
+    assert (layers(), backend.fallbacks()) == ({"matmul": 2, "softmax": 1}, [])
 
 
 def test_training_keeps_the_scale():

@@ -202,19 +202,19 @@ def test_pytorchs_own_encoder_layer():
     # It is an error if AOTAutograd cannot cache the graph.
     with torch._functorch.config.patch(strict_autograd_cache=True):
         check(lambda x: layer(x, src_key_padding_mask=padding), torch.randn(2, 5, 16))
-    assert (layers(), backend.fallbacks()) == ({"matmul": 4, "attention": 1}, [])
+    assert (layers(), backend.fallbacks()) == ({"matmul": 4, "attention": 1, "norm": 2}, [])
 
 
 def test_inductor_keeps_the_work_that_would_not_fuse():
     def forward(m, x):
         y = m.first(x)
         # One cycle through Inductor, and one edge that is ours throughout.
-        return m.third(m.second(y) + y.softmax(1)), torch.cos(y) + 1
+        return m.third(m.second(y) + y.cumsum(1)), torch.cos(y) + 1
 
     convs = {name: nn.Conv2d(8, 8, 1) for name in ("first", "second", "third")}
     check(Model(forward, **convs), torch.randn(2, 8, 4, 4))
     assert [subgraph.layers["conv"] for subgraph in backend.subgraphs()] == [1, 2]
-    assert {"aten.amax", "aten.cos"} <= set(left_to_inductor())
+    assert {"aten.cumsum", "aten.cos"} <= set(left_to_inductor())
     assert unfused() == []
 
 

@@ -37,12 +37,9 @@ def test_resnet18():
     model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
     run(model, torch.randn(1, 3, 224, 224))
     assert count(model, nn.Conv2d) == 20
-    assert [each.layers for each in backend.subgraphs()] == [
-        {"conv": 1},
-        {"conv": 19},
-        {"matmul": 1},
-    ]
-    assert len(left_to_inductor()) == 2, "the two poolings"
+    [whole] = backend.subgraphs()
+    assert whole.layers == {"conv": 20, "pool": 1, "reduce": 1, "matmul": 1}
+    assert left_to_inductor() == []
 
 
 def test_a_vision_transformer():
@@ -52,9 +49,9 @@ def test_a_vision_transformer():
     embeddings.position_embeddings = nn.Parameter(embeddings.position_embeddings[:, :4])
     embeddings.image_size = embeddings.patch_embeddings.image_size = (16, 48)
     run(lambda image: model(image).logits, torch.randn(1, 3, 16, 48))
-    assert layers() == {"conv": 1, "attention": 12, "matmul": count(model, nn.Linear)}
-    # A layer norm comes before each block's attention, before its MLP, and before the head.
-    assert len(backend.subgraphs()) == 1 + 2 * 12 + 1
+    assert layers() == {"conv": 1, "attention": 12, "matmul": count(model, nn.Linear), "norm": 25}
+    # Inductor joins the class token to the patches.
+    assert len(backend.subgraphs()) == 2
 
 
 def test_swin_attention_is_fused():

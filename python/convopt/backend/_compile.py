@@ -23,6 +23,7 @@ from ._options import Options, parse_options
 from ._partition import Partition
 from ._precision import Precision
 from ._record import Record, compile_with_record
+from ._reducing import reducing_layer_of
 from ._rewrite import Rewriter
 from ._rounding import round_in_inductor
 from ._sizes import Sizes
@@ -42,16 +43,19 @@ def compile_graph(
     ours, patches = parse_options(mode, options or {})
     expose_layers(graph)
     precision, notebook = Precision.guarded(), _report.Notebook(graph)
+    is_inference = not torch.is_grad_enabled() or not any(
+        isinstance(each, torch.Tensor) and each.requires_grad for each in example_inputs
+    )
 
     def inner(module: GraphModule, inputs: Sequence[Any], **keywords: Any) -> Any:
         # A backward graph is compiled when it is first needed, after `compile_graph` has returned.
-        with notebook.opened(), safe_passes():
+        with notebook.opened(), safe_passes(is_inference):
             return _compile_aten(module, inputs, ours, precision, notebook, **keywords)
 
     with torch._inductor.config.patch(patches):
-        table = decompositions(ours.pack_weights)
+        table = decompositions(ours.pack_weights, is_inference)
         patches |= key_setting(ours, precision, notebook.pattern, tracing_conditions(graph))
-    with notebook.opened(), attention_kept_whole(), safe_passes():
+    with notebook.opened(), attention_kept_whole(), safe_passes(is_inference):
         return compile_fx(graph, example_inputs, inner, patches, table)
 
 
@@ -65,10 +69,12 @@ def _reset() -> None:
 compile_graph.reset = _reset  # type: ignore[attr-defined]
 
 
-def _layers(module: GraphModule, precision: Precision) -> Iterator[Layer]:
+def _layers(module: GraphModule, precision: Precision, phase: str) -> Iterator[Layer]:
     for node in module.graph.nodes:
         try:
-            if layer := layer_of(node, precision):
+            # In training, Inductor fuses a reduction with the work for its gradient.
+            reducing = reducing_layer_of(node) if phase == "inference" else None
+            if layer := reducing or layer_of(node, precision):
                 yield layer
         except UnsupportedError as error:
             note_layer(node, str(error))
@@ -101,7 +107,9 @@ def _compile_aten(
     # In training, parameters change between any two calls, and gradients need the work on them.
     weights = list(_weights(inputs, static_input_idxs)) if phase == "inference" else []
     packed = take_out_packing(module.graph, weights) if options.pack_weights else {}
-    partition = Partition(module.graph, list(_layers(module, precision)), [*weights, *packed])
+    partition = Partition(
+        module.graph, list(_layers(module, precision, phase)), [*weights, *packed]
+    )
 
     mode: Any = detect_fake_mode(example_inputs)
     compiler = Compiler(options)
@@ -116,7 +124,9 @@ def _compile_aten(
 
     if "get_decomp_fn" in keywords:
         # Later PyTorch hands on the table itself, which Inductor can neither hash nor cache.
-        keywords["get_decomp_fn"] = functools.partial(decompositions, options.pack_weights)
+        keywords["get_decomp_fn"] = functools.partial(
+            decompositions, options.pack_weights, is_inference=False
+        )
     notes, recipes = notebook.take_notes(), list(packed.values())
     record = Record(phase, options, calls, compiler.refusals, notes, recipes)
     static = [*static_input_idxs, *range(len(inputs), len(inputs) + len(packed))]

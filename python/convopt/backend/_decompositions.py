@@ -9,6 +9,7 @@ from torch import Tensor
 from torch._inductor.decomposition import select_decomp_table
 
 from ._nodes import FLOATS, hint, objection_to
+from ._whole import norms_kept_whole
 
 aten = torch.ops.aten
 
@@ -58,10 +59,12 @@ def _convolution_backward(gradient: Tensor, *arguments: Any) -> Any:
     return *others[:2], gradient.sum([0, *range(2, gradient.dim())])
 
 
-def decompositions(packs_once: bool) -> dict[Any, Callable[..., Any]]:
+def decompositions(packs_once: bool, is_inference: bool) -> dict[Any, Callable[..., Any]]:
     table = dict(select_decomp_table())
     # Inductor's own turn some products into reductions.
     del table[aten.mm.default], table[aten.bmm.default]
+    if is_inference:
+        table |= norms_kept_whole(table)
     return table | {
         aten._native_batch_norm_legit_no_training.default: partial(
             _inference_batch_norm, packs_once=packs_once

@@ -11,6 +11,7 @@ from ._attention import ATTENTION, REFUSAL
 from ._elementwise import elementwise_of
 from ._nodes import example, is_part_of
 from ._runtime import SUBGRAPH
+from ._whole import NORM, SOFTMAX
 
 aten = torch.ops.aten
 
@@ -23,6 +24,8 @@ _TRANSLATED = {
     aten.addmm.default,
     aten.bmm.default,
     ATTENTION,
+    NORM,
+    SOFTMAX,
 }
 # Other forms of the same work.
 _UNTRANSLATED = re.compile(

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 from unittest import mock
@@ -14,6 +15,7 @@ from torch._inductor.pattern_matcher import GraphPatternEntry, PatternMatcherPas
 from torch.fx import Graph, GraphModule, Node, map_arg
 
 from ._nodes import example
+from ._whole import fuse_written_layers
 from ._written_attention import fuse_written_attention
 
 
@@ -24,13 +26,18 @@ def _is_safe(entry: object) -> bool:
     return handler not in {None, joint_graph.pointless_convert}
 
 
+@dataclass
 class _JointPatterns:
+    is_inference: bool
+
     def apply(self, graph: Graph) -> int:
         """Gives the number of changes."""
         safe = PatternMatcherPass()
         for root, entries in joint_graph.patterns.patterns.items():
             safe.patterns[root] = list(filter(_is_safe, entries))
-        return fuse_written_attention(graph) + safe.apply(graph)
+        count = fuse_written_attention(graph)
+        count += fuse_written_layers(graph) if self.is_inference else 0
+        return count + safe.apply(graph)
 
 
 def _base(node: Node) -> Node:
@@ -75,9 +82,9 @@ _FOLD_CONSTANTS = partial(_keeping_outputs_apart, joint_graph.constant_fold_unif
 
 
 @contextmanager
-def safe_passes() -> Iterator[None]:
+def safe_passes(is_inference: bool) -> Iterator[None]:
     patterns = [
-        _JointPatterns() if each is joint_graph.patterns else each
+        _JointPatterns(is_inference) if each is joint_graph.patterns else each
         for each in joint_graph.pass_patterns
     ]
     with (

@@ -61,6 +61,11 @@ class Layer(ABC):
         """The operands that are best stored channels-last."""
         return []
 
+    @property
+    def prologue(self) -> list[Node]:
+        """The operands that the kernel can compute as it loads, if they are elementwise work."""
+        return []
+
     @abstractmethod
     def write(self, builder: Builder, values: Sequence[Value], order: Order) -> Value:
         """`values` are the operands'. The result has the given order where the op allows it."""
@@ -82,9 +87,10 @@ def _bias(builder: Builder, values: Sequence[Value]) -> dict[str, Tensor]:
     return {"bias": builder.arrange(values[0])} if values else {}
 
 
-def _letters(first: str, order: Order) -> str:
-    letters = first + "dhw"[5 - len(order) :]
-    return "".join(letters[axis] for axis in order)
+def letters(first: str, order: Order) -> str:
+    """A layout, as the named ops spell it."""
+    logical = first + "dhw"[5 - len(order) :]
+    return "".join(logical[axis] for axis in order)
 
 
 def _image_order(order: Order) -> Order:
@@ -126,9 +132,9 @@ class _Window(Layer):
 
     def _attributes(self, image: Order, result: Order, filter: Order) -> dict[str, object]:
         return {
-            "layout": _letters("nc", image),
-            "result_layout": _letters("nc", result),
-            "filter_layout": _letters("io" if self.kind == "conv_transpose" else "oi", filter),
+            "layout": letters("nc", image),
+            "result_layout": letters("nc", result),
+            "filter_layout": letters("io" if self.kind == "conv_transpose" else "oi", filter),
             "strides": self._strides,
             "pads": self._before + self._after,
             "dilations": self._dilations,

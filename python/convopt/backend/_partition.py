@@ -19,6 +19,7 @@ from torch.fx import Graph, Node
 from ._elementwise import elementwise_of
 from ._layers import Layer
 from ._nodes import Order, channels_last, example, order_of, shape_of
+from ._reducing import WITH_INDICES
 from ._rounding import CAST
 from ._views import view_of
 
@@ -28,6 +29,7 @@ aten = torch.ops.aten
 _READ_THROUGH = {
     aten.constant_pad_nd.default,
     aten.convolution_backward.default,
+    *WITH_INDICES,
     aten.split.Tensor,
     aten.split_with_sizes.default,
     aten.unbind.int,
@@ -111,7 +113,8 @@ class Partition:
         return Group(layer, chain[:length])
 
     def _take_side_work(self, group: Group) -> None:
-        """Takes an epilogue's other operand, such as a scaled residual, if it is ours to the root.
+        """Takes an epilogue's other operand, such as a scaled residual, or a layer's prologue,
+        if it is ours to the root.
 
         One that starts from Inductor's own work is better fused there.
         """
@@ -127,7 +130,9 @@ class Partition:
         def tree(node: Node, reader: Node) -> list[Node] | None:
             if node in members or is_stored(node):
                 return []
-            is_only = list(node.users) == [reader] and shape_of(node) == shape_of(reader)
+            is_only = list(self._readers(node, self.views)) == [reader] and (
+                reader is group.layer.node or shape_of(node) == shape_of(reader)
+            )
             if not is_only or node not in self.elementwise or node in self._claimed:
                 return None
             branches = [tree(operand, node) for operand in self.operands(node)]
@@ -138,6 +143,8 @@ class Partition:
         for reader in members & self.elementwise.keys():
             for operand in self.operands(reader):
                 group.nodes += tree(operand, reader) or []
+        for operand in group.layer.prologue:
+            group.nodes += tree(operand, group.layer.node) or []
         group.nodes.sort(key=self._places.__getitem__)
         self._claimed.update(group.nodes)
 

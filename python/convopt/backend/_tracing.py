@@ -1,5 +1,6 @@
 """Works on Dynamo's graph, which still tells a layer's weight from any other operand."""
 
+import inspect
 from typing import Any
 
 import torch
@@ -54,6 +55,19 @@ def encoder_layer(
     return x.contiguous()
 
 
+def _as_group_norm(node: Node) -> None:
+    """ATen would make a batch norm of an instance norm, over a contiguous copy."""
+    given = inspect.signature(F.instance_norm).bind(*node.args, **node.kwargs)
+    given.apply_defaults()
+    x, mean, variance, weight, bias, uses_input, _, eps = given.args
+    shape = x.meta["example_value"].shape
+    if uses_input is True and mean is None and variance is None and isinstance(shape[1], int):
+        with node.graph.inserting_before(node):
+            grouped = node.graph.call_function(F.group_norm, (x, shape[1], weight, bias, eps))
+        grouped.meta = dict(node.meta)
+        node.op, node.target, node.args, node.kwargs = "call_method", "contiguous", (grouped,), {}
+
+
 _TAKE_WEIGHTS = {
     F.linear,
     *(F.conv1d, F.conv2d, F.conv3d, torch.convolution),
@@ -73,13 +87,15 @@ def _marked_sizes(module: GraphModule) -> set[Any]:
 
 
 def expose_layers(module: GraphModule) -> None:
-    """Opens ATen's fused encoder layer, and fixes the shapes of weights."""
+    """Opens ATen's fused encoder layer, respells instance norms, and fixes weights' shapes."""
     compilation = CompileContext.current_compile_id()
     may_fix = not compilation or (compilation.frame_compile_id or 0) < _MOST_COMPILATIONS
     marked = _marked_sizes(module)
     for node in module.graph.nodes:
         if node.target is torch._transformer_encoder_layer_fwd:
             node.target = encoder_layer
+        elif node.target is F.instance_norm:
+            _as_group_norm(node)
         elif node.target in _TAKE_WEIGHTS and may_fix:
             weight = node.args[1] if len(node.args) > 1 else node.kwargs["weight"]
             tensor = weight.meta.get("example_value") if isinstance(weight, Node) else None

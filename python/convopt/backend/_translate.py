@@ -56,6 +56,10 @@ def _argument(partition: Partition, node: Node) -> Argument:
 
 def _inner_order(partition: Partition, group: Group, node: Node) -> Order:
     """Only the group's result is stored. The others follow it, which keeps transposes out."""
+    if group.nodes.index(node) < group.nodes.index(group.layer.node) and group.layer.prologue:
+        layer = group.layer.node
+        if example(node).dim() == example(layer).dim():
+            return _inner_order(partition, group, layer)
     if shape_of(node) == shape_of(group.result):
         return partition.order(group.result)
     is_image = node is group.layer.node and group.layer.gives_image

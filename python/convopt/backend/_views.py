@@ -9,7 +9,17 @@ import torch
 from torch.fx import Node
 
 from ._builder import Builder, Value
-from ._nodes import Extent, arguments_of, example, extent_of, is_static, objection_to, shape_of
+from ._nodes import (
+    Extent,
+    arguments_of,
+    example,
+    extent_of,
+    is_static,
+    lies_in,
+    objection_to,
+    order_of,
+    shape_of,
+)
 
 aten = torch.ops.aten
 
@@ -81,11 +91,22 @@ def _part(node: Node) -> View | None:
     return _cut(node, given["self"], given["dim"], sympy.Add(*before))
 
 
+def _restrided(node: Node) -> View | None:
+    """A global pool marks its result as channels-last so, in the strides of its axes of one."""
+    source, *_, offset = arguments_of(node).values()
+    is_same = offset is None and shape_of(node) == shape_of(source)
+    if is_same and all(lies_in(each, order_of(source)) for each in (node, source)):
+        return View(source, lambda _, value: value, is_whole=True)
+    return None
+
+
 def _match(node: Node) -> View | None:
     if node.target is operator.getitem:
         return _part(node)
     if node.target is aten.slice.Tensor:
         return _slice(node)
+    if node.target is aten.as_strided.default:
+        return _restrided(node)
     if node.target is aten.select.int:
         return _select(node)
     if node.target not in {*_RESHAPES, aten.permute.default, aten.expand.default}:
