@@ -22,6 +22,12 @@ using namespace convopt;
 
 /// The most that are unrolled.
 constexpr int64_t kUnrolledParts = kMaxSplit, kUnrolledColumnTiles = 8;
+/// Tiles that the op dictates take more registers.
+constexpr int64_t kUnrolledGivenTiles = 2;
+
+/// The most elements of a tile that a thread has, if it loads further inputs
+/// early.
+constexpr int kShareBesideEarlyLoads = 16;
 
 /// What `view` sees at one value of its first `axes` batch axes.
 static View partOf(View view, unsigned axes, int64_t part) {
@@ -53,9 +59,9 @@ static View coveredBy(AggregateOp op) {
 static bool isUnrolled(AggregateOp op, const Size &columnTiles = 1) {
   std::optional<int64_t> parts = op.getPartCount().constant(),
                          tiles = columnTiles.constant();
-  // A tile that the op dictates fills the registers.
+  int64_t most = op.getTile() ? kUnrolledGivenTiles : kUnrolledColumnTiles;
   return parts > 0 && parts <= kUnrolledParts && tiles > 0 &&
-         tiles <= (parts == 1 && !op.getTile() ? kUnrolledColumnTiles : 1);
+         tiles <= (parts == 1 ? most : 1);
 }
 
 namespace {
@@ -110,7 +116,13 @@ private:
   Value combine(StringRef kind, Value before, Value term);
   Value totalOf(StringRef kind, Term term);
   Value count(const View &counted);
+  TileIndex segmentAmong(const WorkItems &items);
   Value reload(unsigned input, Value col);
+  Tiles restAt(Value col) {
+    return llvm::map_to_vector(
+        llvm::seq(op.getReduced(), op.getNumOperands()),
+        [&](unsigned input) { return reload(input, col); });
+  }
   LogicalResult spread(ValueRange totals);
 
   AggregateOp op;
@@ -118,6 +130,8 @@ private:
   TileIndex index;
   /// All the steps, if they are unrolled.
   SmallVector<Step, 0> held;
+  /// The further inputs, if they are loaded before the totals.
+  Tiles early;
 };
 } // namespace
 
@@ -245,8 +259,7 @@ Value Reduction::reload(unsigned input, Value col) {
 LogicalResult Reduction::spread(ValueRange totals) {
   auto storeAt = [&](Value col) {
     Tiles tiles = totals;
-    for (unsigned input : llvm::seq(op.getReduced(), op.getNumOperands()))
-      tiles.push_back(reload(input, col));
+    tiles.append(early.empty() ? restAt(col) : early);
     for (auto [result, value] :
          llvm::enumerate(apply(op.getRegion(), tiles, shape)))
       store(value, {index.batch, index.row, col}, result);
@@ -263,6 +276,23 @@ LogicalResult Reduction::spread(ValueRange totals) {
   return finish();
 }
 
+/// Blocks go through memory backwards. They then start with what the kernel
+/// before has left in L2, and end with what the next will read first.
+TileIndex Reduction::segmentAmong(const WorkItems &items) {
+  const View &view = op.getView(0);
+  TileOrder order = {.rows = RowOrder::Falling};
+  if (view.closestDim() == Rows)
+    order.rowGroup = std::max<int64_t>(view.dims[Rows]
+                                           .back()
+                                           .extent.ceilDiv(shape[Rows])
+                                           .constant()
+                                           .value_or(1),
+                                       1);
+  TileIndex place = WorkLoop(*this, items, order).getTile();
+  place.col = make<arith::SubIOp>(size(items.cols - 1), place.col);
+  return place;
+}
+
 LogicalResult Reduction::build() {
   const View &result = op.getResultView();
   tile::ConfigAttr split = op.getTailOfAttr();
@@ -270,7 +300,8 @@ LogicalResult Reduction::build() {
       WorkItems::covering(split ? tailOf(split.getValue()) : result, shape);
   if (op.getColumns())
     items.cols = op.getSegments() ? result.extent(Cols) : 1;
-  index = WorkLoop(*this, items).getTile();
+  index =
+      op.getSegments() ? segmentAmong(items) : WorkLoop(*this, items).getTile();
   Share written = split ? WorkLoop::locateInTail(*this, result,
                                                  split.getValue(), index, shape)
                         : Share{index};
@@ -281,6 +312,15 @@ LogicalResult Reduction::build() {
       for (int64_t col : llvm::seq(*cols.constant()))
         held.push_back(
             fetch({index.batch, cols == 1 ? index.col : size(col), part}));
+
+  // A small kernel would wait for memory a second time.
+  bool spreads =
+      op.getColumns() && !op.getSegments() && result.extent(Cols) != 1;
+  if (spreads && held.size() == 1 &&
+      result.extent(Cols) == op.getView(0).extent(Cols) &&
+      shape[Rows] * shape[Cols] <=
+          kShareBesideEarlyLoads * getConfig().threads())
+    early = restAt(index.col);
 
   Tiles totals, wide;
   auto addTotal = [&](Value total) {
@@ -302,7 +342,7 @@ LogicalResult Reduction::build() {
                  : term;
     }));
   }
-  if (op.getColumns() && !op.getSegments() && result.extent(Cols) != 1)
+  if (spreads)
     return spread(wide);
   return finishWithRegion(totals, op.getReduced(), written.index, totalShape());
 }

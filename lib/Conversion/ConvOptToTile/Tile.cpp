@@ -32,6 +32,9 @@ namespace convopt {
 
 using namespace convopt;
 
+/// The width of a map's tile that is one cache line of 16-bit elements.
+constexpr int kReusedColumns = 64;
+
 /// The values of the outermost batch axis, if its neighbours share lines of the
 /// caches, as the groups of a channels-last image do; else 1.
 static int64_t interleavedBatches(const tile::Stream &stream) {
@@ -207,6 +210,18 @@ LogicalResult convopt::tileOp(MapOp op, SymbolTable &symbols) {
   Config config = streamingConfig(
       result, inputs > 0 && op.getView(0).closestDim() != result.closestDim(),
       llvm::count_if(llvm::seq(inputs), isWhole));
+  // A thread that has one vector of many rows loads each such row only once.
+  auto isRow = [&](size_t input) {
+    return op.getView(input).dims[Rows].empty() &&
+           !op.getView(input).dims[Cols].empty();
+  };
+  if (int width = config[Key::TileN];
+      result.closestDim() == Cols && width > kReusedColumns &&
+      llvm::count_if(llvm::seq(inputs), isRow) > 1 &&
+      result.extent(Rows).range({}).max >= kReusedColumns)
+    config.set(Key::TileN, kReusedColumns)
+        .set(Key::TileM, std::min(kReusedColumns, 2 * config[Key::TileM] *
+                                                      width / kReusedColumns));
   Coord shape = {config[Key::TileM], config[Key::TileN]};
 
   KernelBuilder builder(op, config, symbols);

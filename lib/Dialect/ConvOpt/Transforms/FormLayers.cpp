@@ -31,6 +31,8 @@ using namespace convopt;
 constexpr int64_t kMostRepeatedOps = 24;
 /// Below so many elements, scattered accesses cost less than two launches.
 constexpr int64_t kFewElements = 1 << 18;
+/// From so many on, even the addresses of runs of one sector cost more.
+constexpr int64_t kManyElements = 1 << 22;
 
 //===----------------------------------------------------------------------===//
 // Prologues
@@ -189,10 +191,12 @@ Loops Layer::runShorterThan(int bytes) const {
 
 /// Whether a kernel over whole rows would use only a part of each sector.
 bool Layer::isScattered() const {
-  if (nest.loops.empty() ||
-      extentOf(nest.loops).range(tile::symbolRanges(op)).max < kFewElements)
+  int64_t elements = extentOf(nest.loops).range(tile::symbolRanges(op)).max;
+  if (elements < kFewElements)
     return false;
-  return !runShorterThan(tile::kSectorBytes).empty() ||
+  int leastRun =
+      elements < kManyElements ? tile::kSectorBytes : 2 * tile::kSectorBytes;
+  return !runShorterThan(leastRun).empty() ||
          (statistic.rescale &&
           sortedBy(&Layer::resultStep, nest.loops).back().isKept() !=
               nest.loops.back().isKept());
@@ -346,15 +350,21 @@ ValueRange Layer::merge(const Inputs &parts, const Ending &ending) {
 }
 
 Value Layer::formWindows() {
-  // If the channels come last on either side, they are the columns.
+  // If the channels come last on either side, they are the columns. Otherwise
+  // the positions are. A thread then finds its padding once, for all its rows.
   Loops order = sortedBy(&Layer::resultStep, kept);
-  unsigned channel =
-      cast<PoolOp>(op).getOrder().positionOf(AxisOrder::kChannel);
+  AxisOrder axes = cast<PoolOp>(op).getOrder();
+  unsigned channel = axes.positionOf(AxisOrder::kChannel);
   if (order.empty() || !order.back().result.weight(channel))
     order = kept;
   Loops columns;
+  auto isPosition = [&](const Loop &loop) {
+    return !loop.result.weight(channel) &&
+           !loop.result.weight(axes.positionOf(AxisOrder::kBatch));
+  };
   while (!order.empty() &&
-         extentOf(columns).constant().value_or(kWarpSize) < kWarpSize / 2)
+         (extentOf(columns).constant().value_or(kWarpSize) < kWarpSize / 2 ||
+          (isPosition(order.back()) && llvm::all_of(columns, isPosition))))
     columns.insert(columns.begin(), order.pop_back_val());
   Arrangement loops = {order, columns, reduced};
   return reduceTerms(loops, RowTiles(op, termsAt(loops)).forWindows(),
@@ -373,9 +383,9 @@ Layer::Inputs Layer::reduceSegments() {
   Loops segments = {{Loop::Reduced,
                      {"segment",
                       extentOf(loops[Cols]).ceilDiv(tile.shape[Cols]), 0}}},
-        dense = terms.front().view.simplified().closestDim() == Rows
-                    ? joined(segments, rows)
-                    : joined(rows, segments);
+        dense = joined(kept, joined(segments, run));
+  if (run.empty() && terms.front().view.simplified().closestDim() == Rows)
+    dense = joined(segments, kept);
 
   Ending ending = {.body = [](ImplicitLocOpBuilder &, ValueRange totals,
                               ValueRange) { return Values(totals); }};

@@ -62,9 +62,15 @@ RowTiles::RowTiles(Operation *op, ArrayRef<Viewed> inputs)
 /// Neighbouring lanes take neighbouring vectors of a row. A short row takes
 /// fewer lanes if that leaves fewer idle, and a long one several warps.
 RowTile RowTiles::tileAlongMemory(int64_t length) const {
-  length = std::min<int64_t>(length, kMaxTileExtent);
   int warps = ceilToPowerOfTwo(
       llvm::divideCeil(2 * length, 3 * share * kWarpSize), kMostWarps);
+  // A row may be held as two tiles. A loop's tile leaves room for a second
+  // block.
+  int threads = kMostWarps * kWarpSize;
+  if (2 * length > 3 * threads * kMostShare)
+    length = threads * std::max(vector, share / 2);
+  else if (length > kMaxTileExtent)
+    length = llvm::divideCeil(length, 2);
   int lanes = ceilToPowerOfTwo(llvm::divideCeil(length, vector), kWarpSize),
       leastLanes = std::max(8, tile::kSectorBytes / (vector * elementBytes));
   auto width = [&]() -> int {
@@ -73,7 +79,7 @@ RowTile RowTiles::tileAlongMemory(int64_t length) const {
   while (warps == 1 && lanes > leastLanes && 4 * width() > 5 * length)
     lanes /= 2;
   int down = std::max(1, kLeastWarps / warps),
-      repeats = floorToPowerOfTwo(share * lanes * warps / width());
+      repeats = warps > 1 ? 1 : floorToPowerOfTwo(share * lanes / width());
   return {{down * kWarpSize / lanes * repeats, width()}, {down, warps}};
 }
 
@@ -120,13 +126,14 @@ bool RowTiles::wantsSegments(int passes) const {
   Coord shape = forWholeRows().shape;
   if (columns <= shape[Cols])
     return false;
-  int64_t bytes = std::min<int64_t>(shape[Rows], rows) * columns * loadedBytes;
-  if (bytes <= kShortRowBytes)
-    return false;
-  // The later passes must find the rows of all running blocks in L2.
-  return llvm::divideCeil(rows, shape[Rows]) < uint64_t(gpu.multiprocessors) ||
-         (passes > 1 &&
-          bytes > (int64_t(gpu.l2Megabytes) << 20) / 2 / gpu.multiprocessors);
+  int64_t rowBytes = columns * loadedBytes;
+  bool isShort =
+      std::min<int64_t>(shape[Rows], rows) * rowBytes <= kShortRowBytes;
+  // Later passes must find the rows in L2. Segments take only two.
+  if (passes > 1)
+    return !isShort || rowBytes > (int64_t(gpu.l2Megabytes) << 20) / 2 / rows;
+  return !isShort &&
+         llvm::divideCeil(rows, shape[Rows]) < uint64_t(gpu.multiprocessors);
 }
 
 RowTile RowTiles::forWindows() const {
@@ -135,8 +142,9 @@ RowTile RowTiles::forWindows() const {
           vector, std::min(share, floorToPowerOfTwo(2 * kMostShare / taps))),
       elements = kLeastWarps * kWarpSize * each;
   // The widest that leaves few columns idle, and that reads whole sectors.
-  int width = ceilToPowerOfTwo(columns, view.closestDim() == Rows ? kWarpSize
-                                                                  : kLineBytes);
+  int width = ceilToPowerOfTwo(columns, view.closestDim() == Rows
+                                            ? kWarpSize
+                                            : kLineBytes / elementBytes);
   while (width * elementBytes > tile::kSectorBytes &&
          6 * llvm::alignTo(columns, width) > 7 * uint64_t(columns))
     width /= 2;

@@ -102,6 +102,12 @@ static void gatherRows(ReduceOp reduce) {
     source = reduceTo(byWarpType(source), source, /*byWarp=*/true);
   Layout whole = layoutOf(source);
   whole.warps = layoutOf(reduce).warps;
+  // Lanes that have the same several rows share out the warps' totals.
+  int step = shapeOf(source)[Cols];
+  if (shapeOf(reduce)[Cols] == 1 && whole.places(shapeOf(reduce)).size() > 1)
+    for (Coord &lane : whole.lanes)
+      if (lane == Coord{} && step > 2)
+        lane[Cols] = step /= 2;
   auto inWhole = [&](Value tile) {
     return tileType(shapeOf(tile), getElementTypeOrSelf(tile),
                     builder.getAttr<LayoutAttr>(whole));
