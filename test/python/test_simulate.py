@@ -276,3 +276,20 @@ def test_the_report_draws_the_winners_timeline(tools):
     assert (page.tags["svg"], page.tags["path"] >= 3) == (3, True)
     assert len(page.column("simulated")) == len(page.column("bottleneck")) == 1
     assert (tools.folder / "r.html").stat().st_size < 300_000
+
+
+def test_a_long_launch_evicts_what_the_one_before_left_in_l2(tools):
+    def dram_bytes(rows):
+        """How often the second launch reads the first one's 16 MiB from DRAM."""
+        small, large = "tensor<4096x1024xf32>", f"tensor<4096x{rows}x1024xf32>"
+        mlir = f"""func.func @main(%x: {small}) -> ({small}, {large}) {{
+          %y = math.absf %x : {small}
+          %empty = tensor.empty() : {large}
+          %z = linalg.broadcast ins(%y : {small}) outs(%empty : {large}) dimensions = [1]
+          return %y, %z : {small}, {large}
+        }}"""
+        text = tools.succeed("conv-run", tools.write(mlir), "--target=h100", "--simulate=json")
+        return json.loads(text)["launches"][-1]["dram_bytes"] / 2**24 - rows
+
+    assert dram_bytes(1) < 0.1
+    assert dram_bytes(16) > 0.75

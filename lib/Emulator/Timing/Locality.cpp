@@ -92,35 +92,67 @@ public:
       if (!streams.contains(streamOf(region, false)))
         locality.touchedBytes[region] = regions[region].size;
 
-    const double lifetime = findLifetime();
+    for (const auto &[index, stream] : streams) {
+      double &total = locality.touchedBytes[regionOf(index)];
+      total = std::max(total, volumeOf(index).touched);
+    }
+
+    const double lifetime = findLifetime(),
+                 surviving = survivingShare(residents, locality.touchedBytes);
     for (const auto &[index, stream] : streams) {
       const Region region = regions[regionOf(index)];
-      const double requested = stream.footprintBytes / traced *
-                               workload.gridWork / workload.typical.work;
       const Misses all = stream.missesBeyond(lifetime),
                    first = stream.missesBeyond(Never);
-      const double distinct = first.fetched * requested, size = region.size;
-      // A sample is off by some percent, and a tensor that is mostly touched is
-      // nearly always touched whole.
-      const double touched =
-          distinct > MostOfRegion * size ? std::min(size, requested) : distinct;
+      const auto [distinct, touched] = volumeOf(index);
       // Far more first touches than the tensor has bytes are re-reads from
       // beyond the trace, which miss if L2 has no room for the tensor.
-      const bool rereads = stream.isFollowed && distinct > 1.5 * size &&
-                           size > scene.program.gpu.l2Bytes / 2;
-      const double fetched = std::max(
-          (rereads ? distinct : touched) - residents.bytesOf(region), 0.0);
+      const bool rereads = stream.isFollowed && distinct > 1.5 * region.size &&
+                           region.size > scene.program.gpu.l2Bytes / 2;
+      const double fetched = std::max((rereads ? distinct : touched) -
+                                          surviving * residents.bytesOf(region),
+                                      0.0);
       // The share of the sampled first touches that fetch nothing.
       const double spared = 1 - fetched / std::max(distinct, 1.0);
       locality.streams[index] = {all.fetched - spared * first.fetched,
                                  all.late - spared * first.late};
-      double &total = locality.touchedBytes[regionOf(index)];
-      total = std::max(total, touched);
     }
     return locality;
   }
 
 private:
+  /// A stream's bytes: its first touches, as sampled, and all that it touches.
+  struct Volume {
+    double distinct, touched;
+  };
+
+  Volume volumeOf(unsigned index) const {
+    const Stream &stream = streams.at(index);
+    const double size = scene.regions.list[regionOf(index)].size,
+                 requested = stream.footprintBytes / traced *
+                             workload.gridWork / workload.typical.work,
+                 distinct = stream.missesBeyond(Never).fetched * requested;
+    // A sample is off by some percent, and a tensor that is mostly touched is
+    // nearly always touched whole.
+    return {distinct, distinct > MostOfRegion * size ? std::min(size, requested)
+                                                     : distinct};
+  }
+
+  /// A launch finds what earlier ones left only until its own misses have
+  /// filled the rest of L2.
+  double survivingShare(const Residents &residents,
+                        const std::vector<double> &touchedBytes) const {
+    double all = 0, found = 0;
+    for (size_t region = 1; region < touchedBytes.size(); ++region) {
+      all += touchedBytes[region];
+      found += std::min(touchedBytes[region],
+                        residents.bytesOf(scene.regions.list[region]));
+    }
+    const double room = scene.program.gpu.l2Bytes;
+    return all <= room
+               ? 1
+               : std::max(room - found, 0.0) / (all - std::min(found, room));
+  }
+
   template <typename Visitor>
   static void forEachAccess(TracedWarp &warp, Visitor visit) {
     for (const Op &op : warp.segment->ops)
@@ -304,7 +336,7 @@ double Residents::bytesOf(Region region) const {
   for (auto [other, otherBytes] : entries)
     if (region.size != UINT64_MAX &&
         (other.address - region.address < region.size ||
-         region.address - other.address < other.size))
+         double(region.address - other.address) < otherBytes))
       bytes += otherBytes;
   return bytes;
 }
