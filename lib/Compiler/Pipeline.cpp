@@ -15,6 +15,9 @@ void convopt::addPreparation(OpPassManager &passes,
   // Binding knows elementwise work only as regions.
   passes.addPass(createFuseElementwisePass());
   passes.addPass(createBindSizesPass(options.dims));
+  // It leaves concatenations and slices. Pins are for the ops as written.
+  if (options.pins == Config())
+    passes.addPass(createMergeProductsPass());
   // Both change what ops read and write, and so their problems.
   passes.addPass(createInsertCopiesPass());
   passes.addPass(createChooseLayoutsPass());

@@ -131,7 +131,7 @@ public:
 
 private:
   void describeSignature();
-  Stage stageOfLaunch(tile::LaunchOp op) const;
+  void settleStages();
   BufferRef addConstant(Constant constant);
   BufferRef allocate(Value result, Stage stage, Workspace &workspace);
   /// Where a launch of `stage` finds `tensor`.
@@ -194,7 +194,7 @@ static int64_t spannedBytes(Value tensor) {
 BufferRef Planner::allocate(Value result, Stage stage, Workspace &workspace) {
   if (stage == Stage::Call)
     return workspace.allocate(result);
-  int64_t bytes = spannedBytes(result);
+  int64_t bytes = spannedBytes(wholeOf(result));
   return stage == Stage::Load ? addConstant({bytes})
                               : function.preparation.allocate(bytes);
 }
@@ -220,29 +220,37 @@ BufferRef Planner::bufferOf(Value tensor, Stage stage) {
   return copy->second;
 }
 
-/// A kernel that takes a run-time size must wait for the call, and so must
-/// those that read what it writes, or that share their result with others.
-Stage Planner::stageOfLaunch(tile::LaunchOp op) const {
-  Stage stage = Stage::Load;
-  for (Value result : op->getResults())
-    stage = std::max(stage, wholeOf(result) == result ? stages.at(result)
-                                                      : Stage::Call);
-  bool waits =
-      !op.getBlocks().constant() ||
-      !op.getParameters().value_or(ArrayRef<Size>()).empty() ||
-      llvm::any_of(op.getInputs(), [&](Value input) {
-        return wholeOf(input) != input ||
-               buffers.lookup(input).kind == BufferRef::Kind::Workspace;
-      });
-  return waits ? Stage::Call : stage;
+/// Whether it takes a run-time size, or shares a buffer in a way that only a
+/// call keeps track of.
+static bool needsCall(tile::LaunchOp op) {
+  auto isShared = [](Value result) { return wholeOf(result) != result; };
+  return !op.getBlocks().constant() ||
+         !op.getParameters().value_or(ArrayRef<Size>()).empty() ||
+         llvm::any_of(op->getUsers(), llvm::IsaPred<OverlayOp>) ||
+         (op->getNumResults() > 1 && llvm::any_of(op->getResults(), isShared));
+}
+
+/// Puts each buffer off until all the launches that write it can run, and so
+/// those that read it.
+void Planner::settleStages() {
+  for (bool changed = true; std::exchange(changed, false);) {
+    for (tile::LaunchOp op : host.getOps<tile::LaunchOp>()) {
+      Stage stage = needsCall(op) ? Stage::Call : Stage::Load;
+      for (Value tensor : llvm::concat<Value>(op.getInputs(), op->getResults()))
+        stage = std::max(stage, stages.at(wholeOf(tensor)));
+      for (Value result : op->getResults())
+        changed |= std::exchange(stages[wholeOf(result)], stage) != stage;
+    }
+  }
 }
 
 void Planner::run(const DenseMap<StringAttr, Callee> &kernels) {
   describeSignature();
+  settleStages();
   Workspace workspace(variant.ranges);
   DenseMap<Operation *, Size> blocks = blocksOfLaunches(host, variant.ranges);
   for (tile::LaunchOp op : host.getOps<tile::LaunchOp>()) {
-    Stage stage = stageOfLaunch(op);
+    Stage stage = stages.at(wholeOf(op->getResult(0)));
     for (Value result : op->getResults()) {
       if (Value whole = wholeOf(result); !buffers.contains(whole))
         buffers[whole] = allocate(result, stage, workspace);

@@ -60,6 +60,7 @@ add_convopt_library(ConvOptDialect IR
   ConvOpt/Transforms/PlaceParts.cpp
   ConvOpt/Transforms/RowTiles.cpp
   ConvOpt/Transforms/MergeBackToBack.cpp
+  ConvOpt/Transforms/MergeProducts.cpp
   ConvOpt/Transforms/ScanMask.cpp
   ConvOpt/Transforms/Statistics.cpp
   ConvOpt/Transforms/ViewBuilder.cpp

@@ -19,6 +19,10 @@ def BindSizesPass : ConvOpt_Pass<"convopt-bind-sizes-only"> {
   let summary = "Check that functions can be compiled, and name their `?` extents";
 }
 
+def MergeProductsPass : ConvOpt_Pass<"convopt-merge-products"> {
+  let summary = "Make one product of siblings, and of products that are added";
+}
+
 def InsertCopiesPass : ConvOpt_Pass<"convopt-insert-copies-only"> {
   let summary = "Copy the tensors that no view or kernel puts where they must be";
 }

@@ -19,9 +19,6 @@ static Stage ownStage(Value value) {
                : Stage::Call;
   }
   Operation *op = value.getDefiningOp();
-  // The kernels that write its parts run in each call.
-  if (isa<ConcatOp>(op))
-    return Stage::Call;
   bool isWritten = !isConstantTensor(op) && !isViewOp(op) && !isa<IotaOp>(op);
   return isWritten &&
                  llvm::any_of(value.getUsers(), llvm::IsaPred<func::ReturnOp>)

@@ -1,5 +1,5 @@
 // Evaluates each map that only moves or converts a constant, so that a constant
-// filter is packed here and not on the GPU.
+// filter is packed here and not on the GPU. So with a concatenation of them.
 //
 //   %w = arith.constant              =>   %packed = arith.constant
 //   %packed = convopt.map(%w)
@@ -92,8 +92,9 @@ static bool isStatic(const View &view) {
   return llvm::all_of(sizes, [](const Size &size) { return size.constant(); });
 }
 
-static bool canFold(MapOp map) {
-  if (map.getInputs().size() != 1 || map.getMix() ||
+/// Whether `map` only moves or converts a constant.
+static bool canEvaluate(MapOp map) {
+  if (!map || map.getInputs().size() != 1 || map.getMix() ||
       !isConstantTensor(map.getInputs()[0].getDefiningOp()))
     return false;
   auto from = cast<ShapedType>(map.getInputs()[0].getType());
@@ -105,17 +106,30 @@ static bool canFold(MapOp map) {
       return false;
     value = op.getOperand(0);
   }
-  // A result that is returned must still be written by a kernel.
-  return llvm::all_of(map->getUsers(),
-                      [](Operation *user) { return user->hasAttr("views"); }) &&
-         formatOf(from.getElementType()) && map.getType().hasStaticShape() &&
+  return formatOf(from.getElementType()) && map.getType().hasStaticShape() &&
          isStatic(map.getView(0)) && isStatic(map.getResultView()) &&
          map.getType().getNumElements() <=
              kMaxGrowth * from.getNumElements() + kSmallConstant;
 }
 
-/// What `map` makes of its constant.
-static FailureOr<std::string> evaluate(MapOp map) {
+/// The maps that write all of `op`'s result, if that can be a constant.
+static SmallVector<MapOp> foldedMaps(Operation *op) {
+  // A result that is returned must still be written by a kernel.
+  if (!isa<MapOp, ConcatOp>(op) ||
+      !llvm::all_of(op->getUsers(),
+                    [](Operation *user) { return user->hasAttr("views"); }))
+    return {};
+  SmallVector<MapOp> maps;
+  if (auto map = dyn_cast<MapOp>(op))
+    maps = {map};
+  else
+    for (Value part : op->getOperands())
+      maps.push_back(part.hasOneUse() ? part.getDefiningOp<MapOp>() : nullptr);
+  return llvm::all_of(maps, canEvaluate) ? maps : SmallVector<MapOp>();
+}
+
+/// Writes what `map` makes of its constant into `folded`.
+static LogicalResult evaluate(MapOp map, std::string &folded) {
   Operation *constant = map.getInputs()[0].getDefiningOp();
   SmallVector<std::pair<FloatFormat, FloatFormat>> conversions;
   for (Operation &op : map.getRegion().front().without_terminator())
@@ -128,8 +142,7 @@ static FailureOr<std::string> evaluate(MapOp map) {
           toBytes = elementBytes(map);
   SharedBytes source = bytesOfConstant(constant);
   int64_t sourceElements = int64_t(source->size()) / fromBytes,
-          elements = map.getType().getNumElements();
-  std::string folded(elements * toBytes, '\0');
+          elements = int64_t(folded.size()) / toBytes;
   auto indices = [&](Dim dim) {
     return llvm::seq(result.extent(dim).evaluate({}));
   };
@@ -155,7 +168,7 @@ static FailureOr<std::string> evaluate(MapOp map) {
       }
     }
   }
-  return folded;
+  return success();
 }
 
 /// Equal for the maps that `evaluate` gives the same bytes.
@@ -172,19 +185,24 @@ static Attribute recipeOf(MapOp map) {
   return ArrayAttr::get(map.getContext(), parts);
 }
 
-static LogicalResult fold(MapOp map) {
+static LogicalResult fold(Value whole, ArrayRef<MapOp> maps) {
+  auto type = cast<RankedTensorType>(whole.getType());
+  auto evaluateAll = [&]() -> FailureOr<std::string> {
+    std::string folded(type.getNumElements() * elementBytes(whole), '\0');
+    for (MapOp map : maps)
+      if (failed(evaluate(map, folded)))
+        return failure();
+    return folded;
+  };
+  OpBuilder builder(whole.getDefiningOp());
   FailureOr<TypedAttr> value =
-      ConstantPool::of(map.getContext())
-          .fold(recipeOf(map), map.getType(), [&] { return evaluate(map); });
+      ConstantPool::of(whole.getContext())
+          .fold(builder.getArrayAttr(llvm::map_to_vector(maps, recipeOf)), type,
+                evaluateAll);
   if (failed(value))
     return failure();
-  Operation *constant = map.getInputs()[0].getDefiningOp();
-  OpBuilder builder(map);
-  map.replaceAllUsesWith(
-      arith::ConstantOp::create(builder, map.getLoc(), *value).getResult());
-  map.erase();
-  if (constant->use_empty())
-    constant->erase();
+  whole.replaceAllUsesWith(
+      arith::ConstantOp::create(builder, whole.getLoc(), *value));
   return success();
 }
 
@@ -211,9 +229,11 @@ struct FoldConstants : convopt::impl::FoldConstantsPassBase<FoldConstants> {
       if (failed(checkContractionsFormed(function)) ||
           failed(requireRoomForConstants(function)))
         return signalPassFailure();
-      for (MapOp map : llvm::make_early_inc_range(function.getOps<MapOp>()))
-        if (canFold(map) && failed(fold(map)))
+      for (Operation &op : function.front())
+        if (SmallVector<MapOp> maps = foldedMaps(&op);
+            !maps.empty() && failed(fold(op.getResult(0), maps)))
           return signalPassFailure();
+      tile::eraseDeadOps(function.front());
     }
   }
 };
