@@ -132,25 +132,30 @@ static void requireWholeFactors(Views &views, ResizeOp resize) {
 static Value summedFilter(Views &views, ConvOp conv,
                           ArrayRef<int64_t> factors) {
   RankedTensorType type = conv.getFilter().getType();
-  Value filter = widened(views, conv.getFilter(), views.getF32Type());
-  for (auto [index, factor] : llvm::enumerate(factors)) {
-    int64_t axis = conv.getFilterOrder().positionOf(kSpatial + index),
+  Value reversed = conv.getFilter(), sum;
+  Axes axes;
+  for (unsigned index : llvm::seq(factors.size())) {
+    int64_t axis = axes.emplace_back(
+                conv.getFilterOrder().positionOf(kSpatial + index)),
             taps = type.getDimSize(axis);
-    Value reversed =
-        views.sliced(filter, axis, taps - 1, views.getIndexAttr(taps), -1);
-    Axes before(type.getRank()), after(type.getRank());
-    for (int64_t copy : llvm::seq(factor)) {
-      before[axis] = copy;
-      after[axis] = factor - 1 - copy;
-      Value shifted = padded(views, reversed, before, after);
-      filter =
-          copy == 0 ? shifted : arith::AddFOp::create(views, filter, shifted);
-    }
+    reversed =
+        views.sliced(reversed, axis, taps - 1, views.getIndexAttr(taps), -1);
   }
-  return type.getElementType().isF32()
-             ? filter
-             : arith::TruncFOp::create(
-                   views, typeOf(filter).clone(type.getElementType()), filter);
+  // Every term reads the filter itself, so that all are one kernel.
+  for (int64_t copy : llvm::seq(llvm::product_of(factors))) {
+    Axes before(type.getRank()), after(type.getRank());
+    for (auto [axis, factor] : llvm::zip_equal(axes, factors)) {
+      before[axis] = std::exchange(copy, copy / factor) % factor;
+      after[axis] = factor - 1 - before[axis];
+    }
+    Value term = widened(views, padded(views, reversed, before, after),
+                         views.getF32Type());
+    sum = sum ? arith::AddFOp::create(views, sum, term) : term;
+  }
+  if (type.getElementType().isF32())
+    return sum;
+  return arith::TruncFOp::create(views,
+                                 typeOf(sum).clone(type.getElementType()), sum);
 }
 
 static void foldUpsampling(ConvOp conv) {

@@ -1,6 +1,6 @@
 """Compiles convolution and attention for NVIDIA GPUs, and runs them on arrays."""
 
-from ._function import Function, Prepared, compile
+from ._function import Function, Prepared, compile, export
 from ._functional import attention, conv, conv_transpose
 from ._library import CompileError, DeviceError, Error, installation, stats, version
 from ._plans import forget, sources
@@ -15,6 +15,7 @@ __all__ = [
     "compile",
     "conv",
     "conv_transpose",
+    "export",
     "forget",
     "installation",
     "sources",

@@ -145,3 +145,13 @@ def compile(
         options.append("require-tuned")
     source = text if isinstance(text, str) else Path(text).read_bytes()
     return Function(Program(source, options, open_device(device), function), device)
+
+
+def export(program: Any, path: str | os.PathLike[str]) -> None:
+    """Writes a `torch.export.ExportedProgram` as one function of MLIR, with its weights.
+
+    The function takes the program's inputs and gives its outputs, in order and contiguous.
+    """
+    from .backend import _export  # The rest of the package works without PyTorch.
+
+    _export.export(program, path)

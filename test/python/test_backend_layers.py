@@ -209,7 +209,8 @@ def test_inductor_keeps_the_work_that_would_not_fuse():
     def forward(m, x):
         y = m.first(x)
         # One cycle through Inductor, and one edge that is ours throughout.
-        return m.third(m.second(y) + y.cumsum(1)), torch.cos(y) + 1
+        sums = y.cumsum(1)
+        return m.third(m.second(y) + sums), torch.cos(sums) + 1
 
     convs = {name: nn.Conv2d(8, 8, 1) for name in ("first", "second", "third")}
     check(Model(forward, **convs), torch.randn(2, 8, 4, 4))

@@ -1,10 +1,12 @@
 """Pretrained models through torch.compile, on the emulator. They come from Hugging Face's hub."""
 
+import pytest
 import timm
 import torch
 import transformers
 from torch import nn
 
+import convopt
 from backend_harness import (
     assert_same,
     check,
@@ -16,6 +18,7 @@ from backend_harness import (
     unfused,
 )
 from convopt import backend
+from networks import NETWORKS
 
 
 def count(model, kind):
@@ -23,12 +26,12 @@ def count(model, kind):
 
 
 @torch.no_grad()
-def run(model, image):
+def run(model, image, apart=()):
     """Checks the result, and that our kernels ran, each once."""
     ours = compiled(model)
     got, wanted = ours(image), model(image)
     assert_same(got, wanted, tolerance=1e-4)
-    assert (backend.fallbacks(), unfused()) == ([], [])
+    assert (backend.fallbacks(), unfused()) == ([], list(apart))
     functions = (each.function.explain()["functions"][0] for each in backend.subgraphs())
     assert launches(ours, image) == sum(len(function["launches"]) for function in functions)
 
@@ -48,10 +51,12 @@ def test_a_vision_transformer():
     embeddings = model.vit.embeddings
     embeddings.position_embeddings = nn.Parameter(embeddings.position_embeddings[:, :4])
     embeddings.image_size = embeddings.patch_embeddings.image_size = (16, 48)
-    run(lambda image: model(image).logits, torch.randn(1, 3, 16, 48))
-    assert layers() == {"conv": 1, "attention": 12, "matmul": count(model, nn.Linear), "norm": 25}
-    # Inductor joins the class token to the patches.
-    assert len(backend.subgraphs()) == 2
+    # The class token is copied in front of the patches, and then the positions are added.
+    apart = ["main_copy", "main_elementwise"]
+    run(lambda image: model(image).logits, torch.randn(1, 3, 16, 48), apart)
+    linears = count(model, nn.Linear)
+    assert layers() == {"conv": 1, "concat": 1, "attention": 12, "matmul": linears, "norm": 25}
+    assert len(backend.subgraphs()) == 1
 
 
 def test_swin_attention_is_fused():
@@ -63,3 +68,16 @@ def test_swin_attention_is_fused():
             nn.init.normal_(parameter)
     check(model, torch.randn(2, 3, 32, 32))
     assert (layers()["attention"], backend.fallbacks()) == (2, [])
+
+
+@pytest.mark.parametrize("network", NETWORKS)
+@torch.no_grad()
+def test_a_whole_network_is_one_call(tools, network):
+    model, inputs = network()
+    wanted = model(*inputs)
+    assert_same(compiled(model)(*inputs), wanted, 1e-4)
+    assert (len(backend.subgraphs()), left_to_inductor()) == (1, [])
+
+    convopt.export(torch.export.export(model, tuple(inputs)), tools.folder / "model.mlir")
+    exported = convopt.compile(tools.folder / "model.mlir", device="emulator")
+    assert_same(exported(*inputs), wanted.contiguous(), 1e-4)

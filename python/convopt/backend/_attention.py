@@ -1,7 +1,6 @@
 """Keeps attention one op while AOTAutograd traces, which would take it apart."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -11,6 +10,7 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from .._attention import MAX_HEAD_WIDTH
 from ._nodes import fix, hint, objection_to
+from ._tracing import traced_as
 
 aten = torch.ops.aten
 
@@ -71,18 +71,6 @@ def _trace_attention(*arguments: Any, **keywords: Any) -> Any:
     return keep_whole(*arguments, **keywords)
 
 
-@contextmanager
-def attention_kept_whole() -> Iterator[None]:
-    """Catches each call while tracing: after autocast, and from whichever function makes it.
-
-    Only the Python dispatcher sees this kernel, so eager code on other threads does not.
-    """
-    kernels = dict(_SDPA.py_kernels)
-    _SDPA.py_kernels[DispatchKey.CompositeImplicitAutograd] = _trace_attention
-    _SDPA._dispatch_cache.clear()
-    try:
-        yield
-    finally:
-        _SDPA.py_kernels.clear()
-        _SDPA.py_kernels.update(kernels)
-        _SDPA._dispatch_cache.clear()
+def attention_kept_whole() -> AbstractContextManager[None]:
+    """Catches each call while tracing: after autocast, and from whichever function makes it."""
+    return traced_as(_SDPA, _trace_attention, [DispatchKey.CompositeImplicitAutograd])

@@ -16,10 +16,10 @@ from dataclasses import dataclass, replace
 import sympy
 import torch
 
-from .. import _mlir
+from .. import _mlir, _torch
 from ._nodes import Extent, Order, Shape, inverse, is_static, row_major
 
-TYPES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16", torch.bool: "i1"}
+TYPES = {dtype: name for name, dtype in _torch.TYPES.items()}
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ class Builder:
             self._holders.setdefault(extent, (tensor, axis))
         return tensor
 
-    def _index(self, extent: Extent, near: Tensor | None = None) -> str:
+    def index(self, extent: Extent, near: Tensor | None = None) -> str:
         """The extent as a value. Taken from `near`, it ties the op to no other tensor."""
         if extent.is_Integer:
             return self._function.write(f"arith.constant {extent} : index")
@@ -126,21 +126,21 @@ class Builder:
             tensor, axis = self._holders[extent]
         elif (extent.is_Add or extent.is_Mul) and extent.as_content_primitive()[0].is_Integer:
             op = "arith.addi" if extent.is_Add else "arith.muli"
-            terms = [self._index(term, near) for term in extent.args]
+            terms = [self.index(term, near) for term in extent.args]
             return functools.reduce(
                 lambda a, b: self._function.write(f"{op} {a}, {b} : index"), terms
             )
         else:
             self.sizes.append(extent)
             tensor, axis = self.argument((extent, sympy.Integer(0)), torch.float32, {}), 0
-        position = self._index(sympy.Integer(axis))
+        position = self.index(sympy.Integer(axis))
         return self._function.write(f"tensor.dim {tensor.name}, {position} : {tensor.type}")
 
     def _list(self, extents: Sequence[Extent], near: Tensor) -> str:
-        return f"[{', '.join(str(n) if n.is_Integer else self._index(n, near) for n in extents)}]"
+        return f"[{', '.join(str(n) if n.is_Integer else self.index(n, near) for n in extents)}]"
 
     def empty(self, shape: Shape, dtype: torch.dtype, near: Tensor) -> Tensor:
-        sizes = ", ".join(self._index(n, near) for n in shape if not n.is_Integer)
+        sizes = ", ".join(self.index(n, near) for n in shape if not n.is_Integer)
         name = self._function.write(f"tensor.empty({sizes}) : {tensor_type(shape, dtype)}")
         return Tensor(name, shape, dtype)
 

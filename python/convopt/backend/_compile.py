@@ -18,12 +18,14 @@ from ._decompositions import decompositions
 from ._fallbacks import note_layer, note_the_rest
 from ._inductor import safe_passes
 from ._layers import Layer, layer_of
+from ._moving import link_of
 from ._nodes import UnsupportedError, example, is_static, objection_to, shape_of
 from ._options import Options, parse_options
 from ._partition import Partition
 from ._precision import Precision
 from ._record import Record, compile_with_record
 from ._reducing import reducing_layer_of
+from ._resampling import resizes_kept_whole
 from ._rewrite import Rewriter
 from ._rounding import round_in_inductor
 from ._sizes import Sizes
@@ -55,7 +57,12 @@ def compile_graph(
     with torch._inductor.config.patch(patches):
         table = decompositions(ours.pack_weights, is_inference)
         patches |= key_setting(ours, precision, notebook.pattern, tracing_conditions(graph))
-    with notebook.opened(), attention_kept_whole(), safe_passes(is_inference):
+    with (
+        notebook.opened(),
+        attention_kept_whole(),
+        resizes_kept_whole(is_inference),
+        safe_passes(is_inference),
+    ):
         return compile_fx(graph, example_inputs, inner, patches, table)
 
 
@@ -107,9 +114,9 @@ def _compile_aten(
     # In training, parameters change between any two calls, and gradients need the work on them.
     weights = list(_weights(inputs, static_input_idxs)) if phase == "inference" else []
     packed = take_out_packing(module.graph, weights) if options.pack_weights else {}
-    partition = Partition(
-        module.graph, list(_layers(module, precision, phase)), [*weights, *packed]
-    )
+    layers = list(_layers(module, precision, phase))
+    links = list(filter(None, map(link_of, module.graph.nodes))) if phase == "inference" else []
+    partition = Partition(module.graph, layers, [*weights, *packed], links)
 
     mode: Any = detect_fake_mode(example_inputs)
     compiler = Compiler(options)
@@ -117,7 +124,8 @@ def _compile_aten(
     rewriter, calls = Rewriter(module, sizes, mode), []
     for translation, source in subgraphs:
         rewriter.add(translation, compiler.compile(source))
-        calls.append((source, Counter(group.layer.kind for group in translation.groups)))
+        kinds = (group.layer.kind for group in translation.groups)
+        calls.append((source, Counter(kind for kind in kinds if kind != "elementwise")))
     round_in_inductor(module.graph)
     rewriter.finish()
     note_the_rest(module, phase)

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch._inductor.decomposition import select_decomp_table
 
 from ._nodes import FLOATS, hint, objection_to
+from ._resampling import pads_kept_whole
 from ._whole import norms_kept_whole
 
 aten = torch.ops.aten
@@ -64,7 +65,7 @@ def decompositions(packs_once: bool, is_inference: bool) -> dict[Any, Callable[.
     # Inductor's own turn some products into reductions.
     del table[aten.mm.default], table[aten.bmm.default]
     if is_inference:
-        table |= norms_kept_whole(table)
+        table |= norms_kept_whole(table) | pads_kept_whole(table)
     return table | {
         aten._native_batch_norm_legit_no_training.default: partial(
             _inference_batch_norm, packs_once=packs_once

@@ -13,8 +13,8 @@ from torch.fx import Node
 
 from .. import _mlir
 from ._builder import TYPES, Builder, Tensor, Value
-from ._nodes import Order, Shape, example, hint, objection_to, shape_of
-from ._rounding import CAST, COMPARISONS, must_round, narrow_comparison, rounded
+from ._nodes import INTEGERS, Order, Shape, example, hint, objection_to, shape_of
+from ._rounding import CAST, COMPARISONS, comparison_type, must_round, narrow_comparison, rounded
 
 aten, prims = torch.ops.aten, torch.ops.prims
 
@@ -36,12 +36,17 @@ def _power(base: Formula, exponent: Formula) -> Formula:
     return "math.powf", base, exponent
 
 
+def _negated(x: Node) -> Formula:
+    return ("arith.subf", 0, x) if example(x).dtype in INTEGERS else ("arith.negf", x)
+
+
 def _clamp(x: Formula, min: Formula = None, max: Formula = None) -> Formula:
     x = x if min is None else ("arith.maximumf", x, min)
     return x if max is None else ("arith.minimumf", x, max)
 
 
-_FUNCTIONS = ("erf", "exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "tanh", "sin", "cos")
+_FUNCTIONS = ["erf", "exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "tanh", "sin", "cos"]
+_FUNCTIONS += ["floor", "ceil"]
 _FORMULAS: dict[object, Callable[..., Formula]] = {
     aten.add.Tensor: _scaled("arith.addf"),
     aten.add.Scalar: _scaled("arith.addf"),
@@ -52,7 +57,7 @@ _FORMULAS: dict[object, Callable[..., Formula]] = {
     aten.div.Tensor: _of("arith.divf"),
     aten.div.Scalar: _of("arith.divf"),
     prims.fma.default: _of("math.fma"),
-    aten.neg.default: _of("arith.negf"),
+    aten.neg.default: _negated,
     aten.abs.default: _of("math.absf"),
     aten.maximum.default: _of("arith.maximumf"),
     aten.minimum.default: _of("arith.minimumf"),
@@ -72,10 +77,26 @@ _FORMULAS: dict[object, Callable[..., Formula]] = {
     aten.logical_or.default: _of("arith.ori"),
     aten.bitwise_and.Tensor: _of("arith.andi"),
     aten.bitwise_or.Tensor: _of("arith.ori"),
+    aten.logical_xor.default: _of("arith.xori"),
+    aten.bitwise_xor.Tensor: _of("arith.xori"),
+    aten.logical_not.default: lambda x: ("arith.xori", x, -1),
+    aten.bitwise_not.default: lambda x: ("arith.xori", x, -1),
     aten.clone.default: lambda x, memory_format=None: x,
     CAST: lambda x, dtype: x,
     **{getattr(aten, name).default: _of(f"math.{name}") for name in _FUNCTIONS},
     **{op: _of(f"arith.cmpf {predicate},") for op, predicate in COMPARISONS.items()},
+}
+_BITWISE = {"arith.andi", "arith.ori", "arith.xori"}
+# The form for integers of each op that has one.
+_ON_INTEGERS = {
+    **{op: op for op in (*_BITWISE, "arith.select")},
+    **{f"arith.{op}f": f"arith.{op}i" for op in ("add", "sub", "mul")},
+    **{f"arith.cmpf o{test},": f"arith.cmpi s{test}," for test in ("lt", "le", "gt", "ge")},
+    "arith.cmpf oeq,": "arith.cmpi eq,",
+    "arith.cmpf une,": "arith.cmpi ne,",
+    "arith.maximumf": "arith.maxsi",
+    "arith.minimumf": "arith.minsi",
+    "math.absf": "math.absi",
 }
 
 
@@ -83,6 +104,28 @@ def f32_bits(number: float) -> str:
     """A literal that is exact, and that also spells infinities and NaN."""
     with np.errstate(over="ignore"):
         return f"0x{np.float32(number).view(np.uint32):08X} : f32"
+
+
+def literal(number: float, dtype: torch.dtype) -> str:
+    """A number as an element of that type, exactly."""
+    if dtype == torch.bool or dtype in INTEGERS:
+        return str(bool(number)).lower() if dtype == torch.bool else str(int(number))
+    with torch._subclasses.fake_tensor.unset_fake_temporarily():
+        element = torch.tensor([number], dtype=torch.float64).to(dtype)
+        return f"0x{bytes(element.view(torch.uint8).flip(0).tolist()).hex()}"
+
+
+def _domain(node: Node) -> str:
+    """The type in which the node computes."""
+    dtype = comparison_type(node) or example(node).dtype
+    return TYPES[dtype] if dtype in INTEGERS else "f32"
+
+
+def _ops(formula: Formula) -> Iterator[str]:
+    if isinstance(formula, tuple):
+        yield formula[0]
+        for operand in formula[1:]:
+            yield from _ops(operand)
 
 
 def uniform(leaf: Formula) -> Formula:
@@ -115,14 +158,25 @@ class _Body:
 
     def compute(self, formula: Formula, wanted: str, rounds: bool = True) -> str:
         """Unless it `rounds`, the compiler may give a fused reader the value in f32."""
-        name, given = self._compute(uniform(formula))
+        formula = uniform(formula)
+        if wanted.startswith("i") and isinstance(formula, int):
+            number = int(formula != 0) if wanted == "i1" else int(formula)
+            return self._write(f"arith.constant {number} : {wanted}")
+        name, given = self._compute(formula)
         if given == wanted:
             return name
+        if given.startswith("i") and wanted == "i1":
+            return self._write(f"arith.cmpi ne, {name}, {self.compute(0, given)} : {given}")
+        if given.startswith("i") and wanted.startswith("i"):
+            cast = {"i1": "extui", "i32": "extsi", "i64": "trunci"}[given]
+            return self._write(f"arith.{cast} {name} : {given} to {wanted}")
         if given != "f32":
-            widen = "arith.uitofp" if given == "i1" else "arith.extf"
-            name = self._write(f"{widen} {name} : {given} to f32")
+            widen = {"i1": "uitofp", "i32": "sitofp", "i64": "sitofp"}.get(given, "extf")
+            name = self._write(f"arith.{widen} {name} : {given} to f32")
         if wanted == "i1":
             return self._write(f"arith.cmpf une, {name}, {self.compute(0, 'f32')} : f32")
+        if wanted.startswith("i"):
+            return self._write(f"arith.fptosi {name} : f32 to {wanted}")
         flags = "" if rounds else " fastmath<contract>"
         return (
             name
@@ -141,13 +195,15 @@ class _Body:
         if not isinstance(formula, tuple):
             return self._write(f"arith.constant {f32_bits(formula)}"), "f32"
         op, *operands = formula
-        types = ["i1" if op in {"arith.andi", "arith.ori"} else "f32"] * len(operands)
+        domain = _domain(self._node)
+        types = ["i1" if op in _BITWISE and domain == "f32" else domain] * len(operands)
+        op = op if domain == "f32" else _ON_INTEGERS[op]
         if op == "arith.select":
             types[0] = "i1"
         elif dtype := narrow_comparison(self._node):
             types = [TYPES[dtype]] * 2
         name = self._write(f"{op} {', '.join(map(self.compute, operands, types))} : {types[-1]}")
-        return name, "i1" if op.startswith("arith.cmpf") else types[-1]
+        return name, "i1" if op.startswith("arith.cmp") else types[-1]
 
 
 def _indexing(value: Value, shape: Shape, order: Order) -> str:
@@ -209,6 +265,8 @@ def elementwise_of(node: Node) -> Elementwise | None:
     if node.target not in _FORMULAS or objection_to(example(node)):
         return None
     formula = _FORMULAS[node.target](*node.args, **node.kwargs)
+    if _domain(node) != "f32" and not _ON_INTEGERS.keys() >= set(_ops(formula)):
+        return None
     leaves = dict.fromkeys(_leaves(formula))
     operands = [leaf for leaf in leaves if not isinstance(leaf, int | float)]
     for operand in operands:

@@ -8,7 +8,7 @@ from torch.fx import GraphModule, Node
 
 from . import _report
 from ._attention import ATTENTION, REFUSAL
-from ._elementwise import elementwise_of
+from ._moving import link_of
 from ._nodes import example, is_part_of
 from ._runtime import SUBGRAPH
 from ._whole import NORM, SOFTMAX
@@ -33,16 +33,16 @@ _UNTRANSLATED = re.compile(
 )
 
 
-def _name(node: Node) -> str:
+def name_of(node: Node) -> str:
     if node.target is operator.getitem:
-        return _name(node.all_input_nodes[0])
+        return name_of(node.all_input_nodes[0])
     if node.target is ATTENTION:
         return _SDPA
     return str(getattr(node.target, "overloadpacket", node.target))
 
 
 def note_layer(node: Node, reason: str) -> None:
-    _report.note_fallback(_name(node), reason, node.meta)
+    _report.note_fallback(name_of(node), reason, node.meta)
 
 
 def _is_pytorchs_attention(node: Node) -> bool:
@@ -68,9 +68,9 @@ def note_the_rest(module: GraphModule, phase: str) -> None:
         is_ours = op is SUBGRAPH or getattr(op, "namespace", "") == "convopt"
         if is_ours or op in _TRANSLATED or getattr(op, "is_view", False):
             continue
-        name, reason = _name(node), "convopt has no kernel for it"
-        if elementwise_of(node):
-            reason = "it is no part of a layer's epilogue"
+        name, reason = name_of(node), "convopt has no kernel for it"
+        if link_of(node):
+            reason = "it is no part of a layer's epilogue, and Inductor can fuse it"
         _report.note_fallback(name, reason, node.meta, bool(_UNTRANSLATED.match(name)))
     for graph in graphs[1:]:
         for node in graph.nodes:

@@ -41,6 +41,7 @@ class Layer(ABC):
 
     # The op of the convopt dialect.
     kind: str
+    takes_integers = False
 
     def __init__(self, node: Node, operands: Sequence[Node | None], tf32: bool) -> None:
         self.node, self.operands = node, [operand for operand in operands if operand]
@@ -48,7 +49,7 @@ class Layer(ABC):
             if objection := objection_to(tensor):
                 raise UnsupportedError(objection)
         self.dtype = example(node).dtype
-        if self.dtype not in FLOATS:
+        if self.dtype not in FLOATS and not self.takes_integers:
             raise UnsupportedError(f"its tensors are {self.dtype}, but must be floats")
         self._precision = "tf32" if tf32 and self.dtype == torch.float32 else None
 

@@ -15,6 +15,7 @@ Shape = tuple[Extent, ...]
 Order = tuple[int, ...]
 
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
+INTEGERS = (torch.int32, torch.int64)
 
 
 class UnsupportedError(Exception):
@@ -104,7 +105,7 @@ def objection_to(tensor: Any) -> str | None:
         return "it works on something other than a strided tensor"
     if tensor.device.type not in {"cuda", "cpu"}:
         return f"its tensors are on {tensor.device}, but must be on a CUDA device or the CPU"
-    if tensor.dtype not in {*FLOATS, torch.bool}:
+    if tensor.dtype not in {*FLOATS, *INTEGERS, torch.bool}:
         return f"its tensors are {tensor.dtype}, but must be float32, float16 or bfloat16"
     if free_unbacked_symbols(tensor):
         return "a size of its tensors depends on data"

@@ -1,9 +1,10 @@
 """Decides which nodes are ours, and which of them make one call.
 
 A `Group` is what becomes one of our kernels: a layer, and the elementwise work that its epilogue
-takes. Elementwise work that would need a kernel of its own is left to Inductor, which may fuse it
-with something else. Views, and arithmetic on weights, belong to no group: whoever reads them
-repeats them, since views cost nothing, and a subgraph does all such arithmetic in one launch.
+takes. What links layers, such as a concatenation or other elementwise work, gets a group too,
+unless it touches work of Inductor's, which can fuse it. Views, and arithmetic on weights, belong to
+no group: whoever reads them repeats them, since views cost nothing, and a subgraph does all such
+arithmetic in one launch.
 
 Groups then merge into subgraphs, as far as no path leaves a subgraph and comes back to it.
 """
@@ -18,6 +19,7 @@ from torch.fx import Graph, Node
 
 from ._elementwise import elementwise_of
 from ._layers import Layer
+from ._moving import Link
 from ._nodes import Order, channels_last, example, order_of, shape_of
 from ._reducing import WITH_INDICES
 from ._rounding import CAST
@@ -61,7 +63,15 @@ def work_on_weights(graph: Graph, weights: Collection[Node]) -> set[Node]:
 
 
 class Partition:
-    def __init__(self, graph: Graph, layers: Collection[Layer], weights: Collection[Node]) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        layers: Collection[Layer],
+        weights: Collection[Node],
+        links: Collection[Link] = (),
+        takes_all: bool = False,
+    ) -> None:
+        """With `takes_all`, there is no Inductor to leave a link to."""
         self.weights = set(weights)
         self._nodes: list[Node] = list(graph.nodes)
         self._places = {node: place for place, node in enumerate(self._nodes)}
@@ -75,6 +85,58 @@ class Partition:
         for group in groups:
             self._take_side_work(group)
         self._images = {image for layer in layers for image in layer.images}
+        self._links = {link.node: link for link in links if not self.is_ours(link.node)}
+        if not takes_all:
+            self._leave_links_to_inductor()
+        self._add_links()
+        self.homes = {node: group for group in self._groups.values() for node in group.nodes}
+
+    def is_ours(self, node: Node) -> bool:
+        return node in self._claimed or self._is_free(node)
+
+    def _base(self, node: Node) -> Node:
+        """The tensor that `node` is, or is a view of."""
+        while node in self.views:
+            node = self.views[node].source
+        return node
+
+    def _leave_links_to_inductor(self) -> None:
+        def is_inductors(node: Node) -> bool:
+            node = self._base(node)
+            return node.op == "call_function" and not (self.is_ours(node) or node in self._links)
+
+        def touches_inductor(link: Link) -> bool:
+            readers = self._readers(link.node, self._links)
+            return any(map(is_inductors, [*link.operands, *readers]))
+
+        waiting = list(self._links)
+        while waiting:
+            link = self._links.get(waiting.pop())
+            if link and link.is_optional and touches_inductor(link):
+                del self._links[link.node]
+                waiting += [*self._readers(link.node, self._links), *map(self._base, link.operands)]
+
+    def _lies_as_image(self, node: Node) -> bool:
+        while node in self.views and example(self.views[node].source).dim() == example(node).dim():
+            if node.target is aten.permute.default:
+                return False
+            node = self.views[node].source
+        return node in self._groups and self._is_image(self._groups[node])
+
+    def _add_links(self) -> None:
+        for node, link in self._links.items():
+            # A convolution may have taken over a padding, and a `full` may be only a number.
+            if node in self._claimed or all(
+                self.is_ours(user) and node not in self.operands(user) for user in node.users
+            ):
+                continue
+            link.follows_image = any(
+                example(operand).dim() == example(node).dim() and self._lies_as_image(operand)
+                for operand in link.operands
+            )
+            self._layers[node] = link
+            group = self._grow(link)
+            self._groups[group.result] = group
 
     def operands(self, node: Node) -> list[Node]:
         if node in self.views:
@@ -89,6 +151,8 @@ class Partition:
             # The compiler follows a view only where it is the one reader.
             return self.views[node].is_whole and list(chain[-1].users) == [node]
         if node not in self.elementwise or node in self._claimed:
+            return False
+        if isinstance(layer, Link) and node not in self._links:
             return False
         if layer.kind == "attention" and node.target is not aten.clone.default:
             return False
@@ -175,13 +239,17 @@ class Partition:
             else:
                 yield user
 
+    @staticmethod
+    def _is_image(group: Group) -> bool:
+        return group.layer.gives_image and shape_of(group.result) == shape_of(group.layer.node)
+
     def order(self, node: Node) -> Order:
         """How a tensor lies that we write, or that Inductor writes for us.
 
         An image is channels-last wherever the caller cannot see it.
         """
         if group := self._groups.get(node):
-            is_image = group.layer.gives_image and shape_of(node) == shape_of(group.layer.node)
+            is_image = self._is_image(group)
         else:
             is_image = node in self._images and node.op == "call_function"
         if is_image and all(reader.op != "output" for reader in self._readers(node)):
@@ -212,7 +280,12 @@ class Partition:
         for siblings in readers.values():
             for first, second in itertools.pairwise(siblings):
                 merger.merge(first, second)
-        return merger.subgraphs()
+        # Links alone are no reason for a call.
+        return [
+            groups
+            for groups in merger.subgraphs()
+            if not all(isinstance(g.layer, Link) and g.layer.is_optional for g in groups)
+        ]
 
 
 def _widens(node: Node) -> bool:

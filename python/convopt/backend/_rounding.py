@@ -44,15 +44,20 @@ def rounded(number: float, dtype: torch.dtype) -> float:
         return torch.tensor(number, dtype=torch.float64).to(dtype).item()
 
 
-def narrow_comparison(node: Node) -> torch.dtype | None:
-    """The type of 16 bits to which the node converts two operands to compare them, if it does."""
+def comparison_type(node: Node) -> torch.dtype | None:
+    """The type to which the node converts two operands to compare them, if it does."""
     if node.target not in COMPARISONS:
         return None
     given = (example(each) if isinstance(each, Node) else each for each in node.args)
-    # A number, symbolic or not, leaves a float's type as it is.
-    operands: list[Any] = [each if isinstance(each, torch.Tensor) else 0 for each in given]
-    dtype = torch.result_type(*operands)
-    return dtype if dtype in NARROW else None
+    # Of a number, symbolic or not, only the kind counts.
+    kinds: dict[type, Any] = {float: 0.0, torch.SymFloat: 0.0}
+    operands = [x if isinstance(x, torch.Tensor) else kinds.get(type(x), 0) for x in given]
+    return torch.result_type(*operands)
+
+
+def narrow_comparison(node: Node) -> torch.dtype | None:
+    """The same, if that type has 16 bits."""
+    return dtype if (dtype := comparison_type(node)) in NARROW else None
 
 
 def _through_bits(node: Node, dtype: torch.dtype) -> Node:

@@ -1,5 +1,6 @@
 """Nodes that compute symbolic sizes from a graph's inputs."""
 
+import math
 from typing import Any
 
 import sympy
@@ -18,6 +19,15 @@ aten = torch.ops.aten
 # Kernels are chosen for a size's upper bound. One further than this many times from the size at
 # hand is not the user's, but some guard's.
 _MOST_HEADROOM = 64
+
+
+class _Arithmetic(PythonReferenceAnalysis):
+    """PyTorch's own cannot trace the truncation in a size that a float has scaled."""
+
+    @staticmethod
+    def trunc_to_int(x: Proxy, _: object) -> Proxy:
+        truncated: Proxy = x.tracer.create_proxy("call_function", math.trunc, (x,), {})
+        return truncated
 
 
 class Sizes:
@@ -63,7 +73,7 @@ class Sizes:
             source = self.compute(symbol)
             assert isinstance(source, Node)
             proxies[symbol] = Proxy(source, self._tracer)
-        computed: Node = sympy_interp(PythonReferenceAnalysis, proxies, extent).node
+        computed: Node = sympy_interp(_Arithmetic, proxies, extent).node
         return computed
 
     def stop_asking_tensors(self) -> None:

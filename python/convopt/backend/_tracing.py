@@ -1,11 +1,14 @@
 """Works on Dynamo's graph, which still tells a layer's weight from any other operand."""
 
 import inspect
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch._C import DispatchKey
 from torch._guards import CompileContext
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import free_symbols
@@ -15,6 +18,20 @@ from ._nodes import fix, objection_to
 # A function that has been compiled this often has weights that truly vary, and Dynamo would soon
 # give up on it.
 _MOST_COMPILATIONS = 4
+
+
+@contextmanager
+def traced_as(op: Any, kernel: Callable[..., Any], keys: Iterable[DispatchKey]) -> Iterator[None]:
+    """Only the Python dispatcher sees this kernel, so eager code on other threads does not."""
+    kernels = dict(op.py_kernels)
+    op.py_kernels.update(dict.fromkeys(keys, kernel))
+    op._dispatch_cache.clear()
+    try:
+        yield
+    finally:
+        op.py_kernels.clear()
+        op.py_kernels.update(kernels)
+        op._dispatch_cache.clear()
 
 
 def encoder_layer(

@@ -66,6 +66,22 @@ def _inner_order(partition: Partition, group: Group, node: Node) -> Order:
     return channels_last(example(node).dim()) if is_image else order_of(node)
 
 
+def write_nodes(
+    partition: Partition, builder: Builder, nodes: Sequence[Node], values: dict[Node, Value]
+) -> None:
+    """Adds each of `nodes` to `values`, which has all else that they read."""
+    for node in nodes:
+        operands = [values[operand] for operand in partition.operands(node)]
+        group = partition.homes.get(node)
+        order = _inner_order(partition, group, node) if group else partition.order(node)
+        if node in partition.views:
+            values[node] = partition.views[node].write(builder, *operands)
+        elif group and node is group.layer.node:
+            values[node] = group.layer.write(builder, operands, order)
+        else:
+            values[node] = partition.elementwise[node].write(builder, operands, order)
+
+
 def translate(partition: Partition, groups: Sequence[Group], sizes: Sizes) -> Translation:
     given, computed = partition.contents(groups)
     inputs = [_argument(partition, node) for node in given]
@@ -77,17 +93,7 @@ def translate(partition: Partition, groups: Sequence[Group], sizes: Sizes) -> Tr
         shape = tuple(shape_of(node)[axis] for axis in order)
         values[node] = Value(builder.argument(shape, example(node).dtype, attributes), order)
 
-    homes = {node: group for group in groups for node in group.nodes}
-    for node in computed:
-        operands, group = [values[operand] for operand in partition.operands(node)], homes.get(node)
-        order = _inner_order(partition, group, node) if group else partition.order(node)
-        if node in partition.views:
-            values[node] = partition.views[node].write(builder, *operands)
-        elif group and node is group.layer.node:
-            values[node] = group.layer.write(builder, operands, order)
-        else:
-            values[node] = partition.elementwise[node].write(builder, operands, order)
-
+    write_nodes(partition, builder, computed, values)
     results = {node: values[node] for node in partition.results(groups)}
     bounds = {name: [0, most] for n, name in builder.names.items() if (most := sizes.bound(n))}
     own = {"convopt.merge_packing": True, "convopt.bounds": bounds or None}
