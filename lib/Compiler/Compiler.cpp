@@ -7,6 +7,7 @@
 #include "convopt/Conversion/Passes.h"
 #include "convopt/Dialect/ConvOpt/Passes.h"
 #include "convopt/Support/Parallel.h"
+#include "convopt/Support/Progress.h"
 #include "convopt/Target/Ptx.h"
 
 #include "mlir/Target/LLVMIR/Export.h"
@@ -70,6 +71,7 @@ static FailureOr<std::vector<std::string>> emitKernels(ModuleOp module) {
   kernels.resize(count);
   std::vector<std::string> modules(count), failures(count);
   std::mutex usingMlir;
+  beginStage("generating kernels", count);
   forEachOnAllCores(count, [&](size_t index) {
     llvm::LLVMContext context;
     context.setDiscardValueNames(true);
@@ -83,6 +85,7 @@ static FailureOr<std::vector<std::string>> emitKernels(ModuleOp module) {
             ? toString(
                   emitPtx(*translated, architecture).moveInto(modules[index]))
             : "a kernel cannot be translated to LLVM IR";
+    finishStep();
   });
   for (const std::string &failure : failures)
     if (!failure.empty())
@@ -98,6 +101,7 @@ lower(ModuleOp module, const CompileOptions &options, SpillWatch &spills) {
   PassManager passes(module.getContext());
   passes.enableVerifier(options.verifyEach);
   buildPipeline(passes, options, &spills);
+  beginStage("choosing configurations");
   if (failed(passes.run(**copy)))
     return failure();
   return copy;

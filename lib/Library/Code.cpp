@@ -5,14 +5,19 @@
 
 #include "convopt/Program/Elements.h"
 #include "convopt/Program/Plan.h"
+#include "convopt/Runtime/Weights.h"
+#include "llvm/Support/xxhash.h"
 
 using namespace convopt;
 using namespace convopt::library;
 
 namespace {
-/// The library's kernels and constants, each stored once.
+/// Kernels or constants, each stored once.
 class Data {
 public:
+  /// A pointer is the C expression `base`, and then an offset from `start` on.
+  Data(StringRef base, size_t start) : size(start), base(base) {}
+
   /// A pointer to `bytes`, which a zero follows. They must outlive this.
   std::string pointerTo(StringRef bytes) {
     auto [entry, isNew] = offsets.try_emplace(bytes, size);
@@ -23,21 +28,24 @@ public:
       contents.insert(contents.end(), {bytes, padding});
       size += bytes.size() + padding.size();
     }
-    return "convoptData + " + std::to_string(entry->second);
+    return base.str() + std::to_string(entry->second);
   }
 
   std::vector<StringRef> contents;
+  size_t size;
 
 private:
+  StringRef base;
   std::map<StringRef, size_t> offsets;
-  size_t size = 0;
 };
 
 /// Spells a plan as initialisers, each in the order of its struct's fields.
 class Speller {
 public:
-  Speller(Data &data, const Images &images, ArrayRef<unsigned> ofKernels)
-      : data(data), images(images), ofKernels(ofKernels) {}
+  Speller(Data &data, Data &constants, const Images &images,
+          ArrayRef<unsigned> ofKernels)
+      : data(data), constants(constants), images(images), ofKernels(ofKernels) {
+  }
 
   std::string spell(const ConvOptRtPlan &plan) {
     kernels = plan.kernels;
@@ -136,11 +144,11 @@ private:
   std::string spell(const ConvOptRtConstant &constant) {
     StringRef bytes(static_cast<const char *>(constant.data),
                     constant.data ? constant.bytes : 0);
-    return fields(constant.data ? data.pointerTo(bytes) : "NULL",
+    return fields(constant.data ? constants.pointerTo(bytes) : "NULL",
                   constant.bytes);
   }
 
-  Data &data;
+  Data &data, &constants;
   const Images &images;
   ArrayRef<unsigned> ofKernels;
   const ConvOptRtKernel *kernels = nullptr;
@@ -148,11 +156,12 @@ private:
 } // namespace
 
 static void writeTargets(raw_ostream &os, ArrayRef<LibraryTarget> targets,
-                         const Images &images, Data &data) {
+                         const Images &images, Data &data, Data &constants) {
   for (auto [index, target, ofKernels] :
        llvm::enumerate(targets, images.ofKernels))
     os << "static const ConvOptRtPlan plan" << index << " = "
-       << Speller(data, images, ofKernels).spell(Plan(target.program).data())
+       << Speller(data, constants, images, ofKernels)
+              .spell(Plan(target.program).data())
        << ";\n";
 
   os << "static const ConvOptRtTarget libraryTargets[] = {\n";
@@ -253,6 +262,15 @@ static void writeMemrefCall(raw_ostream &os, const Function &function,
                       targetCount, number, function.arguments.size());
 }
 
+/// Tells a file of these constants from any other.
+static std::string headerOf(ArrayRef<StringRef> contents) {
+  std::string digests;
+  for (StringRef piece : contents)
+    digests += llvm::utohexstr(llvm::xxh3_64bits(piece), false, 16);
+  return "convopt weights " +
+         llvm::utohexstr(llvm::xxh3_64bits(digests), false, 16);
+}
+
 Code library::writeCode(const Interface &interface,
                         ArrayRef<LibraryTarget> targets, const Images &images) {
   std::string source;
@@ -260,7 +278,8 @@ Code library::writeCode(const Interface &interface,
   os << "#define CONVOPT_RT_API static __attribute__((unused))\n";
   for (const SourceFile &file : runtimeFiles())
     if (file.path.ends_with(".c") &&
-        (interface.takesMemrefs || file.path != "Memrefs.c"))
+        (interface.takesMemrefs || file.path != "Memrefs.c") &&
+        (interface.hasWeightsFile || file.path != "Weights.c"))
       os << "#include " << quote(file.path) << '\n';
   os << llvm::formatv(R"c(#include "interface.h"
 
@@ -269,12 +288,23 @@ extern const char convoptData[] __attribute__((visibility("hidden")));
 
 )c",
                       kDataFile);
-  Data data;
-  writeTargets(os, targets, images, data);
+  Data data("convoptData + ", 0),
+      weights("(const void *)", CONVOPT_RT_WEIGHTS_HEADER);
+  writeTargets(os, targets, images, data,
+               interface.hasWeightsFile ? weights : data);
+  std::string header,
+      creation = llvm::formatv(
+          "(context ? &created : NULL, libraryTargets, {0}", targets.size());
+  if (interface.hasWeightsFile) {
+    header = headerOf(weights.contents);
+    creation = llvm::formatv(
+        "WithWeights{0}, &(const ConvOptRtWeights){{{1}, {2}}, weights_path",
+        creation, quote(header), weights.size);
+  }
   os << llvm::formatv(R"(
-int {0}_create({0}_context **context) {{
+{1} {{
   ConvOptRtContext *created = NULL;
-  int status = convoptRtCreate(context ? &created : NULL, libraryTargets, {1});
+  int status = convoptRtCreate{2});
   if (context)
     *context = ({0}_context *)created;
   return status;
@@ -286,12 +316,13 @@ const char *{0}_target(const {0}_context *context) {{
 const char *{0}_status_string(int status) {{ return convoptRtStatusString((ConvOptRtStatus)status); }
 const char *{0}_last_error(void) {{ return convoptRtLastError(); }
 )",
-                      interface.prefix, targets.size());
+                      interface.prefix, interface.createContext(), creation);
   for (auto [index, function] :
        llvm::enumerate(targets.front().program.functions)) {
     writeFunction(os, interface, function, index);
     if (interface.takesMemrefs)
       writeMemrefCall(os, function, index, targets.size());
   }
-  return {source, std::move(data.contents)};
+  return {source, std::move(data.contents), header,
+          std::move(weights.contents)};
 }

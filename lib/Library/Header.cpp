@@ -197,13 +197,18 @@ const char *{0}_last_error(void);
 
 typedef struct {0}_context {0}_context;
 /* Loads the kernels that best suit the GPU into the current CUDA context, where all calls then run. */
-int {0}_create({0}_context **context);
+{1}{2};
 /* Its calls must have finished, and its CUDA context must still exist. Null does nothing. */
 void {0}_destroy({0}_context *context);
 /* The target that was picked, as listed above. */
 const char *{0}_target(const {0}_context *context);
 )",
-                      interface.prefix);
+                      interface.prefix,
+                      interface.hasWeightsFile
+                          ? "/* The path is that of " + interface.name +
+                                ".weights, which is read only here. */\n"
+                          : "",
+                      interface.createContext());
   for (size_t number : llvm::seq(targets.front().program.functions.size()))
     writeFunction(os, interface, targets, number);
   os << "\n#ifdef __cplusplus\n}\n#endif\n\n#endif\n";

@@ -35,7 +35,8 @@ ArrayRef<std::pair<StringRef, ConvOptRtStatus>> library::statuses() {
       {"MISALIGNED_POINTER", CONVOPT_RT_MISALIGNED_POINTER},
       {"DRIVER_ERROR", CONVOPT_RT_DRIVER_ERROR},
       {"NO_CONTEXT", CONVOPT_RT_NO_CONTEXT},
-      {"OUT_OF_MEMORY", CONVOPT_RT_OUT_OF_MEMORY}};
+      {"OUT_OF_MEMORY", CONVOPT_RT_OUT_OF_MEMORY},
+      {"BAD_WEIGHTS", CONVOPT_RT_BAD_WEIGHTS}};
   return kStatuses;
 }
 
@@ -75,6 +76,11 @@ Expected<Interface> Interface::create(StringRef name, const Program &program) {
     }
   }
   return interface;
+}
+
+std::string Interface::createContext() const {
+  return llvm::formatv("int {0}_create({0}_context **context{1})", prefix,
+                       hasWeightsFile ? ", const char *weights_path" : "");
 }
 
 std::string Interface::nameOf(const Function &function) const {

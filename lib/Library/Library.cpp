@@ -3,6 +3,7 @@
 #include "convopt/Program/KernelText.h"
 #include "convopt/Program/Plan.h"
 #include "convopt/Support/Files.h"
+#include "convopt/Support/Progress.h"
 #include "llvm/Support/Parallel.h"
 #include "llvm/Support/Path.h"
 
@@ -40,7 +41,8 @@ int convopt::fallbackNeededFrom(ArrayRef<LibraryTarget> targets) {
   return needed < served ? needed : 0;
 }
 
-Expected<std::vector<std::string>> convopt::libraryFiles(StringRef path) {
+Expected<std::vector<std::string>> convopt::libraryFiles(StringRef path,
+                                                         bool hasWeightsFile) {
   StringRef name = path.substr(path.rfind('/') + 1);
   std::string folder = path.drop_back(name.size()).str();
   if (name.empty() || !llvm::isAlpha(name.front()) ||
@@ -55,9 +57,12 @@ Expected<std::vector<std::string>> convopt::libraryFiles(StringRef path) {
     return makeError("the library's header would hide the system's <{0}.h>, "
                      "which it needs itself; rename the library",
                      name);
-  return std::vector<std::string>{
+  std::vector<std::string> files = {
       (path + ".h").str(), folder + "lib" + name.str() + ".a",
       folder + "lib" + name.str() + ".so", (path + "Config.cmake").str()};
+  if (hasWeightsFile)
+    files.push_back((path + ".weights").str());
+  return files;
 }
 
 static Images collectImages(ArrayRef<LibraryTarget> targets) {
@@ -84,10 +89,12 @@ static Images collectImages(ArrayRef<LibraryTarget> targets) {
 
 static Error assembleAll(Images &images) {
   std::vector<std::string> failures(images.all.size());
+  beginStage("running ptxas", images.all.size());
   llvm::parallelFor(0, images.all.size(), [&](size_t index) {
     if (Image &image = images.all[index]; image.architecture)
       failures[index] = toString(
           assemble(image.ptx, *image.architecture).moveInto(image.cubin));
+    finishStep();
   });
   for (const std::string &failure : failures)
     if (!failure.empty())
@@ -95,19 +102,31 @@ static Error assembleAll(Images &images) {
   return Error::success();
 }
 
+/// A path beyond those that have `contents` is for the weights of `code`.
 static Error writeAll(ArrayRef<std::string> paths,
-                      ArrayRef<llvm::MemoryBuffer *> contents) {
+                      ArrayRef<llvm::MemoryBuffer *> contents,
+                      const Code &code) {
   // If this fails, so does opening the files, which says why.
   (void)llvm::sys::fs::create_directories(
       llvm::sys::path::parent_path(paths.front()), true,
       llvm::sys::fs::all_all);
   std::vector<std::unique_ptr<OutputFile>> files;
-  for (auto [path, bytes] : llvm::zip_equal(paths, contents)) {
+  for (auto [path, bytes] : llvm::zip(paths, contents)) {
     if (Error error = OutputFile::open(path).moveInto(files.emplace_back()))
       return error;
     if (Error error = files.back()->write(bytes->getBuffer()))
       return error;
     releasePages(*bytes);
+  }
+  if (paths.size() > contents.size()) {
+    if (Error error =
+            OutputFile::open(paths.back()).moveInto(files.emplace_back()))
+      return error;
+    if (Error error = files.back()->write(code.weightsHeader))
+      return error;
+    for (StringRef piece : code.weights)
+      if (Error error = files.back()->write(piece))
+        return error;
   }
   for (const std::unique_ptr<OutputFile> &file : files)
     if (Error error = file->commit())
@@ -117,8 +136,8 @@ static Error writeAll(ArrayRef<std::string> paths,
 
 Error convopt::writeLibrary(StringRef path,
                             llvm::MutableArrayRef<LibraryTarget> targets,
-                            bool takesMemrefs) {
-  Expected<std::vector<std::string>> paths = libraryFiles(path);
+                            bool takesMemrefs, bool hasWeightsFile) {
+  Expected<std::vector<std::string>> paths = libraryFiles(path, hasWeightsFile);
   if (!paths)
     return paths.takeError();
   Expected<Interface> interface = Interface::create(
@@ -127,6 +146,10 @@ Error convopt::writeLibrary(StringRef path,
     return interface.takeError();
 
   interface->takesMemrefs = takesMemrefs;
+  interface->hasWeightsFile = hasWeightsFile;
+  if (takesMemrefs && hasWeightsFile)
+    return makeError("an outlined module's host names no file of weights; drop "
+                     "--weights-file");
   for (const Function &function : targets.front().program.functions)
     if (takesMemrefs && function.hasWeights())
       return makeError(
@@ -142,6 +165,7 @@ Error convopt::writeLibrary(StringRef path,
       if (Image &image = images.all[place]; image.architecture)
         target.resources[kernel.name] = image.cubin.kernels[image.name];
 
+  beginStage("writing the library");
   std::string header = writeHeader(*interface, targets);
   Code code = writeCode(*interface, targets, images);
   size_t dataBytes =
@@ -149,13 +173,15 @@ Error convopt::writeLibrary(StringRef path,
   if (dataBytes > kMaxDataBytes)
     return makeError("the kernels and constants take {0} bytes, but a "
                      "library's limit is {1}; "
-                     "pass the constants as convopt.weight arguments",
+                     "keep the constants beside it, with --weights-file",
                      dataBytes, kMaxDataBytes);
   Expected<Binaries> binaries = compileCode(*interface, header, code);
   if (!binaries)
     return binaries.takeError();
   std::string package = writePackage(*interface);
-  return writeAll(*paths, {llvm::MemoryBuffer::getMemBuffer(header).get(),
-                           binaries->archive.get(), binaries->shared.get(),
-                           llvm::MemoryBuffer::getMemBuffer(package).get()});
+  return writeAll(*paths,
+                  {llvm::MemoryBuffer::getMemBuffer(header).get(),
+                   binaries->archive.get(), binaries->shared.get(),
+                   llvm::MemoryBuffer::getMemBuffer(package).get()},
+                  code);
 }

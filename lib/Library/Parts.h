@@ -22,6 +22,7 @@ public:
   /// "dim_n".
   static SmallVector<std::string> sizeNames(const Function &function);
 
+  std::string createContext() const;
   std::string workspaceSize(const Function &function) const;
   std::string packedSize(const Function &function) const;
   std::string prepare(const Function &function) const;
@@ -32,7 +33,7 @@ public:
 
   std::string name;   ///< Of the files: "my-model".
   std::string prefix; ///< Of the symbols: "my_model".
-  bool takesMemrefs = false;
+  bool takesMemrefs = false, hasWeightsFile = false;
 };
 
 /// The values that calls return, by their names after the library's.
@@ -69,6 +70,9 @@ struct Code {
   /// The assembler includes these as kDataFile. They are the bytes of the
   /// images and the programs themselves, and the padding between them.
   std::vector<StringRef> data;
+  /// The file of constants, if they have one: its header, and the rest.
+  std::string weightsHeader;
+  std::vector<StringRef> weights;
 };
 
 Code writeCode(const Interface &interface, ArrayRef<LibraryTarget> targets,

@@ -1,4 +1,4 @@
-add_library(ConvOptRuntime STATIC Launch.c Library.c Load.c Memrefs.c Sizes.c Status.c)
+add_library(ConvOptRuntime STATIC Launch.c Library.c Load.c Memrefs.c Sizes.c Status.c Weights.c)
 target_include_directories(ConvOptRuntime PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_link_libraries(ConvOptRuntime PUBLIC ${CMAKE_DL_LIBS})

@@ -8,7 +8,7 @@
 
 static __thread char lastError[256];
 
-static ConvOptRtStatus remember(ConvOptRtStatus status,
+ConvOptRtStatus convoptRtRemember(ConvOptRtStatus status,
                                 const ConvOptRtFailure *failure,
                                 const ConvOptRtDriver *driver) {
   if (status)
@@ -112,7 +112,7 @@ static ConvOptRtStatus loadBest(ConvOptRtContext *context,
       return status;
     tried = best;
     ConvOptRtFailure failure;
-    status = remember(convoptRtLoad(&context->module, &context->driver,
+    status = convoptRtRemember(convoptRtLoad(&context->module, &context->driver,
                                     context->target->plan, &failure),
                       &failure, &context->driver);
   }
@@ -145,10 +145,10 @@ ConvOptRtStatus convoptRtCreate(ConvOptRtContext **context,
   ConvOptRtFailure failure = {.what = "on the host"};
   ConvOptRtContext *created = *context = calloc(1, sizeof *created);
   if (!created)
-    return remember(CONVOPT_RT_OUT_OF_MEMORY, &failure, NULL);
+    return convoptRtRemember(CONVOPT_RT_OUT_OF_MEMORY, &failure, NULL);
   Gpu gpu = {"", 0, 0};
   ConvOptRtStatus status =
-      remember(findGpu(created, &gpu, &failure), &failure, &created->driver);
+      convoptRtRemember(findGpu(created, &gpu, &failure), &failure, &created->driver);
   if (!status)
     status = loadBest(created, targets, count, &gpu);
   if (status) {
@@ -196,7 +196,7 @@ ConvOptRtStatus convoptRtRun(const ConvOptRtContext *context,
   if (!status)
     status = work(&context->module, call, NULL, &failure);
   leave(context, pushed);
-  return remember(status, &failure, &context->driver);
+  return convoptRtRemember(status, &failure, &context->driver);
 }
 
 size_t convoptRtWorkspaceBytes(const ConvOptRtContext *context,
@@ -204,7 +204,7 @@ size_t convoptRtWorkspaceBytes(const ConvOptRtContext *context,
   size_t bytes = 0;
   ConvOptRtFailure failure;
   if (context)
-    remember(convoptRtWorkspaceSize(context->target->plan, function, sizes,
+    convoptRtRemember(convoptRtWorkspaceSize(context->target->plan, function, sizes,
                                     &bytes, &failure),
              &failure, NULL);
   else

@@ -27,6 +27,8 @@ const char *convoptRtStatusString(ConvOptRtStatus status) {
     return "the CUDA driver reported an error";
   case CONVOPT_RT_NO_CONTEXT:
     return "no CUDA context is current on this thread";
+  case CONVOPT_RT_BAD_WEIGHTS:
+    return "the file of weights cannot be used";
   case CONVOPT_RT_OUT_OF_MEMORY:
     return "there is not enough memory";
   }

@@ -4,6 +4,7 @@ add_convopt_library(ConvOptSupport
   Npy.cpp
   Numbers.cpp
   Parallel.cpp
+  Progress.cpp
   Version.cpp
   LINK ${CMAKE_DL_LIBS})
 set_source_files_properties(Version.cpp PROPERTIES

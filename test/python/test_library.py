@@ -301,3 +301,52 @@ def test_resnet50_takes_under_five_megabytes(tools, target):
     generate(tools, module, f"--target={target}")
     assert kernels_in(tools) >= 23
     assert max((tools.folder / "out" / name).stat().st_size for name in FILES) < 5e6
+
+
+WITH_WEIGHTS = """
+#include "driver.h"
+#include "out/model.h"
+int main(int count, char **paths) {
+  float x[256] = {1}, y[256];
+  void *stream = openGpu(), *in = gpuAllocate(sizeof x), *out = gpuAllocate(sizeof y);
+  for (int i = 1; i < count; ++i) {
+    model_context *context;
+    int status = model_create(&context, paths[i]);
+    if (status) {
+      printf("%d %s\\n", status == MODEL_BAD_WEIGHTS && !context, model_last_error());
+      continue;
+    }
+    gpuUpload(in, x, sizeof x);
+    model_main(context, in, out, gpuAllocate(model_main_workspace_size(context)), stream);
+    gpuDownload(y, out, sizeof y);
+    printf("%g\\n", y[3]);
+    model_destroy(context);
+  }
+}"""
+
+
+def test_constants_may_lie_in_a_file_beside_the_library(tools):
+    flags, env = ["--weights-file", "--target=sm_75,sm_80"], {"CFLAGS": "-Wall -Wextra -Werror"}
+    generate(tools, CONSTANTS, *flags, env=env)
+    generate(tools, CONSTANTS.replace("0.25", "0.5"), *flags, path="other")
+    weights = (tools.folder / "out/model.weights").read_bytes()
+    assert weights[-500:] not in (tools.folder / "out/libmodel.so").read_bytes()
+    (tools.folder / "cut").write_bytes(weights[:-1])
+    source = tools.write(WITH_WEIGHTS, "main.c")
+    tools.succeed("cc", source, f"-I{ROOT}/examples/library", "out/libmodel.a", "-o", "main")
+    printed = tools.succeed(
+        "./main", "out/model.weights", "none", "cut", "other.weights", env=ON_EMULATOR
+    )
+    refusal = "1 the file of weights cannot be used (it "
+    assert printed.splitlines() == [
+        "1",
+        f"{refusal}cannot be opened)",
+        *[f"{refusal}is cut short, or was made for another library)"] * 2,
+    ]
+
+
+def test_a_long_compilation_shows_progress(tools):
+    done = tools.attempt(
+        "conv-compile", "-", "--emit=library", "-o", "a", "--progress=0.002", stdin=LAYER
+    )
+    assert re.search(r"^conv-compile: \d+ s: running ptxas, \d of \d$", done.stderr, re.M)

@@ -1,9 +1,10 @@
-// conv-compile: from a .mlir file to PTX, a cubin or a library.
+// conv-compile: from a .mlir or .onnx file to PTX, a cubin or a library.
 
 #include "../Common/CommandLine.h"
 #include "convopt/Frontend/Explain.h"
 #include "convopt/Library/Library.h"
 #include "convopt/Support/Files.h"
+#include "convopt/Support/Progress.h"
 #include "llvm/ADT/StringSet.h"
 
 using namespace convopt;
@@ -39,7 +40,10 @@ private:
   Emit emit = Emit::Unsaid;
   Format explanation = Format::None;
   std::string outputPath;
-  bool mustBeTuned = false, verifyEach = false, omitsFallback = false;
+  bool mustBeTuned = false, verifyEach = false, omitsFallback = false,
+       hasWeightsFile = false;
+  /// Between lines of progress, or 0 for none.
+  double progressSeconds = llvm::errs().is_displayed() ? 5 : 0;
   llvm::StringSet<> warned;
 };
 } // namespace
@@ -65,6 +69,19 @@ CompileTool::CompileTool() {
                   mustBeTuned);
   commandLine.add("--no-fallback", "Adds no portable kernels to a library",
                   omitsFallback);
+  commandLine.add("--weights-file",
+                  "Keeps a library's constants in NAME.weights, whose path "
+                  "NAME_create then takes",
+                  hasWeightsFile);
+  commandLine.add(
+      "--progress=SECONDS",
+      "Says so often what is being done; 0 is never. Default: 5 on a terminal",
+      [&](StringRef text) -> Error {
+        if (text.getAsDouble(progressSeconds) ||
+            !(progressSeconds >= 0 && progressSeconds <= 1e6))
+          return makeError("'{0}' is not a number from 0 to 10^6", text);
+        return Error::success();
+      });
   commandLine.add("--verify-each", "Verifies the IR after every pass",
                   verifyEach);
 }
@@ -191,7 +208,8 @@ Error CompileTool::emitLibrary(std::unique_ptr<Source> source) {
     return error;
   bool isOutlined = source->isOutlined();
   source.reset(); // It has a copy of the constants.
-  if (Error error = writeLibrary(outputPath, targets, isOutlined))
+  if (Error error =
+          writeLibrary(outputPath, targets, isOutlined, hasWeightsFile))
     return error;
   for (const LibraryTarget &target : targets)
     warnOfFlaws({"", target.resources});
@@ -207,17 +225,26 @@ Error CompileTool::run(ArrayRef<std::string> files) {
     outputPath = "-";
   if (emit == Emit::Unsaid && outputPath.ends_with(".cubin"))
     emit = Emit::Cubin;
-  if (omitsFallback && emit != Emit::Library)
-    return makeError("--no-fallback needs --emit=library");
+  if ((omitsFallback || hasWeightsFile) && emit != Emit::Library)
+    return makeError("{0} needs --emit=library",
+                     omitsFallback ? "--no-fallback" : "--weights-file");
   std::vector<std::string> outputs = {outputPath};
   if (emit == Emit::Library)
-    if (Error error = libraryFiles(outputPath).moveInto(outputs))
+    if (Error error =
+            libraryFiles(outputPath, hasWeightsFile).moveInto(outputs))
       return error;
   if (Error error = requireSeparateOutputs(outputs, files))
     return error;
   if (Error error = requireNoCacheAmong(outputs, settings.cachePath()))
     return error;
 
+  std::optional<ProgressReport> progress;
+  if (progressSeconds > 0)
+    // LLVM's streams are not for two threads.
+    progress.emplace(std::chrono::duration<double>(progressSeconds),
+                     [](const std::string &line) {
+                       std::fprintf(stderr, "conv-compile: %s\n", line.c_str());
+                     });
   auto source =
       Source::read(files.front(), std::bind_front(&CompileTool::warn, this),
                    settings.readOptions());

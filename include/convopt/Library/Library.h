@@ -27,14 +27,16 @@ Target fallbackTarget();
 int fallbackNeededFrom(ArrayRef<LibraryTarget> targets);
 
 /// The header, the static and the shared library, and the CMake package file
-/// for `-o path`. Fails if the path's last part cannot name a library.
-Expected<std::vector<std::string>> libraryFiles(StringRef path);
+/// for `-o path`, and then any file of weights. Fails if the path's last part
+/// cannot name a library.
+Expected<std::vector<std::string>> libraryFiles(StringRef path,
+                                                bool hasWeightsFile = false);
 
 /// Writes those files, or none. It runs ptxas, and `$CC $CFLAGS`, or else `cc`.
 /// With `takesMemrefs`, it also defines the calls that `--convopt-outline`
-/// leaves.
+/// leaves. With `hasWeightsFile`, the constants go into `path`.weights.
 Error writeLibrary(StringRef path, llvm::MutableArrayRef<LibraryTarget> targets,
-                   bool takesMemrefs = false);
+                   bool takesMemrefs = false, bool hasWeightsFile = false);
 
 } // namespace convopt
 

@@ -33,7 +33,8 @@ typedef enum {
   CONVOPT_RT_MISALIGNED_POINTER,
   CONVOPT_RT_DRIVER_ERROR,
   CONVOPT_RT_NO_CONTEXT,
-  CONVOPT_RT_OUT_OF_MEMORY
+  CONVOPT_RT_OUT_OF_MEMORY,
+  CONVOPT_RT_BAD_WEIGHTS
 } ConvOptRtStatus;
 
 /* The particulars of a failure. Every function takes null for it. */

@@ -58,6 +58,10 @@ CONVOPT_RT_API size_t convoptRtPackedBytes(const ConvOptRtContext *context,
 
 /* The particulars of this thread's latest failure above, or "". */
 CONVOPT_RT_API const char *convoptRtLastError(void);
+/* Makes `status` that failure, unless it is none, and returns it. */
+CONVOPT_RT_API ConvOptRtStatus
+convoptRtRemember(ConvOptRtStatus status, const ConvOptRtFailure *failure,
+                  const ConvOptRtDriver *driver);
 
 #ifdef __cplusplus
 } /* extern "C" */

@@ -11,6 +11,7 @@
 #include "convopt/Dialect/ConvOpt/Constants.h"
 #include "convopt/Dialect/ConvOpt/Passes.h"
 #include "convopt/Dialect/Tile/ElementTypes.h"
+#include "convopt/Support/Progress.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/TypeUtilities.h"
@@ -188,17 +189,20 @@ static LogicalResult fold(MapOp map) {
   return success();
 }
 
+/// A few bytes of text can ask for a splat of any size. A resource is as large
+/// as its file, and so needs no limit.
 static LogicalResult requireRoomForConstants(func::FuncOp function) {
   Size bytes = 0;
   for (Operation &op : function.front()) {
-    if (!isConstantTensor(&op))
+    if (!isConstantTensor(&op) ||
+        isa<DenseResourceElementsAttr>(cast<arith::ConstantOp>(op).getValue()))
       continue;
     bytes += product(sizesOf(op.getResult(0))) * elementBytes(op.getResult(0));
     if (bytes.constant() > kMaxConstantBytes)
       return errorAt(
           &op,
           "the constants up to here take {0} bytes, but the limit is {1}; "
-          "pass some as {2} arguments",
+          "write some as dense_resource, or pass them as {2} arguments",
           bytes, kMaxConstantBytes, kWeightAttr);
   }
   return success();
@@ -211,10 +215,15 @@ struct FoldConstants : convopt::impl::FoldConstantsPassBase<FoldConstants> {
       if (failed(checkContractionsFormed(function)) ||
           failed(requireRoomForConstants(function)))
         return signalPassFailure();
-      for (MapOp map : llvm::make_early_inc_range(function.getOps<MapOp>()))
+      auto maps = llvm::to_vector(function.getOps<MapOp>());
+      beginStage("packing constants", maps.size());
+      for (MapOp map : maps) {
         if (canFold(map) && failed(fold(map)))
           return signalPassFailure();
+        finishStep();
+      }
     }
+    beginStage("lowering kernels");
   }
 };
 } // namespace
