@@ -62,6 +62,8 @@ def console(text):
 def verify(mlir):
     if op := re.fullmatch(r"%\w+ = (.*):\s*\((.*)\)\s*->.*", mlir, re.S):
         typed = dict(re.findall(r"(%\w+) : (tensor<.*?>)", op[1]))
+        for extents in re.findall(r"\bto\((.*?)\)", op[1]):
+            typed |= dict.fromkeys(extents.split(", "), "index")
         others = [name for name in re.findall(r"%\w+", op[1]) if name not in typed]
         typed |= zip(others, re.findall(r"tensor<.*?>", op[2]), strict=True)
         mlir = f"func.func @f({', '.join(map(': '.join, typed.items()))}) {{\n{mlir}return\n}}"
