@@ -11,6 +11,7 @@
 #include "convopt/Dialect/ConvOpt/Constants.h"
 #include "convopt/Dialect/ConvOpt/Passes.h"
 #include "convopt/Dialect/Tile/ElementTypes.h"
+#include "convopt/Support/Progress.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/TypeUtilities.h"
@@ -206,17 +207,20 @@ static LogicalResult fold(Value whole, ArrayRef<MapOp> maps) {
   return success();
 }
 
+/// A few bytes of text can ask for a splat of any size. A resource is as large
+/// as its file, and so needs no limit.
 static LogicalResult requireRoomForConstants(func::FuncOp function) {
   Size bytes = 0;
   for (Operation &op : function.front()) {
-    if (!isConstantTensor(&op))
+    if (!isConstantTensor(&op) ||
+        isa<DenseResourceElementsAttr>(cast<arith::ConstantOp>(op).getValue()))
       continue;
     bytes += product(sizesOf(op.getResult(0))) * elementBytes(op.getResult(0));
     if (bytes.constant() > kMaxConstantBytes)
       return errorAt(
           &op,
           "the constants up to here take {0} bytes, but the limit is {1}; "
-          "pass some as {2} arguments",
+          "write some as dense_resource, or pass them as {2} arguments",
           bytes, kMaxConstantBytes, kWeightAttr);
   }
   return success();
@@ -229,12 +233,16 @@ struct FoldConstants : convopt::impl::FoldConstantsPassBase<FoldConstants> {
       if (failed(checkContractionsFormed(function)) ||
           failed(requireRoomForConstants(function)))
         return signalPassFailure();
-      for (Operation &op : function.front())
+      beginStage("packing constants", function.front().getOperations().size());
+      for (Operation &op : function.front()) {
         if (SmallVector<MapOp> maps = foldedMaps(&op);
             !maps.empty() && failed(fold(op.getResult(0), maps)))
           return signalPassFailure();
+        finishStep();
+      }
       tile::eraseDeadOps(function.front());
     }
+    beginStage("lowering kernels");
   }
 };
 } // namespace
