@@ -14,7 +14,7 @@ from .tools import Tools
 from .worker import Worker
 
 NAME = "models"
-SUMMARY = "ResNet-50 and ViT-B end to end, beside Inductor"
+SUMMARY = "ResNet-50, ViT-B, a VAE decoder and a detector, beside Inductor"
 # For each distinct op.
 TUNING_SECONDS = 5
 # For one model: six compilations, and a tuning, which may take this share of it.
@@ -33,8 +33,13 @@ class Model:
 
 MODELS = {
     f"{network}_batch{batch}": Model(network, batch)
-    for batch in (128, 1)
-    for network in ("resnet50", "vit_b16")
+    for network, large in {
+        "resnet50": 128,
+        "vit_b16": 128,
+        "vae_decoder": 8,
+        "detector": 128,
+    }.items()
+    for batch in (large, 1)
 }
 
 

@@ -8,15 +8,19 @@ import pytest
 import timm
 import torch
 import torch._inductor.freezing
+from diffusers.models.autoencoders.vae import Decoder
 
 from benchmarks import archive, compare_models, models, networks
 from benchmarks.timing import Bench
+from convopt import backend
 from harness import BUILD, PATIENCE, ROOT
 
 
 def test_the_networks_are_the_published_ones():
     with torch.device("meta"):
+        vae = Decoder(4, 3, ("UpDecoderBlock2D",) * 4, (128, 256, 512, 512), layers_per_block=2)
         pairs = [
+            (networks.vae_decoder(), vae),
             (networks.resnet(), timm.create_model("resnet50")),
             (networks.VisionTransformer(224), timm.create_model("vit_base_patch16_224")),
         ]
@@ -36,9 +40,20 @@ def test_the_stage_runs_a_toy_under_every_compiler(tools):
     assert list(contenders) == ["convopt", "convopt-packed", "inductor", "inductor-frozen", "eager"]
     assert not any("time" in facts for facts in contenders.values())
     for facts in map(contenders.get, models.CONTESTS):
-        assert (facts["calls"], facts["layers"]) == (4, 7)
+        assert (facts["calls"], facts["layers"]) == (1, 11)
         assert facts["origins"].keys() - {"fixed"} == {"predicted"}
-    assert len(record["tuning"]["trials_by_op"]) == 7
+    assert len(record["tuning"]["trials_by_op"]) == 6
+
+
+@pytest.mark.parametrize("network", ["vae_decoder", "detector"])
+@torch.no_grad()
+def test_a_toy_is_one_call_and_agrees_with_eager(network):
+    torch.compiler.reset()
+    backend.clear_report()
+    model, images = compare_models._build(models.Model(network, 1), torch.device("cpu"))
+    got = torch.compile(model, backend="convopt", fullgraph=True)(images)
+    assert compare_models._coverage()["calls"] == 1
+    compare_models._warm_up_and_check(network, lambda: got, model.float()(images.float()))
 
 
 def test_eager_is_captured_after_every_compiler_has_recorded_its_graph(monkeypatch):
