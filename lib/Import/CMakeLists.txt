@@ -15,6 +15,7 @@ add_convopt_library(ConvOptImport
   Onnx/LayerRules.cpp
   Onnx/Model.cpp
   Onnx/Node.cpp
+  Onnx/ProductRules.cpp
   Onnx/Scalar.cpp
   Onnx/ShapeRules.cpp
   Onnx/Tensors.cpp

@@ -45,7 +45,8 @@ static MutableArrayRef<OpOperand> dataOf(Operation *op) {
 }
 
 /// Whether `op` is a layer that is worth a narrow input. A sum may be one of
-/// squares, which overflow; and an argument would need a kernel to convert it.
+/// squares, which overflow, and an extreme one of indices, which must be exact.
+/// An argument would need a kernel to convert it.
 static bool takesNarrow(Operation *op) {
   if (!isa<ReducingOp>(op))
     return isa<TunableOp>(op);
@@ -53,7 +54,7 @@ static bool takesNarrow(Operation *op) {
   while (isViewOp(source.getDefiningOp()))
     source = source.getDefiningOp()->getOperand(0);
   auto reduce = dyn_cast<ReduceOp>(op);
-  return !isa<BlockArgument>(source) && !(reduce && reduce.getKind() == "sum");
+  return !isa<BlockArgument>(source) && (!reduce || reduce.getKind() == "mean");
 }
 
 namespace {
@@ -68,6 +69,7 @@ private:
   bool becomesNarrow(Operation *op) const;
   void retype(Operation *op);
   void addCopy(Value tensor);
+  bool staysWide(Value tensor) const;
   void widen(OpOperand &use);
 
   Block &body;
@@ -131,13 +133,16 @@ void Narrowing::addCopy(Value tensor) {
       builder, tensor.getLoc(), typeOf(tensor).clone(narrow), tensor);
 }
 
+/// What is there in f32 anyway is read as it is.
+bool Narrowing::staysWide(Value tensor) const {
+  return isWide(tensor) &&
+         (isa<BlockArgument>(tensor) || stages.lookup(tensor) != Stage::Call);
+}
+
 void Narrowing::widen(OpOperand &use) {
   Value tensor = use.get(), copy = narrowed.lookup(tensor);
   Operation *user = use.getOwner();
-  // What is there in f32 anyway is read as it is.
-  bool keepsWide = isa<BlockArgument>(tensor) ||
-                   stages.lookup(tensor) != Stage::Call ||
-                   isa<func::ReturnOp>(user);
+  bool keepsWide = staysWide(tensor) || isa<func::ReturnOp>(user);
   if (!copy || isShapeOp(user) || (copy != tensor && keepsWide))
     return;
   OpBuilder builder(user);
@@ -153,7 +158,10 @@ void Narrowing::run() {
       addCopy(argument);
   for (Operation *op : ops) {
     bool isRetyped = becomesNarrow(op);
-    size_t data = isRetyped || isa<ReducingOp>(op) ? dataOf(op).size() : 0;
+    // An extreme is of the very numbers that others compare with it.
+    bool readsNarrow =
+        isRetyped || (isa<ReducingOp>(op) && !staysWide(op->getOperand(0)));
+    size_t data = readsNarrow ? dataOf(op).size() : 0;
     for (OpOperand &operand : op->getOpOperands()) {
       if (operand.getOperandNumber() >= data)
         widen(operand);

@@ -232,6 +232,9 @@ def test_all_unsupported_ops_are_listed_at_once(tools):
             "(Conv): strides is [0, 1], but must be 2 numbers",
         ),
         ("[n] y = Reshape(x, i)", "(Reshape): input 1 decides a shape, but is known only when"),
+        ('[n] y = Einsum<equation = "abcc">(x)', "(Einsum): the term 'abcc' must be distinct"),
+        ('[n] y = Einsum<equation = "abc">(x)', "(Einsum): the term 'abc' does not fit the shape"),
+        ('[n] y = Einsum<equation = "a...->z">(x)', "(Einsum): the equation 'a...->z' needs"),
         ("[n] y = Softmax<axis = 4>(x)", "(Softmax): there is no axis 4 among 4"),
         ("[n] y = Transpose<perm = [0, 0, 1, 2]>(x)", "(Transpose): axis 0 is named twice"),
         (
@@ -406,3 +409,49 @@ def test_a_layer_norm_and_gelu_take_one_kernel(tools):
     model = model_of(text, 11, gamma=normal(48), **{k: np.float32(n) for k, n in numbers.items()})
     [kernel] = launches(tools, check(tools, model, normal(5, 48) + 3))
     assert "norm" in kernel
+
+
+@pytest.mark.parametrize(
+    "equation",
+    [
+        "bid,bjd->bij",
+        "bhwc,hkc->bhwk",
+        "bchw,bkc->bkhw",
+        "...d,...d",
+        "...ij,jk",
+        "ij,jk,kc->ci",
+        "bi,bj->bji",
+        "bij,k->jb",
+        "k,k",
+        "bdc",
+    ],
+)
+def test_einsum(tools, equation):
+    extents = {"b": 2, "h": 3, "w": 4, "i": 5, "j": 6, "k": 7, "c": 8, "d": 16}
+    terms = equation.partition("->")[0].replace("...", "bh").split(",")
+    inputs = [normal(*map(extents.get, term), seed=seed) for seed, term in enumerate(terms)]
+    names = ["x", "z", "w"][: len(terms)]
+    declared = [
+        f"float[{', '.join(n if n in 'bi' else str(extents[n]) for n in term)}] {name}"
+        for term, name in zip(terms, names, strict=True)
+    ]
+    text = f"""({", ".join(declared)}) => (float[] y) {{
+      y = Einsum<equation = "{equation}">({", ".join(names)})
+    }}"""
+    ours = run(tools, save(tools, model_of(text)), inputs, "--check")
+    assert_same(ours, [np.einsum(equation, *inputs)], 2e-5)
+
+
+@pytest.mark.parametrize("precision", [[], ["--precision=bf16"]])
+def test_counts_and_places_are_exact_in_any_precision(tools, precision):
+    text = """(float[B, 700] x) => (int64[B, 700] counts, int64[B] place, float[B, 8] y) {
+      y = MatMul(x, zeros)
+      isPositive = Greater(x, zero)
+      ones = Cast<to = 7>(isPositive)
+      counts = CumSum(ones, one)
+      place = ArgMax<axis = 1, keepdims = 0>(x)
+    }"""
+    x = np.sign(normal(2, 700))
+    x[0, 601] = x[1, 333] = 2.001
+    model = model_of(text, zero=np.float32(0), one=np.int64(1), zeros=np.zeros((700, 8), "f"))
+    check(tools, model, x, flags=precision, tolerance=0)

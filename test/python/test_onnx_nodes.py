@@ -15,6 +15,7 @@ TYPES = {"float32", "float16", "int32", "int64", "bool"}
 # The inputs that decide a shape. A model has them as constants, but the tests pass them in.
 FIXED = {
     "ConstantOfShape": [0],
+    "CumSum": [1],
     "Dropout": [1, 2],
     "Pad": [1, 3],
     "Range": [0, 1, 2],
@@ -30,6 +31,7 @@ REFUSED = {
     "qk_matmul|attention_local_window_gqa_rank4_mask|maxpool_with_argmax": "is an optional output",
     "training_mode|training_dropout(?!_zero)": "training mode",
     "gemm_linear_empty_features": "K is 0",
+    "cumsum.*int32": "cast from booleans",
     "mod_.*float": "the remainder of floats",
     "constant_pad_negative_pads": "need at least 4",
     "pow_types_int": "only to a constant",
@@ -74,7 +76,8 @@ def with_constants(case):
 
 
 def test_every_op_has_a_test():
-    assert OPS - {case.model.graph.node[0].op_type for case in CASES} == set()
+    # Einsum's are all in float64, so test_onnx.py has its own.
+    assert OPS - {case.model.graph.node[0].op_type for case in CASES} == {"Einsum"}
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name.removeprefix("test_"))

@@ -23,7 +23,7 @@ static const Rules &allRules() {
   static const Rules rules = [] {
     Rules all;
     for (auto add : {addElementwiseRules, addShapeRules, addIndexingRules,
-                     addLayerRules, addAttentionRules})
+                     addLayerRules, addProductRules, addAttentionRules})
       add(all);
     return all;
   }();

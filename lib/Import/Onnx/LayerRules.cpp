@@ -1,4 +1,4 @@
-// ONNX's convolutions, products, pools, reductions and norms.
+// ONNX's convolutions, pools, reductions and norms.
 
 #include "Node.h"
 
@@ -169,69 +169,6 @@ static Tensor pool(Tensors &b, const Node &node) {
 }
 
 //===----------------------------------------------------------------------===//
-// Products
-//===----------------------------------------------------------------------===//
-
-/// `matrix`, or what it is the transpose of.
-static std::pair<Value, bool> untransposed(Tensors &b, const Tensor &matrix) {
-  Value value = b.valueOf(matrix);
-  Axes swapped = firstAxes(matrix.rank());
-  std::swap(swapped.end()[-1], swapped.end()[-2]);
-  auto transpose = value.getDefiningOp<linalg::TransposeOp>();
-  if (transpose && transpose.getPermutation() == ArrayRef(swapped))
-    return {transpose.getInput(), true};
-  return {value, false};
-}
-
-static Tensor multiply(Tensors &b, Tensor left, Tensor right,
-                       const Tensor &bias = {}) {
-  Shape own;
-  if (left.rank() > 1)
-    own.push_back(left.shape.end()[-2]);
-  if (right.rank() > 1)
-    own.push_back(right.shape.back());
-  if (right.rank() == 1)
-    right = b.reshape(right, {right.shape[0], 1});
-  left = b.withRank(left, std::max<int64_t>(left.rank(), 2));
-  left = b.withExtent(left, left.rank() - 1, right.shape.end()[-2]);
-  right = b.withExtent(right, right.rank() - 2, left.shape.back());
-
-  Shape batch = b.commonShape(ArrayRef(left.shape).drop_back(2),
-                              ArrayRef(right.shape).drop_back(2)),
-        shape = batch;
-  shape.append({left.shape.end()[-2], right.shape.back()});
-  auto [first, transposesFirst] = untransposed(b, left);
-  auto [second, transposesSecond] = untransposed(b, right);
-  Value added = valueOrNull(b, bias);
-  Value product =
-      MatmulOp::create(b, tensorType(shape, left.element), first, second, added,
-                       transposesFirst, transposesSecond,
-                       /*precision=*/nullptr, /*config=*/nullptr);
-  batch.append(own);
-  return b.reshape(b.wrap(product, shape), batch);
-}
-
-static Tensor gemm(Tensors &b, const Node &node) {
-  Tensor left = node.ranked(0, 1), right = node.ranked(1, 2, 2),
-         addend = node.optional(2);
-  if (node.integer("transA", 0) && left.rank() > 1)
-    left = b.swapLastAxes(left);
-  if (node.integer("transB", 0))
-    right = b.swapLastAxes(right);
-  double alpha = node.real("alpha", 1), beta = node.real("beta", 1);
-  if (alpha == 1 && beta == 1 && addend.shape == Shape{right.shape[1]})
-    return multiply(b, left, right, addend);
-  Tensor product = multiply(b, left, right);
-  if (alpha != 1)
-    product = b.map(product, [&](Elements x) { return x[0] * alpha; });
-  if (!addend || beta == 0)
-    return product;
-  return b.map({product, addend}, [&](Elements x) {
-    return x[0] + (beta == 1 ? x[1] : x[1] * beta);
-  });
-}
-
-//===----------------------------------------------------------------------===//
 // Reductions
 //===----------------------------------------------------------------------===//
 
@@ -270,8 +207,8 @@ static Tensor reduceBySlices(Tensors &b, Tensor x, ArrayRef<int64_t> axes,
   return x;
 }
 
-static Tensor reduce(Tensors &b, const Tensor &x, StringRef kind,
-                     ArrayRef<int64_t> axes, bool keeps = true) {
+Tensor onnx::reduce(Tensors &b, const Tensor &x, StringRef kind,
+                    ArrayRef<int64_t> axes, bool keeps) {
   constexpr int64_t kMostSlices = 64;
   if (axes.empty())
     return x;
@@ -347,6 +284,37 @@ static Tensor placeOfExtreme(Tensors &b, const Node &node) {
   return b.convert(reduce(b, places, takesLast ? "max" : "min", axis,
                           node.integer("keepdims", 1)),
                    b.getI64Type());
+}
+
+static bool isCastFromBooleans(const Tensor &tensor) {
+  const Node *cast = originOf(tensor, "Cast");
+  return cast ? isCastFromBooleans((*cast)[0]) : tensor.element.isInteger(1);
+}
+
+/// Each result sums its own terms, so the work is the square of the extent.
+static Tensor cumulativeSum(Tensors &b, const Node &node) {
+  const Tensor &x = node[0];
+  if (!x.isFloat() && !isCastFromBooleans(x))
+    refuse("it takes floats, or integers that are cast from booleans");
+  Axes given = node.integers(1, "axis").value_or(Axes());
+  if (given.size() != 1)
+    refuse("it takes one axis");
+  int64_t axis = axisOf(given[0], x.rank());
+
+  // The results get an axis of their own, before that of the terms.
+  Shape spread = x.shape, along(x.rank() - axis, 1);
+  spread.insert(spread.begin() + axis, 1);
+  along[0] = x.shape[axis];
+  Tensor places = b.iota(along[0]), terms = b.reshape(places, along);
+  along.push_back(1);
+  Tensor kept = b.map(
+      {b.reshape(x, spread), terms, b.reshape(places, along)}, [&](Elements e) {
+        Scalar lead = node.integer("reverse", 0) ? e[1] - e[2] : e[2] - e[1];
+        return where(lead >= (node.integer("exclusive", 0) ? 1 : 0),
+                     e[0].to(b.getF32Type()), 0);
+      });
+  return b.convert(reduce(b, kept, "sum", axis + 1, /*keeps=*/false),
+                   x.element);
 }
 
 static Rule globalPool(StringRef kind) {
@@ -493,14 +461,11 @@ static Tensor lpNorm(Tensors &b, const Node &node) {
 void onnx::addLayerRules(Rules &rules) {
   rules["Conv"] = convolution<ConvOp>;
   rules["ConvTranspose"] = convolution<ConvTransposeOp>;
-  rules["Gemm"] = gemm;
-  rules["MatMul"] = [](Tensors &b, const Node &node) {
-    return multiply(b, node.ranked(0, 1), node.ranked(1, 1));
-  };
   rules["AveragePool"] = rules["MaxPool"] = pool;
   rules["GlobalAveragePool"] = globalPool("mean");
   rules["GlobalMaxPool"] = globalPool("max");
   rules["ArgMax"] = rules["ArgMin"] = placeOfExtreme;
+  rules["CumSum"] = cumulativeSum;
   rules["ReduceL1"] = reduction("sum", abs);
   rules["ReduceL2"] = reduction("sum", square, sqrt);
   rules["ReduceLogSum"] = reduction("sum", nullptr, log);

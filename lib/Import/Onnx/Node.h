@@ -67,7 +67,12 @@ void addElementwiseRules(Rules &rules);
 void addShapeRules(Rules &rules);
 void addIndexingRules(Rules &rules);
 void addLayerRules(Rules &rules);
+void addProductRules(Rules &rules);
 void addAttentionRules(Rules &rules);
+
+/// As convopt.reduce, whose `kind` may here be "product" too. `axes` ascend.
+Tensor reduce(Tensors &b, const Tensor &x, StringRef kind,
+              ArrayRef<int64_t> axes, bool keeps = true);
 
 /// The node that gave `tensor`, if it is an `op`.
 inline const Node *originOf(const Tensor &tensor, StringRef op) {
