@@ -6,6 +6,7 @@ CONVOPT_SEEDS=first:last runs other seeds than the usual ones.
 import math
 import os
 from dataclasses import replace
+from random import Random
 
 import numpy as np
 import pytest
@@ -72,11 +73,49 @@ def test_elementwise_work_on_both_sides_takes_no_launch(tools, op, seed):
     assert all(name.startswith(op) for name in kernels(tools, mlir))
 
 
+def transposed(function, x, order):
+    extents = x.type.removeprefix("tensor<").split("x")[:-1]
+    kind = _mlir.tensor_type([extents[axis] for axis in order], x.type.split("x")[-1][:-1])
+    empty = function.op("tensor.empty() :", kind)
+    text = f"linalg.transpose ins({x.name} : {x.type}) outs({empty.name} : {kind})"
+    return _mlir.Value(function.write(f"{text} permutation = {order}"), kind)
+
+
+# These are large enough for segments, if their layouts call for that.
+LARGE = [
+    Layer("norm", (2, 24, 80, 72), {"kind": "group", "groups": 4}, ("scale", "bias")),
+    Layer("norm", (40, 90, 80), {"kind": "rms", "axes": [0, 2]}, ("scale",)),
+    Layer("softmax", (33, 100, 84), {"axis": 1}),
+    Layer("reduce", (6, 3, 150, 101), {"kind": "mean", "axes": [0, 2, 3]}),
+    Layer("pool", (1, 4, 401, 300), {"kind": "average"}, bins=(2, 1)),
+    Layer("pool", (1, 8, 200, 200), {"kind": "max", "kernel": [200, 101], "strides": [1, 101]}),
+]
+
+
+@pytest.mark.parametrize("seed", range(FIRST, LAST))
+def test_the_input_and_the_result_may_lie_in_any_way(tools, seed):
+    """Against conv-run's reference, which the tests above hold to PyTorch."""
+    random = Random(seed)
+    layer = random.choice([*LARGE, *(random_layer(op, 2000 + seed) for op in OPS)])
+    layer = replace(layer, dynamic=set(), dtype=random.choice(["f32", "f16", "bf16"]))
+    rank = len(layer.shape)
+    strides, step = [0] * rank, random.choice([1, 1, 1, 3])
+    for axis in random.sample(range(rank), rank):
+        strides[axis] = step * (random.random() < 0.9)
+        step *= layer.shape[axis] + random.choice([0, 0, 0, 1])
+    function = _mlir.Function()
+    attributes = {"convopt.strides": strides, "convopt.align": random.choice([4, 16, 16])}
+    y = layer.write(function, function.argument(layer.input_type(), attributes))
+    if rank := len(layer.result_extents()):
+        y = transposed(function, y, random.sample(range(rank), rank))
+    tools.check(function.finish([y]), "--verify-each")
+
+
 # One block that holds the row, one that loops over it, and segments; along memory and across it.
 FORMS = {
     "held": ((5, 300), 1, 1),
     "held across": ((100, 24), 0, 1),
-    "looped": ((2, 17000), 1, 1),
+    "looped": ((2, 20000), 1, 1),
     "segments": ((2, 40000), 1, 2),
     "segments across": ((9000, 8), 0, 2),
 }

@@ -67,7 +67,8 @@ RowTile RowTiles::tileAlongMemory(int64_t length) const {
   // A row may be held as two tiles. A loop's tile leaves room for a second
   // block.
   int threads = kMostWarps * kWarpSize;
-  if (2 * length > 3 * threads * kMostShare)
+  if (length > kMaxTileExtent &&
+      length * loadedBytes > threads * 2 * kBytesInFlight)
     length = threads * std::max(vector, share / 2);
   else if (length > kMaxTileExtent)
     length = llvm::divideCeil(length, 2);
@@ -124,7 +125,7 @@ RowTile RowTiles::forSegments() const {
 
 bool RowTiles::wantsSegments(int passes) const {
   Coord shape = forWholeRows().shape;
-  if (columns <= shape[Cols])
+  if (columns <= 2 * shape[Cols])
     return false;
   int64_t rowBytes = columns * loadedBytes;
   bool isShort =
