@@ -51,3 +51,19 @@ func.func @through_layers(%x: !image, %w: !filter) -> tensor<1x8xf16> {
   %mean = convopt.reduce %second {kind = "mean", axes = [2]} : (!image) -> tensor<1x8xf16>
   return %mean : tensor<1x8xf16>
 }
+
+// An image that becomes tokens is written as those will be read.
+// CHECK-LABEL: func @to_tokens
+// CHECK: convopt.conv {{.*}}convopt.order = array<i64: 0, 2, 3, 1>
+// CHECK: convopt.norm {{.*}}convopt.order = array<i64: 0, 2, 1>
+func.func @to_tokens(%x: tensor<1x8x2x3xf16>, %w: tensor<8x8x1x1xf16>, %m: tensor<8x4xf16>)
+    -> tensor<1x6x4xf16> {
+  %image = convopt.conv %x, %w : (tensor<1x8x2x3xf16>, tensor<8x8x1x1xf16>) -> tensor<1x8x2x3xf16>
+  %flat = tensor.collapse_shape %image [[0], [1], [2, 3]] : tensor<1x8x2x3xf16> into tensor<1x8x6xf16>
+  %normal = convopt.norm %flat {kind = "instance"} : (tensor<1x8x6xf16>) -> tensor<1x8x6xf16>
+  %empty = tensor.empty() : tensor<1x6x8xf16>
+  %tokens = linalg.transpose ins(%normal : tensor<1x8x6xf16>) outs(%empty : tensor<1x6x8xf16>)
+      permutation = [0, 2, 1]
+  %y = convopt.matmul %tokens, %m : (tensor<1x6x8xf16>, tensor<8x4xf16>) -> tensor<1x6x4xf16>
+  return %y : tensor<1x6x4xf16>
+}

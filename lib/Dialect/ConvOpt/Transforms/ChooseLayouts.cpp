@@ -4,13 +4,16 @@
 // Its type stays as it is; only its strides change. The kernel that writes it
 // does so at no cost, and the one that reads it then copies whole vectors. So a
 // channels-first network runs channels-last inside. A tensor that is returned,
-// or reshaped, keeps the order that its user wrote. The parts of a
-// concatenation lie in its order, so their readers have a say in that.
+// or whose batch or channels are reshaped, keeps the order that its user wrote.
+// The parts of a concatenation lie in its order, so their readers have a say in
+// that.
 
 #include "convopt/Dialect/ConvOpt/Movement.h"
 #include "convopt/Dialect/ConvOpt/Passes.h"
 
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 namespace convopt {
 #define GEN_PASS_DEF_CHOOSELAYOUTSPASS
@@ -55,12 +58,57 @@ static bool keepsAxes(AffineMap map) {
          map.getNumResults() == map.getNumDims() && map.isFunctionOfDim(1);
 }
 
-/// The uses that read `tensor`'s memory, also through slices or as its parts.
+static SmallVector<int64_t> channelsLastOrder(Value tensor) {
+  auto order =
+      llvm::to_vector(llvm::seq(cast<ShapedType>(tensor.getType()).getRank()));
+  if (order.size() > AxisOrder::kSpatial)
+    std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  return order;
+}
+
+/// Whether `op` is a view that is as possible in either order: a slice, or a
+/// reshape of the spatial axes alone.
+static bool keepsChannels(Operation *op) {
+  auto isSpatial = [](auto reshape) {
+    SmallVector<ReassociationIndices, 4> groups =
+        reshape.getReassociationIndices();
+    return groups.size() > AxisOrder::kSpatial &&
+           groups[0].size() + groups[1].size() == 2;
+  };
+  return llvm::TypeSwitch<Operation *, bool>(op)
+      .Case([](tensor::ExtractSliceOp slice) {
+        return slice.getDroppedDims().none();
+      })
+      .Case<tensor::CollapseShapeOp, tensor::ExpandShapeOp>(isSpatial)
+      .Default(false);
+}
+
+/// Whether only kernels read `tensor`, or reshapes of it.
+static bool isReadByKernels(Value tensor) {
+  return llvm::all_of(readersOf(tensor), [](OpOperand *use) {
+    Operation *user = use->getOwner();
+    return isa<tensor::CollapseShapeOp, tensor::ExpandShapeOp>(user)
+               ? isReadByKernels(user->getResult(0))
+               : isa<SizedOp>(user);
+  });
+}
+
+/// Whether `op` puts the channels last, as from an image to tokens. Its result
+/// is then dense.
+static bool movesChannelsLast(Operation *op) {
+  auto transpose = dyn_cast<linalg::TransposeOp>(op);
+  return transpose && transpose.getPermutation().size() > AxisOrder::kSpatial &&
+         transpose.getPermutation() ==
+             ArrayRef(channelsLastOrder(transpose.getInput())) &&
+         isReadByKernels(op->getResult(0));
+}
+
+/// The uses that read `tensor`'s memory, also through such views or as its
+/// parts.
 static void collectReaders(Value tensor, SmallVector<OpOperand *> &readers) {
   for (OpOperand *use : readersOf(tensor)) {
-    auto slice = dyn_cast<tensor::ExtractSliceOp>(use->getOwner());
-    if (slice && slice.getDroppedDims().none())
-      collectReaders(slice, readers);
+    if (keepsChannels(use->getOwner()))
+      collectReaders(use->getOwner()->getResult(0), readers);
     else
       readers.push_back(use);
   }
@@ -70,6 +118,8 @@ static void collectReaders(Value tensor, SmallVector<OpOperand *> &readers) {
 }
 
 static bool wantsChannelsLast(OpOperand *use) {
+  if (movesChannelsLast(use->getOwner()))
+    return true;
   if (auto user = dyn_cast<ReducingOp>(use->getOwner()))
     return use->getOperandNumber() == 0 && readsChannelsLast(user);
   if (auto user = dyn_cast<ElementwiseOp>(use->getOwner()))
@@ -84,7 +134,7 @@ static bool wantsChannelsLast(OpOperand *use) {
 }
 
 static bool takesAnyOrder(OpOperand *use) {
-  return isa<SizedOp>(use->getOwner());
+  return isa<SizedOp>(use->getOwner()) || movesChannelsLast(use->getOwner());
 }
 
 static void chooseLayouts(func::FuncOp function) {
@@ -98,10 +148,9 @@ static void chooseLayouts(func::FuncOp function) {
     if (!llvm::all_of(readers, takesAnyOrder) ||
         llvm::none_of(readers, wantsChannelsLast))
       continue;
-    auto order = llvm::to_vector(
-        llvm::seq(cast<ShapedType>(op.getResult(0).getType()).getRank()));
-    std::rotate(order.begin() + 1, order.begin() + 2, order.end());
-    op.setAttr(kOrderAttr, DenseI64ArrayAttr::get(op.getContext(), order));
+    op.setAttr(kOrderAttr,
+               DenseI64ArrayAttr::get(op.getContext(),
+                                      channelsLastOrder(op.getResult(0))));
   }
 }
 

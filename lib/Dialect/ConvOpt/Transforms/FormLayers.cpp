@@ -198,8 +198,8 @@ bool Layer::isScattered() const {
       elements < kManyElements ? tile::kSectorBytes : 2 * tile::kSectorBytes;
   return !runShorterThan(leastRun).empty() ||
          (statistic.rescale &&
-          sortedBy(&Layer::resultStep, nest.loops).back().isKept() !=
-              nest.loops.back().isKept());
+          sortedBy(&Layer::resultStep, nest.loops).back().input !=
+              nest.loops.back().input);
 }
 
 Layer::Inputs Layer::termsAt(const Arrangement &loops) const {
@@ -344,7 +344,7 @@ ValueRange Layer::merge(const Inputs &parts, const Ending &ending) {
       [&](ArrayRef<Total> totals) {
         Aggregation merged = {parts, totals};
         merged.attributes.set("columns", builder.getUnitAttr());
-        return aggregate("_merge", merged, RowTiles(op, parts).forWholeRows(),
+        return aggregate("_merge", merged, RowTiles(op, parts).forMerging(),
                          ending);
       });
 }

@@ -19,6 +19,7 @@ constexpr int kBusyThreads = 256;
 constexpr int64_t kShortRowBytes = 96 << 10;
 /// Guesses for an unbounded `?`: as a batch, an image's side, and a whole row.
 constexpr int64_t kBatch = 8, kSide = 64, kLength = 1024;
+constexpr int64_t kImageElements = 1 << 17;
 
 static int floorToPowerOfTwo(int64_t n) {
   return llvm::bit_floor<uint64_t>(std::max<int64_t>(n, 1));
@@ -42,8 +43,16 @@ RowTiles::RowTiles(Operation *op, ArrayRef<Viewed> inputs)
   };
   rows = guess(view.extent(Rows), kBatch);
   columns = guess(view.extent(Cols), kSide);
-  if (columns != guess(view.extent(Cols), kLength))
-    columns = std::max(columns, kLength);
+  isUnbounded = columns != guess(view.extent(Cols), kLength);
+  // A loop serves a row that is longer than its guess, but a shorter one leaves
+  // threads idle. The more channels an image has, the smaller it tends to be.
+  if (isUnbounded) {
+    SmallVector<int64_t> ones(tile::symbolRanges(op).size(), 1);
+    int64_t channels = std::max<int64_t>(view.extent(Rows).evaluate(ones), 1),
+            least = view.extent(Rows).constant() ? kLength : kLength / 4;
+    columns =
+        std::clamp(kImageElements / channels, kSide, std::max(columns, least));
+  }
 
   Value first = inputs.front().base;
   elementBytes = tile::bytesOf(getElementTypeOrSelf(first));
@@ -114,6 +123,13 @@ RowTile RowTiles::tileFor(int64_t length) const {
 
 RowTile RowTiles::forWholeRows() const { return tileFor(columns); }
 
+RowTile RowTiles::forMerging() const {
+  return tileFor(
+      isUnbounded
+          ? std::max(columns, view.closestDim() == Rows ? kSide : kLength)
+          : columns);
+}
+
 RowTile RowTiles::forSegments() const {
   int64_t elements = kSegmentWarps * kWarpSize * share;
   if (view.closestDim() == Rows)
@@ -124,6 +140,9 @@ RowTile RowTiles::forSegments() const {
 }
 
 bool RowTiles::wantsSegments(int passes) const {
+  if (isUnbounded)
+    return view.closestDim() == Rows ? columns > forSegments().shape[Cols]
+                                     : columns >= kSide * kSide;
   Coord shape = forWholeRows().shape;
   if (columns <= 2 * shape[Cols])
     return false;

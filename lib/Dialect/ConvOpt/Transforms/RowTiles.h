@@ -22,6 +22,8 @@ public:
   /// For a kernel that reduces the columns: of whole rows, or of segments.
   RowTile forWholeRows() const;
   RowTile forSegments() const;
+  /// For one whose columns are segments. It is quick unless those are many.
+  RowTile forMerging() const;
   /// For one that reduces the batches, as the taps of a window.
   RowTile forWindows() const;
 
@@ -38,6 +40,8 @@ private:
   View view;
   /// The extents, with a guess for each run-time size.
   int64_t rows, columns;
+  /// Whether nothing bounds the columns.
+  bool isUnbounded;
   /// Of the first input, and of all that are not broadcast.
   int elementBytes, loadedBytes = 0;
   /// The elements in one load, and those that a thread should hold.
