@@ -152,7 +152,7 @@ static SmallVector<std::pair<Term, Term>, 2> eitherOrder(const Term &term) {
 static std::pair<Term, Term> quotientOf(const Term &term) {
   if (auto operands = term.operandsOf<arith::DivFOp>(); !operands.empty())
     return {operands[0], operands[1]};
-  for (auto [a, b] : eitherOrder<arith::MulFOp>(term))
+  for (const auto &[a, b] : eitherOrder<arith::MulFOp>(term))
     if (auto inverse = b.operandsOf<arith::DivFOp>();
         !inverse.empty() && inverse[0].constant() == 1)
       return {a, inverse[1]};
@@ -186,7 +186,7 @@ static std::optional<Totalled> meanOf(const Term &term) {
   };
   if (auto [sum, count] = quotientOf(term); count.constant())
     return scaledSum(sum, *count.constant());
-  for (auto [sum, factor] : eitherOrder<arith::MulFOp>(term))
+  for (const auto &[sum, factor] : eitherOrder<arith::MulFOp>(term))
     if (factor.constant())
       return scaledSum(sum, 1 / *factor.constant());
   return totalOf(term, "mean");
@@ -237,7 +237,7 @@ static Value recognizeSoftmax(Views &views, Value root) {
 
 /// What `term` divides, and that by whose square root it does.
 static std::pair<Term, Term> overRootOf(const Term &term) {
-  for (auto [a, b] : eitherOrder<arith::MulFOp>(term))
+  for (const auto &[a, b] : eitherOrder<arith::MulFOp>(term))
     if (Term radicand = b.operandOf<math::RsqrtOp>())
       return {a, radicand};
   auto [dividend, divisor] = quotientOf(term);
@@ -256,10 +256,10 @@ static Term squaredBy(const Term &term) {
 static Value recognizeNorm(Views &views, Value root) {
   auto [scaled, radicand] = overRootOf(whole(root));
   SmallVector<std::pair<Term, double>> readings = {{radicand, 0}};
-  for (auto [variance, added] : eitherOrder<arith::AddFOp>(radicand))
+  for (const auto &[variance, added] : eitherOrder<arith::AddFOp>(radicand))
     if (added.constant() >= 0 && std::isfinite(*added.constant()))
       readings.emplace_back(variance, *added.constant());
-  for (auto [variance, epsilon] : readings) {
+  for (const auto &[variance, epsilon] : readings) {
     std::optional<Totalled> squares = meanOf(variance);
     Term squared = squares ? squaredBy(squares->terms) : Term();
     if (!squared)
@@ -293,8 +293,10 @@ void raising::recognizeLayers(func::FuncOp function) {
         llvm::errorToBool(checkTensors(op.getResults())))
       continue;
     Views views(&op);
-    Value root = op.getResult(0), layer = recognizeSoftmax(views, root);
-    if (layer || (layer = recognizeNorm(views, root)))
-      root.replaceAllUsesWith(layer);
+    Value root = op.getResult(0);
+    if (Value softmax = recognizeSoftmax(views, root))
+      root.replaceAllUsesWith(softmax);
+    else if (Value norm = recognizeNorm(views, root))
+      root.replaceAllUsesWith(norm);
   }
 }

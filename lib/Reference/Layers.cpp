@@ -170,7 +170,7 @@ struct Pooling {
 } // namespace
 
 TensorRef reference::pool(mlir::Operation *op, ArrayRef<TensorRef> operands) {
-  TensorRef x = operands[0];
+  const TensorRef &x = operands[0];
   size_t count = x->shape().size() - 2;
   Shape positions = imageAxes(op, count + 2), shape = x->shape(),
         kernel = integers(op, "kernel", Shape(count, 0)),

@@ -197,31 +197,33 @@ LogicalResult convopt::tileOp(ContractOp op, SymbolTable &symbols) {
                                   stored);
 }
 
+static Config configFor(MapOp op) {
+  // A row or a column, such as a bias, takes few registers.
+  int whole = 0, rows = 0;
+  for (unsigned input : llvm::seq(op.getNumOperands()))
+    if (const View &view = op.getView(input); !view.dims[Cols].empty())
+      ++(view.dims[Rows].empty() ? rows : whole);
+  const View &result = op.getResultView();
+  bool transposes = op.getNumOperands() > 0 &&
+                    op.getView(0).closestDim() != result.closestDim();
+  Config config = streamingConfig(result, transposes, whole);
+
+  // A norm has several such rows. In a narrow and tall tile, a thread uses its
+  // one vector of each many times.
+  int elements = config[Key::TileM] * config[Key::TileN];
+  if (rows > 1 && result.closestDim() == Cols &&
+      config[Key::TileN] > kReusedColumns &&
+      result.extent(Rows).range({}).max >= kReusedColumns)
+    config.set(Key::TileN, kReusedColumns)
+        .set(Key::TileM, 2 * elements / kReusedColumns);
+  return config;
+}
+
 LogicalResult convopt::tileOp(MapOp op, SymbolTable &symbols) {
   if (op.getMix())
     return tileMixingMap(op, symbols);
   View result = op.getResultView();
-  size_t inputs = op.getInputs().size();
-  // A row or a column, such as a bias, takes few registers.
-  auto isWhole = [&](size_t input) {
-    return !op.getView(input).dims[Rows].empty() &&
-           !op.getView(input).dims[Cols].empty();
-  };
-  Config config = streamingConfig(
-      result, inputs > 0 && op.getView(0).closestDim() != result.closestDim(),
-      llvm::count_if(llvm::seq(inputs), isWhole));
-  // A thread that has one vector of many rows loads each such row only once.
-  auto isRow = [&](size_t input) {
-    return op.getView(input).dims[Rows].empty() &&
-           !op.getView(input).dims[Cols].empty();
-  };
-  if (int width = config[Key::TileN];
-      result.closestDim() == Cols && width > kReusedColumns &&
-      llvm::count_if(llvm::seq(inputs), isRow) > 1 &&
-      result.extent(Rows).range({}).max >= kReusedColumns)
-    config.set(Key::TileN, kReusedColumns)
-        .set(Key::TileM, std::min(kReusedColumns, 2 * config[Key::TileM] *
-                                                      width / kReusedColumns));
+  Config config = configFor(op);
   Coord shape = {config[Key::TileM], config[Key::TileN]};
 
   KernelBuilder builder(op, config, symbols);

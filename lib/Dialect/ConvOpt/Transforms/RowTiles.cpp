@@ -19,6 +19,7 @@ constexpr int kBusyThreads = 256;
 constexpr int64_t kShortRowBytes = 96 << 10;
 /// Guesses for an unbounded `?`: as a batch, an image's side, and a whole row.
 constexpr int64_t kBatch = 8, kSide = 64, kLength = 1024;
+/// And as all the channels of one image.
 constexpr int64_t kImageElements = 1 << 17;
 
 static int floorToPowerOfTwo(int64_t n) {
