@@ -43,7 +43,7 @@ TensorRef reference::concat(mlir::Operation *op, ArrayRef<TensorRef> operands) {
 }
 
 TensorRef reference::pad(mlir::Operation *op, ArrayRef<TensorRef> operands) {
-  TensorRef input = operands[0];
+  const TensorRef &input = operands[0];
   Shape pads = integers(op, "pads", {}), shape = input->shape();
   size_t rank = shape.size();
   for (size_t axis : llvm::seq(rank))

@@ -161,7 +161,8 @@ std::optional<Tensor> onnx::recognizeAttention(Tensors &b, const Node &node) {
   if (!scores)
     return std::nullopt;
   Tensor query = unscaled((*scores->product)[0], scores->scale),
-         key = unscaled((*scores->product)[1], scores->scale), value = node[1];
+         key = unscaled((*scores->product)[1], scores->scale);
+  const Tensor &value = node[1];
   auto suits = [&](const Tensor &each) {
     return each.rank() == query.rank() && each.element == query.element &&
            llvm::equal(llvm::drop_end(each.shape, 2),

@@ -111,7 +111,7 @@ static SharedBytes converted(const TensorProto &proto, int64_t count,
   for (int64_t index : llvm::seq(count)) {
     From from;
     std::memcpy(&from, source->data() + index * sizeof(From), sizeof(From));
-    To to = from;
+    To to = from; // NOLINT(bugprone-signed-char-misuse): int8 is a number.
     std::memcpy(&bytes[index * sizeof(To)], &to, sizeof(To));
   }
   return shareBytes(std::move(bytes));

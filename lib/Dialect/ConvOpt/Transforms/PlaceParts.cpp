@@ -40,7 +40,8 @@ static Run piecesOfSplit(ValueRange parts, unsigned axis) {
         piece.strides != whole.strides ||
         piece.offset != whole.offset + start * whole.strides[axis])
       return {};
-    if ((start += length) == whole.sizes[axis])
+    start += length;
+    if (start == whole.sizes[axis])
       return {whole.base, index + 1};
   }
   return {};
