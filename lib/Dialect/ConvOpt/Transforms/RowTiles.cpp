@@ -19,6 +19,8 @@ constexpr int kBusyThreads = 256;
 constexpr int64_t kShortRowBytes = 96 << 10;
 /// Guesses for an unbounded `?`: as a batch, an image's side, and a whole row.
 constexpr int64_t kBatch = 8, kSide = 64, kLength = 1024;
+/// And as all the channels of one image.
+constexpr int64_t kImageElements = 1 << 17;
 
 static int floorToPowerOfTwo(int64_t n) {
   return llvm::bit_floor<uint64_t>(std::max<int64_t>(n, 1));
@@ -42,8 +44,16 @@ RowTiles::RowTiles(Operation *op, ArrayRef<Viewed> inputs)
   };
   rows = guess(view.extent(Rows), kBatch);
   columns = guess(view.extent(Cols), kSide);
-  if (columns != guess(view.extent(Cols), kLength))
-    columns = std::max(columns, kLength);
+  isUnbounded = columns != guess(view.extent(Cols), kLength);
+  // A loop serves a row that is longer than its guess, but a shorter one leaves
+  // threads idle. The more channels an image has, the smaller it tends to be.
+  if (isUnbounded) {
+    SmallVector<int64_t> ones(tile::symbolRanges(op).size(), 1);
+    int64_t channels = std::max<int64_t>(view.extent(Rows).evaluate(ones), 1),
+            least = view.extent(Rows).constant() ? kLength : kLength / 4;
+    columns =
+        std::clamp(kImageElements / channels, kSide, std::max(columns, least));
+  }
 
   Value first = inputs.front().base;
   elementBytes = tile::bytesOf(getElementTypeOrSelf(first));
@@ -67,7 +77,8 @@ RowTile RowTiles::tileAlongMemory(int64_t length) const {
   // A row may be held as two tiles. A loop's tile leaves room for a second
   // block.
   int threads = kMostWarps * kWarpSize;
-  if (2 * length > 3 * threads * kMostShare)
+  if (length > kMaxTileExtent &&
+      length * loadedBytes > threads * 2 * kBytesInFlight)
     length = threads * std::max(vector, share / 2);
   else if (length > kMaxTileExtent)
     length = llvm::divideCeil(length, 2);
@@ -113,6 +124,13 @@ RowTile RowTiles::tileFor(int64_t length) const {
 
 RowTile RowTiles::forWholeRows() const { return tileFor(columns); }
 
+RowTile RowTiles::forMerging() const {
+  return tileFor(
+      isUnbounded
+          ? std::max(columns, view.closestDim() == Rows ? kSide : kLength)
+          : columns);
+}
+
 RowTile RowTiles::forSegments() const {
   int64_t elements = kSegmentWarps * kWarpSize * share;
   if (view.closestDim() == Rows)
@@ -123,8 +141,11 @@ RowTile RowTiles::forSegments() const {
 }
 
 bool RowTiles::wantsSegments(int passes) const {
+  if (isUnbounded)
+    return view.closestDim() == Rows ? columns > forSegments().shape[Cols]
+                                     : columns >= kSide * kSide;
   Coord shape = forWholeRows().shape;
-  if (columns <= shape[Cols])
+  if (columns <= 2 * shape[Cols])
     return false;
   int64_t rowBytes = columns * loadedBytes;
   bool isShort =
