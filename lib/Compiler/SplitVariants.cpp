@@ -228,6 +228,11 @@ static FailureOr<SplitModule> splitIntoVariants(ModuleOp module,
   for (func::FuncOp function : hostFunctionsOf(*split.module)) {
     if (!function.isPublic())
       continue;
+    // One that is bound already has its ranges, and cannot be given others.
+    if (function->hasAttr(kSymbolsAttr) && options.tunedSizes.empty()) {
+      split.originals[function.getName()] = function.getName();
+      continue;
+    }
     fuseElementwise(function);
     OwningOpRef<func::FuncOp> whole = function.clone();
     DimBounds unused = options.dims;
