@@ -110,10 +110,21 @@ Operation *Isolation::copy(Operation *op) {
 static void describePart(Value part, NamedAttrList &described) {
   Builder builder(part.getContext());
   Storage storage = storageOf(part);
+  SmallVector<Size> room = sizesOf(wholeOf(part));
+  // A step along one axis is more room for the next in memory.
+  OpOperand *place = placeInConcatenation(part);
+  SmallVector<int64_t> steps =
+      cast<ConcatOp>(place->getOwner()).getStepsOf(*place);
+  DenseI64ArrayAttr order = orderOf(part);
+  int64_t outerStep = 1;
+  for (size_t position : llvm::seq(room.size())) {
+    size_t axis = order ? order[position] : position;
+    room[axis] = (room[axis] * outerStep).floorDiv(steps[axis]);
+    outerStep = steps[axis];
+  }
   SmallVector<int64_t> gaps;
-  for (auto [own, whole] :
-       llvm::zip_equal(storage.sizes, sizesOf(wholeOf(part))))
-    gaps.push_back((whole - own).constant().value_or(1));
+  for (auto [own, all] : llvm::zip_equal(storage.sizes, room))
+    gaps.push_back((all - own).constant().value_or(1));
   described.set(kGapsAttr, builder.getI64ArrayAttr(gaps));
   int64_t alignment = alignmentOf(part);
   while (!(storage.offset * elementBytes(part)).isMultipleOf(alignment))

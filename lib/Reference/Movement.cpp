@@ -34,10 +34,14 @@ TensorRef reference::concat(mlir::Operation *op, ArrayRef<TensorRef> operands) {
   Shape shape = operands[0]->shape();
   for (const TensorRef &part : operands.drop_front())
     shape[axis] += part->shape()[axis];
-  return byPoints(shape, 0, [axis, parts = operands.vec()](Shape point) {
+  Shape steps = integers(op, "steps", {});
+  return byPoints(shape, 0, [=, parts = operands.vec()](Shape point) {
     auto part = parts.begin();
     for (; point[axis] >= (*part)->shape()[axis]; ++part)
       point[axis] -= (*part)->shape()[axis];
+    if (part != parts.begin())
+      for (auto [at, step] : llvm::zip(point, steps))
+        at /= step;
     return elementAt(**part, point);
   });
 }

@@ -157,3 +157,53 @@ def returned(network):
 )
 def test_products_stay_apart_where_merging_would_cost(tools, mlir, flags, count):
     assert products_in(tools, mlir, *flags) == count
+
+
+def projected(layout, image, strides, is_first):
+    """A residual's strided projection, added to a 1x1 convolution of the smaller image."""
+
+    def type_(channels, steps=(1, 1)):
+        pixels = [-(-extent // step) for extent, step in zip(image, steps, strict=True)]
+        return tensor(
+            ("?", channels, *pixels) if layout == "nchw" else ("?", *pixels, channels), "f16"
+        )
+
+    x, h, y = type_(32), type_(64, strides), type_(40, strides)
+    weights = {"u": (64, 32, 3, 3), "v": (40, 64, 1, 1), "w": (40, 32, 1, 1)}
+    u, v, w = (tensor(shape, "f16") for shape in weights.values())
+    plain = f'layout = "{layout}", filter_layout = "oihw"'
+    strided = f"{plain}, strides = {list(strides)}"
+    return f"""
+    func.func @main(%x: {x}, %u: {u} {{convopt.weight}}, %v: {v} {{convopt.weight}},
+                    %w: {w} {{convopt.weight}}) -> {y} {{
+      %a = math.tanh %x : {x}
+      %h = convopt.conv %a, %u {{{strided}, pads = [1, 1, 1, 1]}} : ({x}, {u}) -> {h}
+      %p = convopt.conv %h, %v {{{plain}}} : ({h}, {v}) -> {y}
+      %q = convopt.conv %a, %w {{{strided}}} : ({x}, {w}) -> {y}
+      %y = arith.addf {"%q, %p" if is_first else "%p, %q"} : {y}
+      return %y : {y}
+    }}"""
+
+
+@pytest.mark.parametrize("layout", ["nchw", "nhwc"])
+@pytest.mark.parametrize("target", ["a100", "h100"])
+@pytest.mark.parametrize(
+    ("image", "strides", "is_first", "is_merged"),
+    [
+        ((8, 12), (2, 2), False, True),
+        ((6, 8), (3, 1), True, True),
+        ((5, 8), (1, 4), False, True),
+        ((7, 8), (2, 2), True, False),
+    ],
+)
+def test_a_strided_projection_joins_the_product_that_it_is_added_to(
+    tools, layout, target, image, strides, is_first, is_merged
+):
+    mlir = projected(layout, image, strides, is_first)
+    merged = tools.succeed(
+        "conv-opt", "--convopt-bind-sizes", "--convopt-merge-products", stdin=mlir
+    )
+    assert merged.count("convopt.conv ") == (2 if is_merged else 3)
+    assert products_in(tools, mlir, f"--target={target}") <= (2 if is_merged else 3)
+    for text in mlir, merged:
+        assert "check passed" in tools.check(text, "--size=arg0_0=3", f"--target={target}")

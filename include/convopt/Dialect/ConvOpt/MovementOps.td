@@ -10,6 +10,8 @@ def ConvOpt_ConcatOp : ConvOpt_NamedOp<"concat"> {
     its other readers find it too. Only a part that no kernel computes is copied.
 
     The compiler records that placement in `starts` and `sizes`, which are internal.
+    So is `steps`, for a result that a strided convolution reads: the last part then has one
+    element for each step along an axis, and those between are unspecified.
 
     ```mlir
     %y = convopt.concat %a, %b {axis = 1}
@@ -17,11 +19,17 @@ def ConvOpt_ConcatOp : ConvOpt_NamedOp<"concat"> {
     ```
   }];
   let arguments = (ins Variadic<AnyRankedTensor>:$parts, I64Attr:$axis,
-                       OptionalAttr<Tile_SizesAttr>:$starts, OptionalAttr<Tile_SizesAttr>:$sizes);
+                       OptionalAttr<Tile_SizesAttr>:$starts, OptionalAttr<Tile_SizesAttr>:$sizes,
+                       OptionalAttr<DenseI64ArrayAttr>:$steps);
   let assemblyFormat = "$parts attr-dict `:` functional-type($parts, $result)";
   let builders = [OpBuilder<(ins "::mlir::Type":$type, "::mlir::ValueRange":$parts, "int64_t":$axis), [{
-    build($_builder, $_state, type, parts, axis, tile::SizesAttr(), tile::SizesAttr());
+    build($_builder, $_state, type, parts, axis, tile::SizesAttr(), tile::SizesAttr(),
+          ::mlir::DenseI64ArrayAttr());
   }]>];
+  let extraClassDeclaration = [{
+    /// How far apart a part's elements lie along each axis of the result.
+    ::llvm::SmallVector<int64_t> getStepsOf(::mlir::OpOperand &part);
+  }];
 }
 
 // One that becomes elementwise work before sizes are bound.

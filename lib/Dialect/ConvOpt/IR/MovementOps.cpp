@@ -67,13 +67,21 @@ static SmallVector<Size> joined(ConcatOp op,
 
 SmallVector<Size> ConcatOp::inferSizes() { return joined(*this, sizesOf); }
 
+SmallVector<int64_t> ConcatOp::getStepsOf(OpOperand &part) {
+  if (getSteps() && part.getOperandNumber() + 1 == getNumOperands())
+    return llvm::to_vector(*getSteps());
+  return SmallVector<int64_t>(getType().getRank(), 1);
+}
+
 void ConcatOp::constrainSizes(Constraints &constraints) {
   SmallVector<Size> result = inferSizes();
-  for (Value part : getParts().drop_front())
-    for (auto [axis, size] : llvm::enumerate(sizesOf(part)))
+  for (OpOperand &part : getOperation()->getOpOperands().drop_front())
+    for (auto [axis, size, step] :
+         llvm::enumerate(sizesOf(part.get()), getStepsOf(part)))
       if (axis != getAxis())
-        constraints.ties.push_back(
-            {size, result[axis], "an extent of a part", "that of the first"});
+        constraints.ties.push_back({size * step, result[axis],
+                                    "an extent of a part",
+                                    "that of the first"});
 }
 
 LogicalResult ConcatOp::verify() {
@@ -84,13 +92,20 @@ LogicalResult ConcatOp::verify() {
       failed(verifyAxes(*this, int64_t(getAxis()), getType().getRank())))
     return failure();
   SmallVector<Size> first = declaredSizes(getParts().front());
-  for (Value part : getParts())
-    for (auto [axis, size] : llvm::enumerate(declaredSizes(part)))
-      if (axis != getAxis() && conflict(size, first[axis]))
+  if (auto steps = getSteps();
+      steps && (getNumOperands() != 2 || steps->size() != first.size() ||
+                (*steps)[getAxis()] != 1 || *llvm::min_element(*steps) < 1 ||
+                *llvm::max_element(*steps) > kMaxExtent))
+    return emitOpError("needs two parts and a positive step for each axis, "
+                       "which is 1 along the concatenation, or no steps");
+  for (OpOperand &part : getOperation()->getOpOperands())
+    for (auto [axis, size, step] :
+         llvm::enumerate(declaredSizes(part.get()), getStepsOf(part)))
+      if (axis != getAxis() && conflict(size * step, first[axis]))
         return errorAt(*this,
                        "the parts have shapes {0} and {1}, but may differ only "
                        "along axis {2}",
-                       shapeText(first), shapeText(declaredSizes(part)),
+                       shapeText(first), shapeText(declaredSizes(part.get())),
                        getAxis());
   if (getStarts() || getSizes())
     if (failed(tile::verifyStatedSizes(*this)) || !getStarts() ||

@@ -368,7 +368,9 @@ Storage convopt::storageOf(Value tensor) {
   if (OpOperand *place = placeInConcatenation(tensor)) {
     auto concat = cast<ConcatOp>(place->getOwner());
     Storage whole = storageOf(concat);
-    storage.strides = whole.strides;
+    for (auto [stride, step] :
+         llvm::zip_equal(whole.strides, concat.getStepsOf(*place)))
+      storage.strides.push_back(stride * step);
     storage.offset =
         whole.offset + (*concat.getStarts())[place->getOperandNumber()] *
                            whole.strides[concat.getAxis()];

@@ -11,6 +11,9 @@
 //
 //   conv(a, v) + conv(b, w)   =>   conv(concat(a, b), concat(v, w))
 //
+// If one of two 1x1 convolutions has strides, the other's input is written only
+// to the pixels that those visit.
+//
 // Either way the tensors in between become slices of a wider one. So products
 // stay apart where that would take a copy, a kernel for an epilogue, or parts
 // of sectors. Expects bound sizes.
@@ -57,8 +60,9 @@ struct Product {
   }
   Value result() const { return op->getResult(0); }
   int64_t outputs() const { return typeOf(weight()).getDimSize(weightOutputs); }
-  /// Whether the two differ only in their weights' extent along `axis`.
-  bool isLike(const Product &other, unsigned axis) const;
+  /// Whether the two differ only in their weights' extent along `axis`, and in
+  /// the attribute `but`.
+  bool isLike(const Product &other, unsigned axis, StringRef but = {}) const;
 
   Operation *op;
   /// The axes along which the sum runs, and those of the output channels.
@@ -91,11 +95,13 @@ std::optional<Product> Product::of(Operation *op, const Stages &stages) {
                  conv.getResultOrder().positionOf(AxisOrder::kChannel)};
 }
 
-bool Product::isLike(const Product &other, unsigned axis) const {
-  auto attributes = [](Operation *named) {
+bool Product::isLike(const Product &other, unsigned axis, StringRef but) const {
+  auto attributes = [&](Operation *named) {
     OwningOpRef<TunableOp> copy = cast<TunableOp>(named->clone());
     copy->normalize();
-    return copy->getOperation()->getAttrDictionary();
+    NamedAttrList all = copy->getOperation()->getAttrDictionary();
+    all.erase(but);
+    return all;
   };
   return op->getName() == other.op->getName() &&
          typeOf(weight()).getRank() == typeOf(other.weight()).getRank() &&
@@ -339,11 +345,49 @@ static std::optional<unsigned> soleInput(ElementwiseOp op, Value value) {
              : std::nullopt;
 }
 
+/// Whether the two inputs are channels-last whatever else the function does.
+/// Only then do steps between pixels leave whole sectors.
+static bool stayChannelsLast(const Product &a, const Product &b) {
+  return llvm::all_of(std::array{a.input(), b.input()}, [](Value input) {
+    return llvm::all_of(readersOf(input), [](OpOperand *use) {
+      return isa<SizedOp>(use->getOwner());
+    });
+  });
+}
+
+/// How far apart, along each axis, `b`'s input must lie beside `a`'s for `a`'s
+/// windows to meet both. Nothing if they cannot.
+static std::optional<SmallVector<int64_t>> stepsBeside(const Product &a,
+                                                       const Product &b) {
+  SmallVector<int64_t> steps(typeOf(a.input()).getRank(), 1);
+  if (!a.isLike(b, a.weightTerms)) {
+    if (!isa<ConvOp>(a.op) || !a.isLike(b, a.weightTerms, "strides") ||
+        !stayChannelsLast(a, b))
+      return std::nullopt;
+    auto wide = cast<ConvLike>(a.op), narrow = cast<ConvLike>(b.op);
+    for (auto [number, own, other] :
+         llvm::enumerate(wide.getWindows(), narrow.getWindows())) {
+      if (own.taps != 1 || own.padBefore || own.padAfter || other.stride != 1 ||
+          !own.input.constant())
+        return std::nullopt;
+      steps[wide.getInputOrder().positionOf(AxisOrder::kSpatial + number)] =
+          own.stride;
+    }
+  }
+  SmallVector<Size> sizes = sizesOf(a.input()), spread = sizesOf(b.input());
+  for (auto [size, step] : llvm::zip(spread, steps))
+    size = size * step;
+  spread[b.inputTerms] = sizes[a.inputTerms];
+  return spread == sizes ? std::optional(steps) : std::nullopt;
+}
+
 static Value buildSum(ImplicitLocOpBuilder &builder, const Product &a,
-                      const Product &b) {
+                      const Product &b, ArrayRef<int64_t> steps) {
   Value input = concatenate(builder, {a.input(), b.input()}, a.inputTerms),
         weight = concatenate(builder, {a.weight(), b.weight()}, a.weightTerms),
         bias = a.bias() ? a.bias() : b.bias();
+  if (*llvm::max_element(steps) > 1)
+    input.getDefiningOp<ConcatOp>().setSteps(steps);
   if (a.bias() && b.bias()) {
     AffineMap identity = builder.getDimIdentityMap();
     Value left = biasOf(builder, a), right = biasOf(builder, b);
@@ -364,17 +408,16 @@ static void mergeAdded(ElementwiseOp op, arith::AddFOp sum, Stages &stages) {
     return;
   auto a = Product::of(op.getOperand(*left).getDefiningOp(), stages),
        b = Product::of(op.getOperand(*right).getDefiningOp(), stages);
-  auto otherSizes = [](const Product &product) {
-    SmallVector<Size> sizes = sizesOf(product.input());
-    sizes[product.inputTerms] = 0;
-    return sizes;
-  };
-  if (!a || !b || a->input() == b->input() || !a->isLike(*b, a->weightTerms) ||
-      otherSizes(*a) != otherSizes(*b) || !canBePart(*a) || !canBePart(*b))
+  if (!a || !b || a->input() == b->input() || !canBePart(*a) || !canBePart(*b))
+    return;
+  if (!stepsBeside(*a, *b))
+    std::swap(a, b);
+  std::optional<SmallVector<int64_t>> steps = stepsBeside(*a, *b);
+  if (!steps)
     return;
 
   ImplicitLocOpBuilder builder(a->op->getLoc(), op);
-  op.setOperand(*left, buildSum(builder, *a, *b));
+  op.setOperand(*left, buildSum(builder, *a, *b, *steps));
   sum.replaceAllUsesWith(sum.getLhs());
   sum.erase();
   tile::eraseDeadOps(*op.getBody());
