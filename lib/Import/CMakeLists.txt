@@ -1,4 +1,5 @@
 add_convopt_library(ConvOptImport
+  ConstantGathers.cpp
   DoubleSums.cpp
   Effects.cpp
   Gathers.cpp

@@ -5,6 +5,7 @@
 // raised is an error. An assertion in the function's own block stays, for
 // binding sizes to check.
 
+#include "ConstantGathers.h"
 #include "Effects.h"
 #include "Indices.h"
 #include "Movement.h"
@@ -63,6 +64,8 @@ static Value simplify(Views &views, linalg::LinalgOp op) {
                views, ValueRange(arith::ConstantOp::create(views, value)),
                op.getDpsInits())
         .getResult(0);
+  if (Value reshape = asReshape(views, op))
+    return reshape;
   if (Value plain = withIndicesAsInputs(views, op))
     return plain;
   SmallVector<AffineMap> maps = op.getIndexingMapsArray();

@@ -161,3 +161,29 @@ def test_what_torch_mlir_writes(tools, name, dialect):
     [y] = tools.run(mlir, [x.numpy()], "--check")
     np.testing.assert_allclose(y, layer(x).detach(), atol=1e-5)
     assert [kernel.split("_")[1] for kernel in kernels_of(tools, mlir)] == expected
+
+
+def test_torch_mlirs_group_norm_is_right(tools):
+    """It reshapes each channel's factor by a gather, with constant indices."""
+    layer, x = nn.GroupNorm(2, 6), torch.randn(3, 6, 4, 5)
+    for parameter in layer.parameters():
+        nn.init.uniform_(parameter)
+    [y] = tools.run(export([layer], x.shape, LINALG), [x.numpy()], "--check")
+    np.testing.assert_allclose(y, layer(x).detach(), atol=1e-5)
+
+
+def test_a_constant_gather_in_another_order_is_no_reshape(tools):
+    mlir = """
+#same = affine_map<(i) -> (i)>
+func.func @main(%x: tensor<3xf32>) -> tensor<3xf32> {
+  %places = arith.constant dense<[0, 2, 1]> : tensor<3xi64>
+  %y = linalg.generic {indexing_maps = [#same, #same], iterator_types = ["parallel"]}
+      ins(%places : tensor<3xi64>) outs(%x : tensor<3xf32>) {
+  ^bb0(%place: i64, %old: f32):
+    %index = arith.index_cast %place : i64 to index
+    %element = tensor.extract %x[%index] : tensor<3xf32>
+    linalg.yield %element : f32
+  } -> tensor<3xf32>
+  return %y : tensor<3xf32>
+}"""
+    assert tools.run(mlir, [np.float32([5, 6, 7])])[0].tolist() == [5, 7, 6]
