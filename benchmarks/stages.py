@@ -140,7 +140,7 @@ class Stage:
 MOST_MINUTES = 8
 # Every run starts with it, and the other stages take only the shapes that pass.
 COMPILE = "compile"
-# It takes no shapes: features.py has its cases.
+# It takes no shapes: the package `features` has its cases.
 FEATURES, FEATURES_SUMMARY = "features", "small checks of what no shape runs"
 STAGES = {
     COMPILE: Stage("finds the shapes that compile", _compile, 1, parallel=True),

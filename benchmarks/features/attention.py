@@ -1,0 +1,101 @@
+"""Attention's options and schedules."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import convopt
+from convopt import _mlir
+
+from ..outcome import Record
+from ..timing import Bench
+from .common import Cases, agree, compile_or_refuse, in_f64, random_tensors
+
+_KEYS = 200
+
+
+def _attend(q: Tensor, k: Tensor, v: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
+    """`change` is what happens to the scaled scores."""
+    scores = in_f64(q) @ in_f64(k).mT / math.sqrt(q.shape[-1])
+    return change(scores).softmax(-1) @ in_f64(v)
+
+
+def _attention_operands(bench: Bench, dtype: Any = torch.float16) -> list[Tensor]:
+    return random_tensors(bench, *[(2, 2, _KEYS, 64)] * 3, dtype=dtype)
+
+
+def _kv_lengths(bench: Bench) -> Record:
+    q, k, v = _attention_operands(bench)
+    lengths = torch.tensor([37, _KEYS - 1], dtype=torch.int32)
+    hidden = torch.arange(_KEYS) >= lengths[:, None, None, None]
+    wanted = _attend(q, k, v, lambda scores: scores.masked_fill(hidden, -math.inf))
+    for each in k, v:
+        each.masked_fill_(hidden.mT.to(q.device), math.nan)
+    return agree((convopt.attention(q, k, v, kv_lengths=lengths.to(q.device)), wanted))
+
+
+def _groups_of_seven(bench: Bench) -> Record:
+    q, k, v = random_tensors(bench, (1, 7, _KEYS, 64), *[(1, 1, _KEYS, 64)] * 2)
+    wanted = _attend(q, k, v, lambda scores: scores)
+    return agree((convopt.attention(q, k, v, enable_gqa=True), wanted))
+
+
+def _window(bench: Bench) -> Record:
+    q, k, v = _attention_operands(bench)
+    hidden = ~torch.ones(_KEYS, _KEYS, dtype=torch.bool).triu(-70).tril(5)
+    wanted = _attend(q, k, v, lambda scores: scores.masked_fill(hidden, -math.inf))
+    return agree((convopt.attention(q, k, v, window=(70, 5)), wanted))
+
+
+def _softcap(bench: Bench) -> Record:
+    q, k, v = _attention_operands(bench)
+    wanted = _attend(4 * q, k, v, lambda scores: 5 * torch.tanh(scores / 5))
+    return agree((convopt.attention(4 * q, k, v, softcap=5), wanted))
+
+
+def _scheduled_attention(config: str, bench: Bench) -> Record:
+    """Heads of 72 in groups of two, under a banded mask, and with maxima that keep rising."""
+    q, k, v = random_tensors(bench, (2, 4, 256, 72), *[(2, 2, 256, 72)] * 2)
+    k *= torch.linspace(1, 8, 256, device=k.device, dtype=k.dtype)[:, None]
+    shown = torch.ones(1, 1, 256, 256, dtype=torch.bool).triu(-170).tril(5)
+    keys, values = (each.repeat_interleave(2, dim=1) for each in (k, v))
+    wanted = _attend(q, keys, values, lambda scores: scores.masked_fill(~shown, -math.inf))
+    source = _mlir.Function()
+    operands = [source.argument(_mlir.tensor_type(each.shape, "f16")) for each in (q, k, v)]
+    mask = source.argument(_mlir.tensor_type(shown.shape, "i1"))
+    op = _mlir.named_op("attention", operands, {}, {"mask": mask})
+    text = source.finish([source.op(op, operands[0].type)])
+    return agree((compile_or_refuse(bench, text, config)(q, k, v, shown.to(q.device)), wanted))
+
+
+def _large_scores(bench: Bench) -> Record:
+    """Small integers times a power of two: the scores are exact, and so are the ties among them."""
+    q, k, v = _attention_operands(bench, torch.bfloat16)
+    pairs = []
+    for factor in 2.0**15, 2.0**50:
+        queries, keys = q.round() * factor, k.round() * factor
+        wanted = _attend(queries, keys, v, lambda scores: scores)
+        pairs.append((convopt.attention(queries, keys, v), wanted))
+    return agree(*pairs)
+
+
+_ATTENTION_PATHS = {
+    "scanned_mask": "scan_mask=1,stage_mask=0",
+    "staged_mask_mma": "atom=mma,stage_mask=1,width_align=32",
+    "staged_mask_tma": "producer=1,stage_mask=1,scan_mask=1,width_align=64",
+    "turns_at_exponentials": "producer=1,turns=2",
+}
+
+
+CASES: Cases = {
+    "kv_lengths": _kv_lengths,
+    "groups_of_seven": _groups_of_seven,
+    "window": _window,
+    "softcap": _softcap,
+    **{name: partial(_scheduled_attention, config) for name, config in _ATTENTION_PATHS.items()},
+    "large_scores": _large_scores,
+}
