@@ -129,6 +129,13 @@ def test_the_cost_model_pairs_what_memory_bounds(tools, target):
     assert len(kernels_of(tools, apart, f"--target={target}")) == 2
 
 
+@pytest.mark.parametrize("layout", [None, "nchw"])
+def test_the_cost_model_weighs_pairs_whose_batch_varies(tools, layout):
+    mlir = Pair(("?", 8, 8), 32, 64, 32, layout, mark="").mlir()
+    assert any(name.count("conv" if layout else "matmul") == 2 for name in kernels_of(tools, mlir))
+    assert "check passed" in tools.check(mlir, "--size=arg0_0=3")
+
+
 @pytest.mark.parametrize("keeps_hidden", [False, True])
 def test_the_intermediate_is_never_read_and_is_written_only_for_others(tools, keeps_hidden):
     pair = Pair((256,), 64, 256, 32, keeps_hidden=keeps_hidden)

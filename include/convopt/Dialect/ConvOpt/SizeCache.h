@@ -11,13 +11,17 @@ namespace convopt {
 
 /// While this lives, `sizesOf` remembers its answers for the tensors of one
 /// block, on this thread. No op of the block may be erased meanwhile, and no
-/// tensor may change its sizes. Caches end in the reverse order of their
-/// starts.
+/// tensor may change its sizes. Only the latest cache that lives is used.
 class SizeCache {
 public:
   explicit SizeCache(Block *block)
       : block(block), outer(std::exchange(innermost, this)) {}
-  ~SizeCache() { innermost = outer; }
+  ~SizeCache() {
+    SizeCache **link = &innermost;
+    while (*link != this)
+      link = &(*link)->outer;
+    *link = outer;
+  }
   SizeCache(const SizeCache &) = delete;
   SizeCache &operator=(const SizeCache &) = delete;
 
