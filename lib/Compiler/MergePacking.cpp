@@ -38,6 +38,10 @@ struct Part {
   int64_t firstBlock = 0; ///< In the merged grid.
   /// The merged kernel's arguments that stand for this one's.
   SmallVector<Value> pointers = {};
+
+  Attribute threads() const {
+    return kernel->getAttr(NVVM::NVVMDialect::getMaxntidAttrName());
+  }
 };
 
 /// Parts that one launch can hold.
@@ -46,7 +50,8 @@ struct Group {
   int64_t blocks = 0, parameters = 0;
 
   bool hasRoomFor(Part part) const {
-    return blocks + part.blocks <= kMaxExtent &&
+    return (parts.empty() || parts.front().threads() == part.threads()) &&
+           blocks + part.blocks <= kMaxExtent &&
            parameters + part.kernel.getNumArguments() <=
                CONVOPT_RT_MAX_PARAMETERS;
   }
@@ -58,8 +63,8 @@ struct Group {
 };
 } // namespace
 
-/// `launch` as a part, if it is a map of static size that fills an intermediate
-/// in each call. Maps alone have no origin, and all have the same threads.
+/// `launch` as a part, if it is a kernel of static size with no configuration,
+/// and so no origin, that fills an intermediate in each call.
 static std::optional<Part> partOf(tile::LaunchOp launch, SymbolTable &symbols,
                                   const Stages &stages) {
   auto kernel = symbols.lookup<LLVM::LLVMFuncOp>(launch.getKernel());

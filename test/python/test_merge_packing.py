@@ -87,3 +87,17 @@ def test_equal_parts_have_one_copy_of_their_code(tools):
 
     assert stores(12) == stores(1)
     tools.check(network([(3, None), (5, None), (3, None), (3, None)]), PINS, "--verify-each")
+
+
+def test_kernels_with_different_numbers_of_threads_stay_apart(tools):
+    rows, wide, y = "tensor<4x8192xf16>", "tensor<40x8192xf16>", "tensor<4x40xf16>"
+    text = f"""
+    func.func @main(%x: {rows}, %w: {wide}) -> {y} {{
+      %b = math.tanh %w : {wide}
+      %a = convopt.softmax %x : ({rows}) -> {rows}
+      %y = convopt.matmul %a, %b {{transpose_b}} : ({rows}, {wide}) -> {y}
+      return %y : {y}
+    }}"""
+    threads = {kernel["name"]: kernel["threads"] for kernel in tools.explain(text)["kernels"]}
+    assert threads["main_softmax"] != threads["main_elementwise"]
+    assert "check passed" in tools.check(text)
