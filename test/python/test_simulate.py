@@ -293,3 +293,17 @@ def test_a_long_launch_evicts_what_the_one_before_left_in_l2(tools):
 
     assert dram_bytes(1) < 0.1
     assert dram_bytes(16) > 0.75
+
+
+@pytest.mark.parametrize("batch", [63, 64])
+def test_the_blocks_at_an_images_edge_do_not_stand_for_all(tools, batch):
+    x, y = (f"tensor<{batch}x{side}x{side}x64xf16>" for side in (112, 56))
+    mlir = f"""
+    func.func @main(%x: {x}) -> {y} {{
+      %y = convopt.pool %x {{kind = "max", kernel = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1],
+                            layout = "nhwc"}} : ({x}) -> {y}
+      return %y : {y}
+    }}"""
+    text = tools.succeed("conv-run", tools.write(mlir), "--target=h100", "--simulate=json")
+    [launch] = json.loads(text)["launches"]
+    assert launch["dram_bytes"] == pytest.approx(batch * (112**2 + 56**2) * 128, rel=0.05)

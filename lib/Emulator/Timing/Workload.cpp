@@ -30,7 +30,9 @@ public:
   void run(Workload &workload) {
     std::map<uint64_t, double> &samples = workload.samples;
     std::vector<uint64_t> &warpWork = workload.warpWork;
-    uint64_t typical = count / 2;
+    // The very middle of a grid is mostly the edge of an image.
+    const uint64_t inner = evenSample(1) * count;
+    uint64_t typical = inner;
     warpWork = countAll(typical);
     isWitness.resize(warpWork.size());
     for (auto first = warpWork.begin(); first != warpWork.end();) {
@@ -57,7 +59,7 @@ public:
       if (work > samples[typical])
         typical = index;
     }
-    if (typical != count / 2)
+    if (typical != inner)
       warpWork = countAll(typical);
     workload.typical = {typical,
                         std::reduce(warpWork.begin(), warpWork.end(), 0.0)};

@@ -22,7 +22,7 @@ struct Workload {
   /// In the order in which they start.
   std::vector<Task> queue;
   double gridWork = 0;
-  /// A longest cluster, from the middle of the grid if there is a choice; and
+  /// A longest cluster, from well within the grid if there is a choice; and
   /// the work of each of its warps.
   Task typical;
   std::vector<uint64_t> warpWork;
