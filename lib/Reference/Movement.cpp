@@ -108,7 +108,9 @@ struct Sampling {
   /// a half, which decides how it rounds.
   long double positionOf(int64_t i) const {
     long double at;
-    if (coordinates == "align_corners")
+    if (out == 1 && coordinates == "pytorch_half_pixel")
+      at = 0;
+    else if (coordinates == "align_corners")
       at = out == 1 ? 0 : 1.0L * i * (in - 1) / (out - 1);
     else if (coordinates == "asymmetric")
       at = (1.0L * i * q + shift) / p;

@@ -455,3 +455,13 @@ def test_counts_and_places_are_exact_in_any_precision(tools, precision):
     x[0, 601] = x[1, 333] = 2.001
     model = model_of(text, zero=np.float32(0), one=np.int64(1), zeros=np.zeros((700, 8), "f"))
     check(tools, model, x, flags=precision, tolerance=0)
+
+
+@pytest.mark.parametrize("extents", ["3, 7", "H, W"])
+@pytest.mark.parametrize("mode", ["linear", "nearest"])
+def test_pytorch_half_pixel_takes_a_single_output_from_the_start(tools, extents, mode):
+    text = f"""(float[1, 2, {extents}] x) => (float[] y) {{
+      y = Resize<mode = "{mode}", coordinate_transformation_mode = "pytorch_half_pixel">
+          (x, , scales)
+    }}"""
+    check(tools, model_of(text, scales=np.float32([1, 1, 0.5, 0.5])), normal(1, 2, 3, 7))

@@ -222,6 +222,7 @@ static Tensor resize(Tensors &b, const Node &node) {
            factors.size() + sizes.size(), axes.size());
 
   Axes resized;
+  bool mayShrinkToOne = false;
   SmallVector<Attribute> scales;
   Shape shape = x.shape;
   for (auto [index, axis] : llvm::enumerate(axes)) {
@@ -237,10 +238,8 @@ static Tensor resize(Tensors &b, const Node &node) {
       scale = {*times->constant(), 1};
     if (scale == Axes{1, 1})
       continue;
-    if (coordinates == "pytorch_half_pixel" && out == 1) {
-      x = b.slice(x, axis, 0, shape[axis] = 1);
-      continue;
-    }
+    mayShrinkToOne |=
+        out.constant().value_or(1) == 1 && (scale.empty() || scale[1] != 1);
     shape[axis] = out;
     resized.push_back(axis);
     if (!scale.empty())
@@ -253,7 +252,8 @@ static Tensor resize(Tensors &b, const Node &node) {
   for (int64_t axis : resized)
     if (auto extent = dyn_cast<Value>(b.indexOf(shape[axis], x)))
       extents.push_back(extent);
-  coordinates.consume_front("pytorch_");
+  if (!mayShrinkToOne)
+    coordinates.consume_front("pytorch_");
   return b.wrap(
       ResizeOp::create(
           b, tensorType(shape, x.element), x.value, extents,

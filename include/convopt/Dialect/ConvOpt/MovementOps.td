@@ -76,6 +76,7 @@ def ConvOpt_ResizeOp : ConvOpt_IndexingOp<"resize"> {
     | `coordinates` | The position, at the scale `s` |
     | --- | --- |
     | `half_pixel`, the default | `(i + 1/2) / s - 1/2` |
+    | `pytorch_half_pixel` | The same, or 0 for one output, as ONNX defines it |
     | `asymmetric` | `i / s` |
     | `align_corners` | `i (in - 1) / (out - 1)`, or 0 for one output |
 

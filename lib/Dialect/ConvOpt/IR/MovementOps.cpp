@@ -211,7 +211,8 @@ LogicalResult ResizeOp::verify() {
       failed(verifyAxes(*this, axes, getType().getRank())) ||
       failed(verifyWord(*this, "mode", {"nearest", "linear"})) ||
       failed(verifyWord(*this, "coordinates",
-                        {"half_pixel", "asymmetric", "align_corners"})) ||
+                        {"half_pixel", "pytorch_half_pixel", "asymmetric",
+                         "align_corners"})) ||
       failed(verifyWord(*this, "rounding",
                         {"floor", "ceil", "half_down", "half_up"})))
     return failure();

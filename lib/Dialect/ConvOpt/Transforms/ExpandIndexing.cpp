@@ -235,10 +235,14 @@ static Fraction positionOf(ChainBuilder &b, ResizeOp op, unsigned number,
     at = {b.make<AddIOp>(b.make<MulIOp>(index, q),
                          b.number(scale ? scale->shift : 0)),
           p};
-    if (op.getCoordinatesOrDefault() == "half_pixel")
+    if (op.getCoordinatesOrDefault() != "asymmetric")
       at = {b.make<AddIOp>(b.make<MulIOp>(at.numerator, two),
                            b.make<SubIOp>(q, p)),
             b.make<MulIOp>(p, two)};
+    if (op.getCoordinatesOrDefault() == "pytorch_half_pixel")
+      at.numerator =
+          b.make<SelectOp>(b.make<CmpIOp>(CmpIPredicate::eq, out, one),
+                           b.number(0), at.numerator);
   }
   at.numerator = b.make<MaxSIOp>(at.numerator, b.number(0));
   return at;
