@@ -124,6 +124,15 @@ def test_the_weights_of_equal_epilogues_are_concatenated_too(tools):
     assert "check passed" in tools.check(mlir, BATCH, "--size=arg0_0=3")
 
 
+def test_epilogues_differ_if_the_product_is_another_of_their_operands(tools):
+    network, results = Network("linear"), []
+    for order in 1, -1:
+        y, (offset, _) = network.product("%x", 32, has_bias=False), network.weight([1, 32])
+        difference = f"arith.subf {', '.join([y, offset][::order])} : {network.type(32)}"
+        results.append(network.product(network.define(32, difference), 264))
+    assert "check passed" in tools.check(network.mlir(*results).replace("?", "1"))
+
+
 def test_constants_are_concatenated_when_compiling(tools):
     program = tools.explain(siblings(Network("linear", "constant")), BATCH)
     weights = 2 * 128 * (32 + 264)

@@ -212,8 +212,13 @@ static std::optional<Sibling> siblingOf(const Fusion &fusion,
 }
 
 static bool areAlike(Sibling a, Sibling b) {
+  auto playOneRole = [&](Value inA, Value inB) {
+    return (inA == a.result()) == (inB == b.result());
+  };
   return a.isLike(b, a.weightOutputs) && bool(a.epilogue) == bool(b.epilogue) &&
          (!a.epilogue || (a.epilogue.getMaps() == b.epilogue.getMaps() &&
+                          llvm::equal(a.epilogue.getInputs(),
+                                      b.epilogue.getInputs(), playOneRole) &&
                           OperationEquivalence::isRegionEquivalentTo(
                               &a.epilogue.getRegion(), &b.epilogue.getRegion(),
                               OperationEquivalence::IgnoreLocations)));
