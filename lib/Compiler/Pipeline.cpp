@@ -6,6 +6,7 @@
 #include "convopt/Dialect/ConvOpt/Passes.h"
 #include "convopt/Dialect/Tile/Passes.h"
 
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Transforms/Passes.h"
 
 using namespace convopt;
@@ -67,7 +68,8 @@ void convopt::buildPipeline(OpPassManager &passes,
   passes.addPass(tile::createAllocateSharedPass());
 
   passes.addPass(createToNVVMPass());
-  passes.addPass(createCSEPass());
+  // Not on the host, where equal launches may fill different concatenations.
+  passes.addNestedPass<LLVM::LLVMFuncOp>(createCSEPass());
   passes.addPass(createToLLVMPass());
   // Until here, a kernel has one configuration.
   passes.addPass(createMergePackingPass());

@@ -465,3 +465,15 @@ def test_pytorch_half_pixel_takes_a_single_output_from_the_start(tools, extents,
           (x, , scales)
     }}"""
     check(tools, model_of(text, scales=np.float32([1, 1, 0.5, 0.5])), normal(1, 2, 3, 7))
+
+
+def test_a_tensor_is_copied_into_each_of_two_equal_concatenations(tools):
+    text = """(float[1, 16, 8, 8] x) => (float[] y, float[] z) {
+      a = Tanh(x)
+      b = Relu(x)
+      xa = Concat<axis = 1>(x, a)
+      xb = Concat<axis = 1>(x, b)
+      y = Conv(xa, w)
+      z = Conv(xb, w)
+    }"""
+    check(tools, model_of(text, w=normal(8, 32, 1, 1)), normal(1, 16, 8, 8))
