@@ -255,15 +255,15 @@ def test_a_buffer_that_is_replaced_keeps_one_packed_copy():
 
 @torch.no_grad()
 @pytest.mark.parametrize("marked", [False, True])
-def test_a_weight_whose_rows_keep_varying_falls_back(marked):
+def test_a_weight_whose_rows_keep_varying_gets_one_function_for_all(marked):
     ours, x = compiled(lambda x, w: -F.linear(x, w), dynamic=not marked or None), torch.randn(3, 8)
     for rows in range(10, 20):
         w = torch.randn(rows, 8)
         if marked:
             torch._dynamo.mark_dynamic(w, 0)
         assert_same(ours(x, w), -F.linear(x, w))
-    assert len(backend.subgraphs()) == (0 if marked else 4)
-    assert [fallback.op for fallback in backend.fallbacks()] == ["aten.mm"]
+    assert len(backend.subgraphs()) == (1 if marked else 5)
+    assert backend.fallbacks() == []
 
 
 @pytest.mark.parametrize("options", [{}, {"pack_weights": True}])
