@@ -9,8 +9,8 @@
 static __thread char lastError[256];
 
 ConvOptRtStatus convoptRtRemember(ConvOptRtStatus status,
-                                const ConvOptRtFailure *failure,
-                                const ConvOptRtDriver *driver) {
+                                  const ConvOptRtFailure *failure,
+                                  const ConvOptRtDriver *driver) {
   if (status)
     convoptRtDescribe(status, failure, driver, lastError, sizeof lastError);
   return status;
@@ -113,8 +113,8 @@ static ConvOptRtStatus loadBest(ConvOptRtContext *context,
     tried = best;
     ConvOptRtFailure failure;
     status = convoptRtRemember(convoptRtLoad(&context->module, &context->driver,
-                                    context->target->plan, &failure),
-                      &failure, &context->driver);
+                                             context->target->plan, &failure),
+                               &failure, &context->driver);
   }
   if (!status)
     lastError[0] = '\0';
@@ -147,8 +147,8 @@ ConvOptRtStatus convoptRtCreate(ConvOptRtContext **context,
   if (!created)
     return convoptRtRemember(CONVOPT_RT_OUT_OF_MEMORY, &failure, NULL);
   Gpu gpu = {"", 0, 0};
-  ConvOptRtStatus status =
-      convoptRtRemember(findGpu(created, &gpu, &failure), &failure, &created->driver);
+  ConvOptRtStatus status = convoptRtRemember(findGpu(created, &gpu, &failure),
+                                             &failure, &created->driver);
   if (!status)
     status = loadBest(created, targets, count, &gpu);
   if (status) {
@@ -204,9 +204,9 @@ size_t convoptRtWorkspaceBytes(const ConvOptRtContext *context,
   size_t bytes = 0;
   ConvOptRtFailure failure;
   if (context)
-    convoptRtRemember(convoptRtWorkspaceSize(context->target->plan, function, sizes,
-                                    &bytes, &failure),
-             &failure, NULL);
+    convoptRtRemember(convoptRtWorkspaceSize(context->target->plan, function,
+                                             sizes, &bytes, &failure),
+                      &failure, NULL);
   else
     refuseNullContext();
   return bytes;

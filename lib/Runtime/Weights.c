@@ -20,8 +20,9 @@ static ConvOptRtStatus mapWeights(const ConvOptRtWeights *weights,
   if (file < 0)
     return refuseWeights(CONVOPT_RT_BAD_WEIGHTS, "it cannot be opened");
   bool isWhole = lseek(file, 0, SEEK_END) == (off_t)weights->bytes;
-  *mapped = isWhole ? mmap(NULL, weights->bytes, PROT_READ, MAP_PRIVATE, file, 0)
-                    : MAP_FAILED;
+  *mapped = isWhole
+                ? mmap(NULL, weights->bytes, PROT_READ, MAP_PRIVATE, file, 0)
+                : MAP_FAILED;
   close(file);
   if (isWhole && *mapped == MAP_FAILED)
     return refuseWeights(CONVOPT_RT_BAD_WEIGHTS, "it cannot be mapped");
@@ -35,7 +36,8 @@ static ConvOptRtStatus mapWeights(const ConvOptRtWeights *weights,
 
 /* Creates the context from copies of the plans whose constants point into
  * `mapped`. No call reads a constant's data, so it then keeps the originals. */
-static ConvOptRtStatus createFrom(const char *mapped, ConvOptRtContext **context,
+static ConvOptRtStatus createFrom(const char *mapped,
+                                  ConvOptRtContext **context,
                                   const ConvOptRtTarget *targets,
                                   uint32_t count) {
   size_t total = 0;
