@@ -69,7 +69,8 @@ LogicalResult MatmulOp::verify() {
 
   Size depthA = a[getAAxes().second], depthB = b[getBAxes().second],
        n = b[getBAxes().first];
-  for (auto [extent, noun] : {std::pair(depthA, "K"), {depthB, "K"}, {n, "N"}})
+  for (const auto &[extent, noun] :
+       {std::pair(depthA, "K"), {depthB, "K"}, {n, "N"}})
     if (extent == 0)
       return verifyStatic(*this, extent, noun);
   if (conflict(depthA, depthB))
