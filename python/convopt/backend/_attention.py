@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from .._attention import MAX_HEAD_WIDTH
 from ._nodes import fix, hint, objection_to
-from ._tracing import traced_as
+from ._tracing import define_op, traced_as
 
 aten = torch.ops.aten
 
@@ -26,11 +26,9 @@ def _pytorch_attention(*arguments: Any, **keywords: Any) -> Any:
 
 # PyTorch's attention under another name, which tracing does not take apart. So it has the strides
 # that eager PyTorch gives, and is still right if the compiler refuses it.
-_LIBRARY = torch.library.Library("convopt_backend", "FRAGMENT")  # type: ignore[no-untyped-call]
-_LIBRARY.define(str(_SDPA._schema).removeprefix("aten::"))  # type: ignore[no-untyped-call]
-ATTENTION = torch.ops.convopt_backend.scaled_dot_product_attention.default
-torch.library.register_kernel(ATTENTION, None, _pytorch_attention, lib=_LIBRARY)
-torch.library.register_fake(ATTENTION, _pytorch_attention, lib=_LIBRARY)
+ATTENTION = define_op(
+    str(_SDPA._schema).removeprefix("aten::"), _pytorch_attention, _pytorch_attention
+)
 
 
 def objection_to_attention(

@@ -20,11 +20,9 @@ from torch._prims_common import suggest_memory_format
 from torch.nn import functional
 
 from ._nodes import FLOATS, objection_to
-from ._tracing import traced_as
+from ._tracing import define_op, traced_as
 
 aten = torch.ops.aten
-
-_LIBRARY = torch.library.Library("convopt_backend", "FRAGMENT")  # type: ignore[no-untyped-call]
 
 
 def _define(schema: str, kernel: Callable[..., Tensor], shape: Callable[..., list[int]]) -> Any:
@@ -37,11 +35,7 @@ def _define(schema: str, kernel: Callable[..., Tensor], shape: Callable[..., lis
     def real(*arguments: Any) -> Tensor:
         return fake(*arguments).copy_(kernel(*arguments))
 
-    name = _LIBRARY.define(f"{schema} -> Tensor")  # type: ignore[no-untyped-call]
-    op = getattr(torch.ops.convopt_backend, name).default
-    torch.library.register_kernel(op, None, real, lib=_LIBRARY)
-    torch.library.register_fake(op, fake, lib=_LIBRARY)
-    return op
+    return define_op(f"{schema} -> Tensor", real, fake)
 
 
 def _resize(

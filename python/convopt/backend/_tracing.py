@@ -19,6 +19,17 @@ from ._nodes import fix, objection_to
 # give up on it.
 _MOST_COMPILATIONS = 4
 
+_LIBRARY = torch.library.Library("convopt_backend", "FRAGMENT")  # type: ignore[no-untyped-call]
+
+
+def define_op(schema: str, real: Callable[..., Tensor], fake: Callable[..., Tensor]) -> Any:
+    """An op that tracing does not take apart."""
+    name = _LIBRARY.define(schema)  # type: ignore[no-untyped-call]
+    op = getattr(torch.ops.convopt_backend, name).default
+    torch.library.register_kernel(op, None, real, lib=_LIBRARY)
+    torch.library.register_fake(op, fake, lib=_LIBRARY)
+    return op
+
 
 @contextmanager
 def traced_as(op: Any, kernel: Callable[..., Any], keys: Iterable[DispatchKey]) -> Iterator[None]:

@@ -13,13 +13,12 @@ from torch.fx import Graph, Node
 from torch.nn import functional
 
 from ._nodes import FLOATS, arguments_of, example, fix, is_part_of, objection_to
+from ._tracing import define_op
 
 aten = torch.ops.aten
 
 # That of PyTorch's own attention, which stays with Inductor and is reported as a whole.
 SAFE_SOFTMAX = "aten._safe_softmax"
-
-_LIBRARY = torch.library.Library("convopt_backend", "FRAGMENT")  # type: ignore[no-untyped-call]
 
 
 def _define(schema: str, kernel: Callable[..., Tensor]) -> Any:
@@ -30,11 +29,7 @@ def _define(schema: str, kernel: Callable[..., Tensor]) -> Any:
         wide = (each.float() if isinstance(each, Tensor) else each for each in (x, *arguments))
         return fake(x).copy_(kernel(*wide))
 
-    name = _LIBRARY.define(f"{schema} -> Tensor")  # type: ignore[no-untyped-call]
-    op = getattr(torch.ops.convopt_backend, name).default
-    torch.library.register_kernel(op, None, real, lib=_LIBRARY)
-    torch.library.register_fake(op, fake, lib=_LIBRARY)
-    return op
+    return define_op(f"{schema} -> Tensor", real, fake)
 
 
 def _norm(
