@@ -32,6 +32,7 @@ SLOW = [
     "test/python/test_onnx_nodes.py",
     "test/python/test_pages.py",
     "test/python/test_qualify.py",
+    "test/python/test_raise_reductions.py",
     "test/python/test_tidy.py",
     "test/python/test_torch_mlir.py",
     "test/python/test_tune_fleet.py",

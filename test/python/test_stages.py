@@ -60,12 +60,24 @@ def test_an_unknown_stage_is_refused_before_any_work(tools, plan):
     assert "unknown stage 'lint'" in done.stderr
 
 
+def imports(path, seen):
+    """The modules that importing the file imports, through the tests' other files too."""
+    for name in re.findall(r"^(?:import|from) (\w+)", path.read_text(), re.MULTILINE):
+        if name not in seen:
+            seen.add(name)
+            for helper in ROOT.glob(f"test/*/{name}.py"):
+                imports(helper, seen)
+    return seen
+
+
 def test_only_slow_suites_use_what_only_their_stage_provides():
-    needs = r"^(import|from) (ray|timm|torch_mlir|torchvision|transformers)\b|^def .*[( ]bundle[,)]"
+    listed = re.findall(r"^[\w-]+", (ROOT / "requirements/slow.txt").read_text(), re.MULTILINE)
+    packages = {name.replace("-", "_") for name in listed} - {"torch"}
     needy = {
         str(path.relative_to(ROOT))
         for path in ROOT.glob("test/*/test_*.py")
-        if re.search(needs, path.read_text(), re.MULTILINE)
+        if imports(path, set()) & packages
+        or re.search(r"^def .*[( ]bundle[,)]", path.read_text(), re.MULTILINE)
     }
     assert needy
     assert needy <= set(SLOW)
