@@ -30,8 +30,8 @@ bool convopt::keepsDefault(Key key, const Config &pins) {
            llvm::any_of(allKeys(), [&](Key other) {
              return pins.has(other) && ownerOf(other) == Owner::Arrangement;
            });
-  return (key == Key::Planar || key == Key::MergePhases ||
-          ownerOf(key) == Owner::Matrices) &&
+  return (key == Key::Planar || key == Key::Prologue ||
+          key == Key::MergePhases || ownerOf(key) == Owner::Matrices) &&
          hasPinnedTile(pins);
 }
 
@@ -106,9 +106,9 @@ bool Arrangements::suits(const Config &config) {
   std::string reason = llvm::toString(std::move(error));
   // What rules out the plain arrangement is the reason to give.
   auto isFurther = [&](Key key) { return config[key] != pins[key]; };
-  if (refusal.empty() ||
-      llvm::none_of(std::array{Key::Planar, Key::Band, Key::MergeGroups},
-                    isFurther))
+  if (refusal.empty() || llvm::none_of(std::array{Key::Planar, Key::Prologue,
+                                                  Key::Band, Key::MergeGroups},
+                                       isFurther))
     refusal = std::move(reason);
   return false;
 }
@@ -228,9 +228,10 @@ void Arrangements::addPatches(Config config) {
   if (total != whole && total < 4 * vector)
     halos.push_back(0);
   if (total >= vector / 2 && whole <= 12 * vector)
-    halos.push_back(whole);
+    halos.push_back(config[Key::Prologue] ? llvm::bit_floor<unsigned>(whole)
+                                          : whole);
   for (int chunk : {8 * vector, 4 * vector})
-    if (whole > chunk)
+    if (whole > chunk && !llvm::is_contained(halos, chunk))
       halos.push_back(chunk);
   // In planes, a step takes a row of taps, and so narrower chunks.
   if (config[Key::Planar] && whole > 4 * vector &&
@@ -404,10 +405,26 @@ void Arrangements::addOnChip(Config config) {
     else
       addStencils(config);
   };
+  if (pins.has(Key::Prologue))
+    config.set(Key::Prologue, pins[Key::Prologue]);
   if (pins.has(Key::Planar) || suitsPlanes(config))
     each(config, Key::Planar, {0, 1}, add);
   else
     add();
+
+  if (pins.has(Key::Prologue) || keepsDefault(Key::Prologue, pins) ||
+      pins[Key::Planar] || isDepthwise(conv) || prologueOf(conv).empty())
+    return;
+  if (config.has(Key::Planar))
+    config.set(Key::Planar, 0);
+  // A patch of several images would load their scales for each pixel.
+  size_t first = found.size();
+  addPatches(config.set(Key::Prologue, 1));
+  found.erase(std::remove_if(found.begin() + first, found.end(),
+                             [&](const Config &patch) {
+                               return patchOf(conv, patch).front() > 1;
+                             }),
+              found.end());
 }
 
 void Arrangements::addPlacement(Config config) {
@@ -465,7 +482,7 @@ void Arrangements::addDirect() {
                                                  : conv.getFilterOrder();
   Values placements = {int(Im2win::Off), int(Im2win::Global),
                        int(Im2win::Shared)};
-  if (pins[Key::Resident])
+  if (pins[Key::Resident] || pins[Key::Prologue])
     placements = {int(Im2win::Shared)};
   auto place = [&] {
     each(config, Key::Im2win, placements, [&] {

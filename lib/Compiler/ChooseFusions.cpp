@@ -34,7 +34,7 @@ static bool mayComeSecond(TunableOp op) {
 static bool isSelfContained(const Fusion &pair) {
   SmallVector<Operation *> half = {pair.op};
   llvm::append_range(half, pair.epilogue);
-  Operation *start = pair.prologue.back();
+  Operation *start = pair.first.back();
   DenseSet<Value> dependent = {start->getResult(0)};
   for (Operation &op :
        llvm::make_range(std::next(start->getIterator()),
@@ -51,13 +51,13 @@ static bool isSelfContained(const Fusion &pair) {
 }
 
 static LogicalResult checkMarked(const Fusion &fusion) {
-  if (fusion.prologue.empty() || !isa<ConvOp, MatmulOp>(fusion.op))
+  if (fusion.first.empty() || !isa<ConvOp, MatmulOp>(fusion.op))
     return errorAt(fusion.op,
                    "{0} needs a conv or a matmul whose first operand comes "
                    "from another that is in no such pair; drop it",
                    kBackToBackAttr);
-  if (cast<TunableOp>(fusion.prologue.front()).getConfig())
-    return errorAt(fusion.prologue.front(),
+  if (cast<TunableOp>(fusion.first.front()).getConfig())
+    return errorAt(fusion.first.front(),
                    "this op is the first of a back-to-back pair, which has the "
                    "second's config; drop this one");
   if (!isSelfContained(fusion))
@@ -128,8 +128,9 @@ LogicalResult ChooseFusions::choose(func::FuncOp function, ProblemSet &set) {
       double together = predictedSeconds(second.after(*first), set);
       op->removeAttr(kBackToBackAttr);
       if (std::isfinite(together) &&
-          together < kMostShareOfTime * (predictedSeconds(*first, set) +
-                                         predictedSeconds(second, set))) {
+          together < kMostShareOfTime *
+                         (predictedSeconds({first->op, first->epilogue}, set) +
+                          predictedSeconds(second, set))) {
         op->setAttr(kBackToBackAttr, BoolAttr::get(&getContext(), true));
         unpaired.erase(first->result());
         continue;

@@ -39,8 +39,11 @@ public:
         builder(OpBuilder::atBlockEnd(function.addEntryBlock())),
         ranges(tile::symbolRanges(fusion.op)),
         hasMultiples(fusion.op->getParentOp()->hasAttr(kMultiplesAttr)) {
-    for (Operation *link : fusion.prologue)
+    for (Operation *link : fusion.first)
       copy(link);
+    for (Operation *link : fusion.prologue)
+      if (Operation *copied = copy(link); link->hasAttr(kOrderAttr))
+        copied->setAttr(kOrderAttr, link->getAttr(kOrderAttr));
     Operation *copied = copy(fusion.op);
     for (Operation *link : fusion.epilogue)
       copy(link);
@@ -49,10 +52,10 @@ public:
       op.normalize();
     }
     SmallVector<Value> results = {fusion.result()};
-    if (!fusion.prologue.empty()) {
+    if (!fusion.first.empty()) {
       copied->setAttr(kBackToBackAttr, builder.getBoolAttr(true));
       if (isShared(fusion.op->getOperand(0)))
-        results.push_back(fusion.prologue.back()->getResult(0));
+        results.push_back(fusion.first.back()->getResult(0));
     }
     func::ReturnOp::create(builder, fusion.result().getLoc(),
                            llvm::map_to_vector(results, [&](Value result) {
@@ -292,7 +295,7 @@ Problem Problem::isolate(const Fusion &fusion) {
   std::optional<SmallVector<int64_t>> sizes = typicalSizesOf(function);
   // Only the whole program may know how an epilogue's sizes go with the op's.
   if (!sizes && !fusion.epilogue.empty())
-    return isolate({fusion.op, {}, fusion.prologue});
+    return isolate({fusion.op, {}, fusion.first, fusion.prologue});
   problem.typicalSizes =
       sizes ? *sizes
             : sizesAt(function, tile::symbolRanges(function), kLastResortSize);

@@ -9,8 +9,10 @@ add_convopt_library(ConvOptToNVVM
   TileToNVVM/GlobalMemory.cpp
   TileToNVVM/Indexing.cpp
   TileToNVVM/MbarrierRing.cpp
+  TileToNVVM/Moments.cpp
   TileToNVVM/Planes.cpp
   TileToNVVM/Preconditions.cpp
+  TileToNVVM/Prologue.cpp
   TileToNVVM/Reductions.cpp
   TileToNVVM/Registers.cpp
   TileToNVVM/Roles.cpp

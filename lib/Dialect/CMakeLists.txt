@@ -2,6 +2,7 @@ add_convopt_library(ConvOptTile IR
   Tile/IR/ClusterOps.cpp
   Tile/IR/ElementTypes.cpp
   Tile/IR/Kernel.cpp
+  Tile/IR/PrologueOps.cpp
   Tile/IR/RingOps.cpp
   Tile/IR/TileAttributes.cpp
   Tile/IR/TileDialect.cpp
@@ -56,12 +57,15 @@ add_convopt_library(ConvOptDialect IR
   ConvOpt/Transforms/FuseElementwise.cpp
   ConvOpt/Transforms/Im2win.cpp
   ConvOpt/Transforms/InsertCopies.cpp
+  ConvOpt/Transforms/Moments.cpp
   ConvOpt/Transforms/Nest.cpp
   ConvOpt/Transforms/PlaceParts.cpp
+  ConvOpt/Transforms/Prologue.cpp
   ConvOpt/Transforms/RowTiles.cpp
   ConvOpt/Transforms/MergeBackToBack.cpp
   ConvOpt/Transforms/MergeProducts.cpp
   ConvOpt/Transforms/ScanMask.cpp
   ConvOpt/Transforms/Statistics.cpp
+  ConvOpt/Transforms/Totals.cpp
   ConvOpt/Transforms/ViewBuilder.cpp
   LINK ConvOptSupport ConvOptTile)

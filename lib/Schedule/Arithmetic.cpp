@@ -290,3 +290,18 @@ Load convopt::pointwiseCost(const ConfiguredBlock &block,
   return {.mufu = elements * work.exponentials / kExponentialsPerCycle,
           .issue = elements * work.instructions / kWarpSize / kSchedulers};
 }
+
+Load convopt::prologueCost(const ConfiguredBlock &block,
+                           const tile::Stream &halo) {
+  // To find out whether a vector is padding, and to read and write it.
+  constexpr double kInstructionsForAVector = 24;
+  const tile::Footprint &footprint = *halo.footprint;
+  double elements = footprint.lines *
+                    block.kernel.lengthOf(halo.tile.cols, block.config),
+         bytes = elements * halo.elementBytes();
+  return {.mufu = elements * footprint.functions / kExponentialsPerCycle,
+          .issue = (elements * footprint.instructions +
+                    bytes / kChunkBytes * kInstructionsForAVector) /
+                   kWarpSize / kSchedulers,
+          .shared = 2 * bytes / kSharedBytesPerCycle};
+}

@@ -80,6 +80,7 @@ private:
                  const Fetch &fetch);
   void addRing(const Fetch &fetch);
   void addChunks(const Fetch &fetch);
+  void addPrologue(const Stream &halo);
   void addArithmetic();
   void addEpilogueInputs(ArrayRef<Fetch> loads);
   void addOutput(const tile::Output &output, const Store &store);
@@ -107,6 +108,9 @@ private:
   /// Of the stores: the cycles on the link that no warp waits for, and those of
   /// waiting for a slot.
   double unawaited = 0, storeWaits = 0;
+  /// The least that a step takes, while a warpgroup of its own fetches the next
+  /// halo and computes its prologue.
+  double prologueCycles = 0;
   /// Whether each of the loop's fetches is a copy.
   bool asynchronous = true;
   /// Whether a step waits for loads of its own, between its products.
@@ -201,6 +205,8 @@ void Estimate::addStream(const Stream &stream, const Traffic &traffic,
   }
   if (stream.cadence == Cadence::EachStep)
     return addRing(fetch);
+  if (stream.footprint && stream.footprint->instructions)
+    addPrologue(stream);
   if (stream.cadence == Cadence::EachChunk)
     return addChunks(fetch);
   once += fetch.load;
@@ -271,6 +277,24 @@ void Estimate::addChunks(const Fetch &fetch) {
   earlyRegisters = std::max(earlyRegisters, fetch.registers);
   if (kernel.tripCount(0, config) > 1)
     otherRegisters += fetch.registers / 2;
+}
+
+void Estimate::addPrologue(const Stream &halo) {
+  double chunks = tripCount(0);
+  Load load = prologueCost(*this, halo);
+  // With one warp to a scheduler, the units mostly take turns.
+  double cycles = kFetchLatency + (config.prologueWarps() <= kSchedulers
+                                       ? load.issue + load.mufu
+                                       : load.onChip(warps));
+  if (!hasProducer) {
+    once += load * chunks;
+    drains += chunks * (cycles - load.onChip(warps)) / kFetchLatency;
+    return;
+  }
+  fetches += Load{.mufu = load.mufu, .shared = load.shared} * (chunks / steps);
+  prologueCycles =
+      (cycles + 2 * kFetchLatency + kProducerLatency) * chunks / steps;
+  drains += cycles / kFetchLatency / tilesOfBlock;
 }
 
 void Estimate::addArithmetic() {
@@ -446,6 +470,8 @@ double Estimate::stepsAhead() const {
 
 double Estimate::cyclesOfStep() const {
   double work = workOfStep();
+  if (prologueCycles > 0)
+    work = together(work, prologueCycles);
   if (!isPipelined && !(isResident && hasProducer))
     return work;
   double latency = kFetchLatency + hasProducer * kProducerLatency,

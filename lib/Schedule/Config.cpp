@@ -68,6 +68,10 @@ static constexpr KeyInfo kKeys[kKeyCount] = {
      "With im2win=shared: keeps a channels-first halo as it lies, a plane for "
      "each channel.",
      0, 0, 1},
+    {"prologue", Owner::Arrangement, kOnChip,
+     "With im2win=shared: applies the norm and the activation before the "
+     "convolution to its halo, on chip.",
+     0, 0, 1},
     {"band", Owner::Arrangement, kAlways,
      "Takes this many outputs of a depthwise row from one banded matrix.", 1, 1,
      32, true},

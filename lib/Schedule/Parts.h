@@ -78,6 +78,8 @@ struct Transfers {
 Cost productCost(const ConfiguredBlock &block, const tile::Product &product);
 Cost slidingSumCost(const ConfiguredBlock &block, const tile::SlidingSum &sum);
 Load pointwiseCost(const ConfiguredBlock &block, const tile::Pointwise &work);
+/// This one is for a chunk.
+Load prologueCost(const ConfiguredBlock &block, const tile::Stream &halo);
 
 } // namespace convopt
 

@@ -186,14 +186,16 @@ int tile::launchRegisters(int threads) {
 }
 
 int tile::producerRegisters(const Config &config) {
-  return config.computingWarps() > 2 * kWarpgroupWarps ? 32 : 40;
+  return config.threads() > 3 * kWarpgroupWarps * kWarpSize ? 32 : 40;
 }
 
 int tile::registerBudget(const Config &config) {
   int each = launchRegisters(config.threads());
-  if (config[Key::Producer])
-    each += llvm::alignDown((each - producerRegisters(config)) *
-                                kWarpgroupWarps / config.computingWarps(),
-                            8);
+  if (config[Key::Producer]) {
+    int spared = each - producerRegisters(config) +
+                 config[Key::Prologue] * (each - kPrologueRegisters);
+    each +=
+        llvm::alignDown(spared * kWarpgroupWarps / config.computingWarps(), 8);
+  }
   return std::min(kMaxRegisters, each);
 }

@@ -22,6 +22,7 @@ enum class Key : uint8_t {
   PatchW,
   Halo,
   Planar,
+  Prologue,
   Band,
   MergeGroups,
   MergePhases,
@@ -104,12 +105,17 @@ public:
   }
   /// The tiles that a block works on at once, each with warps of its own.
   int tilesAtOnce() const { return 1 + (*this)[Key::PingPong]; }
-  /// All but a producer's.
+  /// Those that multiply.
   int computingWarps() const { return warps() * tilesAtOnce(); }
+  /// Those that bring the operands: a producer, and beside it the prologue's.
+  int feedingWarpgroups() const {
+    return (*this)[Key::Producer] * (1 + (*this)[Key::Prologue]);
+  }
+  /// The warps that compute a halo's prologue.
+  int prologueWarps() const { return (*this)[Key::Producer] ? 4 : warps(); }
 
-  /// With the producer's warpgroup, if there is one.
   int threads() const {
-    return (computingWarps() + 4 * (*this)[Key::Producer]) * 32;
+    return (computingWarps() + 4 * feedingWarpgroups()) * 32;
   }
 
   /// Whether each block loops over tiles.

@@ -89,6 +89,8 @@ struct Footprint {
   bool hasTapBlocks = false;
   /// Whether a register's two terms are one word on chip.
   bool hasWholePairs = false;
+  /// What each element takes once it is on chip, and before it is unfolded.
+  int instructions = 0, functions = 0;
 };
 
 /// When a stream's tile is fetched.

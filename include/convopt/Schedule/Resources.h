@@ -56,6 +56,8 @@ int registerBudget(const Config &config);
 int launchRegisters(int threads);
 /// What a producer keeps of its registers, where the consumers take the rest.
 int producerRegisters(const Config &config);
+/// What the warpgroup beside it keeps, that computes a prologue.
+constexpr int kPrologueRegisters = 64;
 
 } // namespace convopt::tile
 

@@ -110,6 +110,46 @@ std::pair<Value, Value> KernelBuilder::distribute(const Size &count,
   return {item, make<RemUIOp>(turn, each)};
 }
 
+Value KernelBuilder::indicesOf(Dim dim, Value place, Coord shape) {
+  return make<tile::IotaOp>(tile::tileType(shape, getI32Type()),
+                            make<arith::MulIOp>(place, size(shape[dim])), dim);
+}
+
+Value KernelBuilder::existsIn(const View &view, TileIndex index, Coord shape,
+                              ArrayRef<Dim> bounded) {
+  Value exists;
+  auto number = [&](const Size &value) { return splat(size(value), shape); };
+  auto keepBelow = [&](Value indices, const Size &end) {
+    Value holds =
+        make<arith::CmpIOp>(arith::CmpIPredicate::ult, indices, number(end));
+    exists = exists ? make<arith::AndIOp>(exists, holds) : holds;
+  };
+  auto indices = [&](Dim dim) {
+    return dim == Batch
+               ? splat(index.batch, shape)
+               : indicesOf(dim, dim == Rows ? index.row : index.col, shape);
+  };
+  for (auto [guard, bounds] : llvm::enumerate(view.guards)) {
+    Value sum = number(bounds.offset);
+    for (Dim dim : {Rows, Cols, Batch}) {
+      Value rest = indices(dim);
+      for (const Axis &axis : llvm::reverse(view.dims[dim])) {
+        Value extent = number(axis.extent == 0 ? 1 : axis.extent);
+        if (int64_t weight = axis.weight(guard))
+          sum = make<arith::AddIOp>(
+              sum, make<arith::MulIOp>(make<arith::RemUIOp>(rest, extent),
+                                       number(weight)));
+        rest = make<arith::DivUIOp>(rest, extent);
+      }
+    }
+    keepBelow(sum, bounds.extent);
+  }
+  for (Dim dim : bounded)
+    if (!view.dims[dim].empty() && !view.extent(dim).isMultipleOf(shape[dim]))
+      keepBelow(indices(dim), view.extent(dim));
+  return exists;
+}
+
 void KernelBuilder::continueIf(Value condition) {
   if (condition)
     setInsertionPointToStart(
@@ -205,10 +245,14 @@ static bool hasHeavyEpilogue(Operation *op,
 
 void KernelBuilder::storeInParts(
     ValueRange tiles, TileIndex index, Coord shape,
-    function_ref<Tiles(Tiles, TileIndex, Coord)> finish, unsigned firstResult) {
+    function_ref<Tiles(Tiles, TileIndex, Coord)> finish, unsigned firstResult,
+    Sequel then) {
   auto storeAll = [&](ValueRange from, TileIndex at, Coord part) {
-    for (auto [result, value] : llvm::enumerate(finish(from, at, part)))
+    Tiles finished = finish(from, at, part);
+    for (auto [result, value] : llvm::enumerate(finished))
       store(value, at, firstResult + result);
+    if (then)
+      then(finished.front(), at);
   };
   int width = config[Key::Producer] ? tile::stagedColumns(description, config)
                                     : shape[Cols];
@@ -259,13 +303,15 @@ KernelBuilder::Tiles KernelBuilder::loadEarly(unsigned first, TileIndex index,
 
 LogicalResult KernelBuilder::finishWithRegion(ValueRange leading,
                                               unsigned first, TileIndex index,
-                                              Coord shape) {
-  storeInParts(leading, index, shape,
-               [&](Tiles tiles, TileIndex at, Coord part) {
-                 for (unsigned input : llvm::seq(first, op->getNumOperands()))
-                   tiles.push_back(load(input, at, part));
-                 return apply(op->getRegion(0), tiles, part);
-               });
+                                              Coord shape, Sequel then) {
+  storeInParts(
+      leading, index, shape,
+      [&](Tiles tiles, TileIndex at, Coord part) {
+        for (unsigned input : llvm::seq(first, op->getNumOperands()))
+          tiles.push_back(load(input, at, part));
+        return apply(op->getRegion(0), tiles, part);
+      },
+      /*firstResult=*/0, then);
   return finish();
 }
 

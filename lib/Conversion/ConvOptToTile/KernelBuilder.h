@@ -58,6 +58,14 @@ public:
   Value unfold(Value source, const View &view, Value batch, Value col,
                Coord shape);
 
+  /// Each element's row or column in a view, for the tile of `shape` at
+  /// `place`.
+  Value indicesOf(Dim dim, Value place, Coord shape);
+  /// Where a tile's elements pass `view`'s guards, and lie before the ends of
+  /// `bounded`. Missing if they all do.
+  Value existsIn(const View &view, TileIndex index, Coord shape,
+                 ArrayRef<Dim> bounded);
+
   /// All that is made from here on happens only if `condition` holds, or is
   /// missing.
   void continueIf(Value condition);
@@ -68,11 +76,12 @@ public:
 
   /// Stores what `finish` makes of `tiles`, a tile for each result from
   /// `firstResult` on: whole, or in parts where registers or shared memory are
-  /// short.
+  /// short. `then` follows the stores of each part, and gets their first tile.
   using Tiles = SmallVector<Value>;
+  using Sequel = function_ref<void(Value stored, TileIndex)>;
   void storeInParts(ValueRange tiles, TileIndex index, Coord shape,
                     function_ref<Tiles(Tiles, TileIndex, Coord)> finish,
-                    unsigned firstResult = 0);
+                    unsigned firstResult = 0, Sequel then = nullptr);
 
   /// Loads the tiles of the inputs from `first` on that are a row or a column,
   /// such as a bias, as long as registers allow. Begun before the loops, they
@@ -82,7 +91,8 @@ public:
   /// Stores the op's region of `leading` and of a tile of each input from
   /// `first` on, and finishes.
   LogicalResult finishWithRegion(ValueRange leading, unsigned first,
-                                 TileIndex index, Coord shape);
+                                 TileIndex index, Coord shape,
+                                 Sequel then = nullptr);
 
   /// The index whose digits are `outer` and, of `extent` values, `inner`.
   Value joinIndex(Value outer, const Size &extent, Value inner);

@@ -102,15 +102,9 @@ private:
                                  tile::tileType(shape, getF32Type()), total)
                            : total;
   }
-  Value indicesOf(Dim dim, Value place) {
-    return make<tile::IotaOp>(tile::tileType(shape, getI32Type()),
-                              make<arith::MulIOp>(place, size(shape[dim])),
-                              dim);
-  }
   View partAt(const View &view, const Step &step) {
     return step.part ? partOf(view, op.getBatchAxes(), *step.part) : view;
   }
-  void keepBelow(Value &exists, Value indices, const Size &end);
   void keepWithin(Value &exists, const View &view, const Step &step);
   Step fetch(Step step);
   Value combine(StringRef kind, Value before, Value term);
@@ -135,37 +129,13 @@ private:
 };
 } // namespace
 
-void Reduction::keepBelow(Value &exists, Value indices, const Size &end) {
-  Value holds = make<arith::CmpIOp>(arith::CmpIPredicate::ult, indices,
-                                    splat(size(end), shape));
-  exists = exists ? make<arith::AndIOp>(exists, holds) : holds;
-}
-
 /// Keeps the elements that pass `whole`'s guards, and that a reduction of its
 /// columns has.
 void Reduction::keepWithin(Value &exists, const View &whole, const Step &step) {
-  View view = partAt(whole, step).simplified();
-  auto number = [&](const Size &value) { return splat(size(value), shape); };
-  for (auto [guard, bounds] : llvm::enumerate(view.guards)) {
-    Value sum = number(bounds.offset);
-    for (auto [dim, rest] : {std::pair{Rows, indicesOf(Rows, index.row)},
-                             {Cols, indicesOf(Cols, step.col)},
-                             {Batch, splat(step.batch, shape)}}) {
-      for (const Axis &axis : llvm::reverse(view.dims[dim])) {
-        Value extent = number(axis.extent == 0 ? 1 : axis.extent);
-        if (int64_t weight = axis.weight(guard))
-          sum = make<arith::AddIOp>(
-              sum, make<arith::MulIOp>(make<arith::RemUIOp>(rest, extent),
-                                       number(weight)));
-        rest = make<arith::DivUIOp>(rest, extent);
-      }
-    }
-    keepBelow(exists, sum, bounds.extent);
-  }
-  if (Size extent = view.extent(Cols); op.getColumns() &&
-                                       !view.dims[Cols].empty() &&
-                                       !extent.isMultipleOf(shape[Cols]))
-    keepBelow(exists, indicesOf(Cols, step.col), extent);
+  if (Value holds = existsIn(partAt(whole, step).simplified(),
+                             {step.batch, index.row, step.col}, shape,
+                             SmallVector<Dim>(op.getColumns(), Cols)))
+    exists = exists ? make<arith::AndIOp>(exists, holds) : holds;
 }
 
 Reduction::Step Reduction::fetch(Step step) {
@@ -335,7 +305,7 @@ LogicalResult Reduction::build() {
       Tiles arguments = wide;
       arguments.append(step.tiles);
       if (op.getIndexed())
-        arguments.push_back(indicesOf(Cols, step.col));
+        arguments.push_back(indicesOf(Cols, step.col, shape));
       Value term = apply(region, arguments, shape).front();
       return step.exists
                  ? make<arith::SelectOp>(step.exists, term, identity(kind))

@@ -7,14 +7,14 @@
 //                             store(epilogue(sum, load(rest, m, n)), m, n)
 //
 // With a footprint, `a` is unfolded from a tile that an outer loop loads for
-// each chunk. A map has no loop. Blocks that share a tile of `a`, the larger
-// operand in a convolution, are neighbours in the grid, and so meet it in L2.
-// With `resident`, all of `b` is loaded before the work loop, and the other
-// loops are unrolled. With `cluster_sum`, a block stores only its share of its
-// cluster's sum. With `warps_k`, the warps' parts of the sum meet after the
-// loop. A part of a split tail goes to a second result, and through no
-// epilogue. Expects ops over views, each but the maps and reductions with a
-// configuration.
+// each chunk, and to which any prologue is applied. A map has no loop. Blocks
+// that share a tile of `a`, the larger operand in a convolution, are neighbours
+// in the grid, and so meet it in L2. With `resident`, all of `b` is loaded
+// before the work loop, and the other loops are unrolled. With `cluster_sum`, a
+// block stores only its share of its cluster's sum. With `warps_k`, the warps'
+// parts of the sum meet after the loop. A part of a split tail goes to a second
+// result, and through no epilogue. Expects ops over views, each but the maps
+// and reductions with a configuration.
 
 #include "PhaseSteps.h"
 #include "WorkLoop.h"
@@ -23,7 +23,10 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/TypeSwitch.h"
+
+#include <numeric>
 
 namespace convopt {
 #define GEN_PASS_DEF_TILEPASS
@@ -71,6 +74,56 @@ static SmallVector<KernelBuilder::Tiles> loadResident(KernelBuilder &builder) {
   return tiles;
 }
 
+/// Applies any prologue to `halo`, which is a `chunk` of a `batch`. Each thread
+/// takes two vectors at a time, which fill each other's latencies.
+static Value applyPrologue(KernelBuilder &builder, ContractOp op, Value halo,
+                           Value batch, Value chunk) {
+  if (op.getPrologue().empty())
+    return halo;
+  Type element = getElementTypeOrSelf(halo);
+  Coord part = tile::shapeOf(halo);
+  part[Rows] = std::gcd(part[Rows], 2 * builder.getConfig().prologueWarps() *
+                                        kWarpSize * kChunkBytes /
+                                        tile::bytesOf(element) / part[Cols]);
+  auto apply = tile::ApplyOp::create(
+      builder, halo.getType(), halo, batch, chunk,
+      builder.getAttr<tile::ViewAttr>(op.getView(0).simplified()));
+  OpBuilder::InsertionGuard guard(builder);
+  Block *body =
+      builder.createBlock(&apply.getRegion(), {},
+                          {tile::tileType(part, element), builder.getI32Type()},
+                          {op.getLoc(), op.getLoc()});
+  KernelBuilder::Tiles tiles = {body->getArgument(0)};
+  for (unsigned input : llvm::seq(2u, op.getFirstOfRest()))
+    tiles.push_back(
+        op.getView(input).dims[Rows].empty()
+            ? builder.load(input, {batch, builder.size(0), chunk}, part)
+            : builder.load(input, {batch, body->getArgument(1), chunk}, part,
+                           Rows));
+  tile::YieldOp::create(builder,
+                        builder.apply(op.getPrologue(), tiles, part).front());
+  return apply;
+}
+
+/// Stores the moments of `result`, which is the part of a tile at `index`.
+static void storeMoments(KernelBuilder &builder, ContractOp op, Value result,
+                         TileIndex index) {
+  Coord shape = tile::shapeOf(result);
+  Type f32 = builder.getF32Type();
+  if (getElementTypeOrSelf(result) != f32)
+    result = arith::ExtFOp::create(builder, tile::tileType(shape, f32), result);
+  Type totals =
+      tile::tileType({int(llvm::PowerOf2Ceil(builder.getConfig()[Key::WarpsM])),
+                      shape[Cols] / int(*op.getMoments())},
+                     f32);
+  auto moments = tile::MomentsOp::create(
+      builder, totals, totals, totals, result,
+      builder.existsIn(op.getResultView(), index, shape, Rows),
+      *op.getMoments());
+  for (unsigned total : llvm::seq(op.getOthers().size()))
+    builder.store(moments->getResult(total), index, 1 + total);
+}
+
 /// Adds the work item's share of its tile's products to `sum`.
 static Value addProducts(KernelBuilder &builder, ContractOp op, WorkLoop &work,
                          ArrayRef<KernelBuilder::Tiles> resident, Value sum) {
@@ -109,6 +162,9 @@ static Value addProducts(KernelBuilder &builder, ContractOp op, WorkLoop &work,
     return builder.unfold(source, *op.getFootprint(), zero, k,
                           {config[Key::TileM], depth});
   };
+  auto prepared = [&](Value halo, Value chunk) {
+    return applyPrologue(builder, op, halo, batch, chunk);
+  };
   auto addChunk = [&](Value chunk, Value earlier) {
     Value filter = builder.joinIndex(batch, chunks, chunk),
           source = footprintOf(chunk);
@@ -116,8 +172,9 @@ static Value addProducts(KernelBuilder &builder, ContractOp op, WorkLoop &work,
     if (steps.end == builder.size(1) && config[Key::Stages] == 1 &&
         !config[Key::Producer]) {
       Value b = builder.load(1, {filter, n, zero}, builder.tileOf(1));
-      return multiply(windows(source, zero), b, earlier);
+      return multiply(windows(prepared(source, chunk), zero), b, earlier);
     }
+    source = prepared(source, chunk);
     return builder.loop(steps, earlier, [&](Value k, Value before) {
       Value a = windows(source, k);
       return multiply(a, builder.stream(1, {filter, n, k}), before);
@@ -129,7 +186,8 @@ static Value addProducts(KernelBuilder &builder, ContractOp op, WorkLoop &work,
                : builder.loop(work.shareOf({zero, builder.size(chunks)}), sum,
                               addChunk);
   for (auto [chunk, filters] : llvm::enumerate(resident)) {
-    Value source = footprintOf(builder.size(chunk));
+    Value source =
+        prepared(footprintOf(builder.size(chunk)), builder.size(chunk));
     for (auto [k, filter] : llvm::enumerate(filters))
       sum = multiply(windows(source, builder.size(k)), filter, sum);
   }
@@ -172,7 +230,8 @@ LogicalResult convopt::tileOp(ContractOp op, SymbolTable &symbols) {
   Coord stored = inCluster ? tile::shareOfSum(kernel, config) : shape;
   Share own = inCluster ? work.shareOfTile(op.getResultView(), shape, stored)
                         : Share{work.resultTile()};
-  KernelBuilder::Tiles early = builder.loadEarly(2, own.index, stored);
+  KernelBuilder::Tiles early =
+      builder.loadEarly(op.getFirstOfRest(), own.index, stored);
   int slices = config[Key::WarpsK];
   Value sum =
       addProducts(builder, op, work, resident,
@@ -191,10 +250,14 @@ LogicalResult convopt::tileOp(ContractOp op, SymbolTable &symbols) {
     builder.setInsertionPointToStart(branch.elseBlock());
   }
   builder.continueIf(own.exists);
+  unsigned rest = op.getFirstOfRest() + early.size();
   early.insert(early.begin(), sum);
-  return builder.finishWithRegion(early, early.size() + 1,
+  return builder.finishWithRegion(early, rest,
                                   inCluster ? own.index : work.resultTile(),
-                                  stored);
+                                  stored, [&](Value result, TileIndex at) {
+                                    if (op.getMoments())
+                                      storeMoments(builder, op, result, at);
+                                  });
 }
 
 static Config configFor(MapOp op) {

@@ -41,6 +41,11 @@ Placement::Placement(OffsetsOp offsets)
     : view(offsets.getView()), elementBytes(1), batch(offsets.getBatch()),
       row(offsets.getRow()), col(offsets.getCol()) {}
 
+Placement::Placement(UpdateOp update)
+    : view(update.getView()), base(update.getBuffer()), elementBytes(1),
+      batch(update.getBatch()), row(update.getBody()->getArgument(1)),
+      col(update.getCol()) {}
+
 ViewAddresses::ViewAddresses(Emitter &emitter, Placement placement, Coord shape,
                              const Layout &layout)
     : emitter(emitter), access(std::move(placement)), view(access.view),

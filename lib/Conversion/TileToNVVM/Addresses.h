@@ -14,6 +14,9 @@ struct Placement {
   explicit Placement(GlobalAccess access);
   explicit Placement(GatherOp gather);
   explicit Placement(OffsetsOp offsets);
+  /// Of the part that the region takes. Only whether elements exist has
+  /// meaning.
+  explicit Placement(UpdateOp update);
 
   View view;
   Value base;
@@ -117,6 +120,10 @@ private:
 SmallVector<Value> loadOrFill(Emitter &emitter, ViewAddresses::Address address,
                               std::pair<Type, int> words, uint64_t fill,
                               bool invariant);
+
+/// Stores `words` at `address`, if that exists.
+void storeIfExists(Emitter &emitter, ViewAddresses::Address address,
+                   SmallVector<Value> words);
 
 /// The start of the slot that `gather` reads.
 Value slotOf(Emitter &emitter, GatherOp gather);

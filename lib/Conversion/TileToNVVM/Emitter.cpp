@@ -234,6 +234,12 @@ void Emitter::barrier() {
           Twine(role.getWarps() * kWarpSize) + ";");
 }
 
+Value Emitter::fromNeighbour(Value value, int bit) {
+  return NVVM::ShflOp::create(*this, value.getType(), i32(-1), value,
+                              i32(1 << bit), i32(kWarpSize - 1),
+                              NVVM::ShflKind::bfly, UnitAttr());
+}
+
 Int Emitter::origin(const Layout &layout, Dim dim) {
   // The thread's bits that move by the same distance move together.
   llvm::SmallMapVector<int, int, 4> masks;

@@ -8,6 +8,7 @@
 #include "convopt/Dialect/Tile/Kernel.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/IRMapping.h"
 
 namespace convopt::tile {
@@ -139,6 +140,10 @@ public:
   int firstWarpgroup() { return role ? role.getFirst() : 0; }
   /// Within the role, if there is one.
   Value threadNumber() const { return threadInRole; }
+  /// Whether this thread acts for its role. Missing if it is the only one.
+  Value isLeader() {
+    return role && role.getElected() ? Value() : isEqual(threadInRole, 0);
+  }
   /// Within the block, in a form that ptxas knows to be the same in all lanes.
   Value warpgroupNumber();
   /// Among the `warps` that hold a tile. Missing if they are one warpgroup.
@@ -148,6 +153,9 @@ public:
   void barrier();
   /// A barrier for one warpgroup among the `warps` that hold a tile.
   void meetWarpgroup(int warps);
+
+  /// What the lane whose number differs in `bit` has for `value`.
+  Value fromNeighbour(Value value, int bit);
 
   /// Coordinate `dim` of this thread's origin in `layout`.
   Int origin(const Layout &layout, Dim dim);
@@ -225,7 +233,11 @@ LogicalResult lower(Emitter &emitter, TmaStoreOp op);
 /// Waits until all but the last `pending` TMA stores have read their slots.
 void awaitSends(Emitter &emitter, int pending = 0);
 // ToNVVM.cpp
+LogicalResult lowerOp(Emitter &emitter, Operation *op);
 LogicalResult lowerOps(Emitter &emitter, Block &block);
+/// A loop with an empty body, which neither LLVM nor ptxas will unroll.
+scf::ForOp buildLoop(Emitter &emitter, Value first, Value end, Value step,
+                     ValueRange initial = {});
 // GlobalMemory.cpp
 LogicalResult lower(Emitter &emitter, LoadOp op);
 LogicalResult lower(Emitter &emitter, StoreOp op);
@@ -241,6 +253,10 @@ void write(Emitter &emitter, Value tile, TypedValue<SharedType> buffer,
            Int slot, int vectorBytes);
 LogicalResult lower(Emitter &emitter, WriteOp op);
 LogicalResult lower(Emitter &emitter, BarrierOp op);
+// Moments.cpp
+LogicalResult lower(Emitter &emitter, MomentsOp op);
+// Prologue.cpp
+LogicalResult lower(Emitter &emitter, UpdateOp op);
 // Planes.cpp
 LogicalResult gatherFromPlanes(Emitter &emitter, GatherOp op);
 // Reductions.cpp

@@ -36,6 +36,21 @@ struct Spelling {
   std::string suffix, constraint, list;
   SmallVector<std::string, 4> registers;
 };
+
+/// How inline PTX takes a pointer, and names its memory.
+struct Space {
+  Space(Emitter &emitter, Value pointer) : operand(pointer) {
+    if (cast<LLVM::LLVMPointerType>(pointer.getType()).getAddressSpace() ==
+        kSharedSpace) {
+      operand =
+          LLVM::PtrToIntOp::create(emitter, emitter.getI32Type(), pointer);
+      name = "shared", constraint = "r";
+    }
+  }
+
+  Value operand;
+  std::string name = "global", constraint = "l";
+};
 } // namespace
 
 /// The bits of a `word` that holds `load`'s fill throughout.
@@ -65,31 +80,33 @@ SmallVector<Value> tile::loadOrFill(Emitter &emitter,
                           held.getIntOrFloatBitWidth(), name, fill);
     constraints += "=" + spelling.constraint + ",";
   }
-  text += llvm::formatv("@${0} ld.global{1}{2} {3}, [${4}];", count + 1,
-                        invariant ? ".nc" : "", spelling.suffix, spelling.list,
-                        count);
-  SmallVector<Value> values =
-      emitter.ptx(text, constraints + "l,b", SmallVector<Type>(count, held),
-                  {address.pointer, address.exists});
+  Space space(emitter, address.pointer);
+  text += llvm::formatv("@${0} ld.{1}{2}{3} {4}, [${5}];", count + 1,
+                        space.name, invariant ? ".nc" : "", spelling.suffix,
+                        spelling.list, count);
+  SmallVector<Value> values = emitter.ptx(
+      text, constraints + space.constraint + ",b",
+      SmallVector<Type>(count, held), {space.operand, address.exists});
   if (held != word)
     values.front() = arith::TruncIOp::create(emitter, word, values.front());
   return values;
 }
 
-static void storeIfExists(Emitter &emitter, ViewAddresses::Address address,
-                          SmallVector<Value> words) {
+void tile::storeIfExists(Emitter &emitter, ViewAddresses::Address address,
+                         SmallVector<Value> words) {
   if (!address.exists)
     return emitter.storeWords(words, address.pointer);
   Spelling spelling(words.front().getType(), words.size(), 2);
   if (bytesOf(words.front().getType()) == 1)
     words.front() =
         arith::ExtUIOp::create(emitter, emitter.getI16Type(), words.front());
-  std::string constraints = "l,b";
+  Space space(emitter, address.pointer);
+  std::string constraints = space.constraint + ",b";
   for (size_t i = 0; i < words.size(); ++i)
     constraints += "," + spelling.constraint;
-  words.insert(words.begin(), {address.pointer, address.exists});
-  emitter.ptx("@$1 st.global" + spelling.suffix + " [$0], " + spelling.list +
-                  ";",
+  words.insert(words.begin(), {space.operand, address.exists});
+  emitter.ptx("@$1 st." + space.name + spelling.suffix + " [$0], " +
+                  spelling.list + ";",
               constraints, {}, words);
 }
 

@@ -1,6 +1,7 @@
 // A ring between warp roles: two mbarriers for each slot.
 //
 // Slot s of a ring has its full barrier at 16 s, and its empty one 8 bytes on.
+// If the ring settles, each slot's ready barrier follows all of those.
 // Each thread keeps its own place in the ring in variables, which LLVM turns
 // into registers.
 
@@ -11,7 +12,7 @@ using namespace convopt::tile;
 
 namespace {
 enum Variable : uint8_t { Head, Phase, Tail, kVariables };
-enum class Barrier : uint8_t { Full, Empty };
+enum class Barrier : uint8_t { Full, Empty, Ready };
 
 class MbarrierRing : public Ring {
 public:
@@ -19,6 +20,8 @@ public:
   MbarrierRing(Emitter &emitter, RingOp op);
   using Ring::lower;
   void lower(AcquireOp acquire) override;
+  void lower(SettleOp settle) override;
+  void lower(CommitOp commit) override;
   void lower(AwaitOp await) override;
   void lower(ReleaseOp release) override;
   void lower(SkipOp skip) override;
@@ -36,7 +39,9 @@ private:
   std::pair<Value, Value> advance(Variable variable);
   /// Waits for the barrier of the next slot, and returns that slot.
   Value waitForNext(Barrier kind);
-  void arriveAtEmpty();
+  void waitFor(Barrier kind, Value slot, Value phase);
+  /// Lane i of each warp tells block i of so many `blocks` of the cluster.
+  void arriveAtNext(Barrier kind, bool followsThreads, int blocks);
   Value addressOf(Variable variable) {
     return emitter.advance(variables, {{}, variable}, 4);
   }
@@ -44,12 +49,18 @@ private:
   Emitter &emitter;
   RingOp op;
   Value variables;
+  /// The phase that each slot had when it was waited for.
+  DenseMap<Value, Value> phases;
 };
 } // namespace
 
 static Value barrierOf(Emitter &emitter, RingOp ring, Barrier kind, Int slot) {
-  Value pointer = emitter.advance(
-      emitter.shared(*ring.getOffset() + 8 * int(kind)), slot, 16);
+  int first = *ring.getOffset();
+  Value pointer =
+      kind == Barrier::Ready
+          ? emitter.advance(emitter.shared(first + 16 * ring.getSlots()), slot,
+                            8)
+          : emitter.advance(emitter.shared(first + 8 * int(kind)), slot, 16);
   return LLVM::PtrToIntOp::create(emitter, emitter.getI32Type(), pointer);
 }
 
@@ -66,6 +77,11 @@ Value MbarrierRing::waitForNext(Barrier kind) {
   write(Phase, arith::XOrIOp::create(
                    emitter, phase,
                    arith::ExtUIOp::create(emitter, phase.getType(), wraps)));
+  waitFor(kind, slot, phases[slot] = phase);
+  return slot;
+}
+
+void MbarrierRing::waitFor(Barrier kind, Value slot, Value phase) {
   // A fresh barrier counts as having just finished an odd phase, so all slots
   // start empty.
   if (kind == Barrier::Empty)
@@ -75,18 +91,18 @@ Value MbarrierRing::waitForNext(Barrier kind) {
       "done;\n\twait:\n\tmbarrier.try_wait.parity.shared::cta.b64 done, "
       "[$0], $1;\n\t@!done bra wait;\n\t}",
       "r,r", {barrierOf(emitter, op, kind, {slot}), phase});
-  return slot;
 }
 
 Value tile::fullBarrier(Emitter &emitter, Value ring, Int slot) {
   return barrierOf(emitter, ring.getDefiningOp<RingOp>(), Barrier::Full, slot);
 }
 
-/// The warps of one block that give back each slot.
-static int releasingWarps(RingOp ring) {
+/// The warps of one block that do `Op` to each slot.
+template <typename Op>
+static int warpsThatDo(RingOp ring) {
   llvm::SmallDenseMap<Operation *, int> warpsOfRole;
   for (Operation *user : ring->getUsers())
-    if (isa<ReleaseOp>(user))
+    if (isa<Op>(user))
       warpsOfRole[user->getParentOfType<RoleOp>()] = warpsOf(user);
   return warpsOfRole.empty()
              ? warpsOf(ring)
@@ -104,11 +120,15 @@ MbarrierRing::MbarrierRing(Emitter &emitter, RingOp op)
 
   // The producer fills a slot. Each consumer warp of each block that shares it
   // empties it.
-  int releases = releasingWarps(op) * configOf(op)[Key::Cluster];
+  SmallVector<std::pair<Barrier, int>> arrivals = {
+      {Barrier::Full, 1},
+      {Barrier::Empty,
+       warpsThatDo<ReleaseOp>(op) * configOf(op)[Key::Cluster]}};
+  if (op.settles())
+    arrivals.emplace_back(Barrier::Ready, warpsThatDo<CommitOp>(op));
   Value isFirst = emitter.isEqual(emitter.threadNumber(), 0);
   for (int slot : llvm::seq(op.getSlots()))
-    for (auto [kind, count] :
-         {std::pair{Barrier::Full, 1}, {Barrier::Empty, releases}})
+    for (auto [kind, count] : arrivals)
       emitter.execute(
           "@$1 mbarrier.init.shared::cta.b64 [$0], " + Twine(count) + ";",
           "r,b", {barrierOf(emitter, op, kind, {{}, slot}), isFirst});
@@ -116,14 +136,28 @@ MbarrierRing::MbarrierRing(Emitter &emitter, RingOp op)
 
 void MbarrierRing::lower(AcquireOp acquire) {
   Value slot = waitForNext(Barrier::Empty);
-  emitter.execute("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], " +
-                      Twine(op.getBytes()) + ";",
-                  "r", barrierOf(emitter, op, Barrier::Full, {slot}));
+  emitter.onlyIf(emitter.isLeader(), [&] {
+    emitter.execute("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], " +
+                        Twine(op.getBytes()) + ";",
+                    "r", barrierOf(emitter, op, Barrier::Full, {slot}));
+  });
   emitter.scalars.map(acquire.getSlot(), slot);
 }
 
+void MbarrierRing::lower(SettleOp settle) {
+  Value slot = emitter.scalars.lookup(settle.getSlot());
+  waitFor(Barrier::Full, slot, phases.at(slot));
+}
+
+void MbarrierRing::lower(CommitOp) {
+  if (op.settles())
+    arriveAtNext(Barrier::Ready, /*followsThreads=*/true, /*blocks=*/1);
+}
+
 void MbarrierRing::lower(AwaitOp await) {
-  emitter.scalars.map(await.getSlot(), waitForNext(Barrier::Full));
+  emitter.scalars.map(
+      await.getSlot(),
+      waitForNext(op.settles() ? Barrier::Ready : Barrier::Full));
   emitter.awaits[await] = &*std::prev(emitter.getInsertionPoint());
 }
 
@@ -134,13 +168,12 @@ static bool isReadByThreads(Value ring) {
   });
 }
 
-void MbarrierRing::arriveAtEmpty() {
-  // An arrival orders wgmma's reads before the next fetch, but not ldmatrix's.
-  if (isReadByThreads(op))
+void MbarrierRing::arriveAtNext(Barrier kind, bool followsThreads, int blocks) {
+  // An arrival orders wgmma's reads before the next fetch, but not the accesses
+  // of threads.
+  if (followsThreads)
     emitter.execute("fence.proxy.async.shared::cta;\n\tbar.warp.sync -1;");
-  Value barrier = barrierOf(emitter, op, Barrier::Empty, {advance(Tail).first});
-  // Lane i tells block i of the cluster.
-  int blocks = configOf(op)[Key::Cluster];
+  Value barrier = barrierOf(emitter, op, kind, {advance(Tail).first});
   Value lane = arith::AndIOp::create(emitter, emitter.threadNumber(),
                                      emitter.i32(kWarpSize - 1));
   Value arrives = emitter.below({lane}, {{}, blocks});
@@ -155,8 +188,10 @@ void MbarrierRing::arriveAtEmpty() {
 }
 
 void MbarrierRing::lower(ReleaseOp release) {
-  emitter.onlyIf(emitter.scalars.lookupOrNull(release.getEnable()),
-                 [&] { arriveAtEmpty(); });
+  emitter.onlyIf(emitter.scalars.lookupOrNull(release.getEnable()), [&] {
+    arriveAtNext(Barrier::Empty, isReadByThreads(op),
+                 configOf(op)[Key::Cluster]);
+  });
 }
 
 void MbarrierRing::lower(SkipOp skip) {

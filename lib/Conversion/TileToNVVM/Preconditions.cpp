@@ -20,7 +20,8 @@ LogicalResult tile::checkLaunches(ModuleOp module) {
 
 /// In these ops, a slot follows each buffer.
 static LogicalResult checkSlots(Operation *op) {
-  if (!isa<AsyncDotOp, CopyOp, GatherOp, ReadOp, TmaLoadOp, WriteOp>(op))
+  if (!isa<AsyncDotOp, CopyOp, GatherOp, ReadOp, TmaLoadOp, UpdateOp, WriteOp>(
+          op))
     return success();
   for (OpOperand &use : op->getOpOperands()) {
     auto buffer = dyn_cast<SharedType>(use.get().getType());
@@ -58,7 +59,7 @@ static LogicalResult checkFilling(AcquireOp acquire) {
 
 static LogicalResult checkOp(Operation *op, bool isAllocated) {
   auto convert = dyn_cast<ConvertOp>(op);
-  if (isa<ClusterSumOp, RepeatOp, UnfoldOp>(op) ||
+  if (isa<ApplyOp, ClusterSumOp, RepeatOp, UnfoldOp>(op) ||
       (convert && crossesThreads(convert)))
     return errorAt(
         op,

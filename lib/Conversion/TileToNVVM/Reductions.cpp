@@ -30,11 +30,7 @@ LogicalResult tile::lower(Emitter &emitter, ReduceOp op) {
       continue;
     for (Element &partial : result.elements)
       partial.word =
-          combine(partial.word,
-                  NVVM::ShflOp::create(emitter, source.type, emitter.i32(-1),
-                                       partial.word, emitter.i32(1 << bit),
-                                       emitter.i32(kWarpSize - 1),
-                                       NVVM::ShflKind::bfly, UnitAttr()));
+          combine(partial.word, emitter.fromNeighbour(partial.word, bit));
   }
   return success();
 }

@@ -2,9 +2,13 @@
 //
 //              BarrierRing.cpp                  MbarrierRing.cpp
 //   acquire    nothing: a barrier has passed    wait for "empty"; expect bytes
+//   settle     has none                         wait for "full"
 //   commit     cp.async.commit_group            nothing: TMA completes "full"
 //   await      cp.async.wait_group; barrier     wait for "full"
 //   release    nothing: a barrier will follow   arrive at "empty"
+//
+// Where a ring settles, its commit arrives at "ready", which its await then
+// waits for.
 
 #ifndef CONVOPT_LIB_CONVERSION_TILETONVVM_RING_H
 #define CONVOPT_LIB_CONVERSION_TILETONVVM_RING_H
@@ -20,6 +24,7 @@ class Ring {
 public:
   virtual ~Ring() = default;
   virtual void lower(AcquireOp) {}
+  virtual void lower(SettleOp) {}
   virtual void lower(CommitOp) {}
   virtual void lower(AwaitOp op) = 0;
   virtual void lower(ReleaseOp) {}

@@ -131,8 +131,10 @@ LogicalResult tile::lower(Emitter &emitter, TmaLoadOp op) {
     part.skip(emitter, {NVVM::ClusterId::create(emitter, emitter.getI32Type())},
               lines, layout.shape[lines] / shares,
               layout.panelBytes() / shares);
-  issue(emitter, op, part, *tma, text,
-        fullBarrier(emitter, op.getRing(), slot));
+  emitter.onlyIf(emitter.isLeader(), [&] {
+    issue(emitter, op, part, *tma, text,
+          fullBarrier(emitter, op.getRing(), slot));
+  });
   return success();
 }
 

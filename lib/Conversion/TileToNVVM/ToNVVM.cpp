@@ -54,8 +54,6 @@ static void bind(Emitter &emitter, ValueRange values, ValueRange words) {
   }
 }
 
-static LogicalResult lowerOp(Emitter &emitter, Operation *op);
-
 LogicalResult tile::lowerOps(Emitter &emitter, Block &block) {
   return success(llvm::all_of(
       block, [&](Operation &op) { return succeeded(lowerOp(emitter, &op)); }));
@@ -67,19 +65,26 @@ static LogicalResult lowerBlock(Emitter &emitter, Block &from, Block &to) {
   return lowerOps(emitter, from);
 }
 
-static LogicalResult lowerLoop(Emitter &emitter, scf::ForOp op) {
-  auto scalar = [&](Value value) { return emitter.scalars.lookup(value); };
-  auto loop = scf::ForOp::create(
-      emitter, scalar(op.getLowerBound()), scalar(op.getUpperBound()),
-      scalar(op.getStep()), flatten(emitter, op.getInitArgs()),
-      [](OpBuilder &, Location, Value, ValueRange) {});
+scf::ForOp tile::buildLoop(Emitter &emitter, Value first, Value end, Value step,
+                           ValueRange initial) {
+  auto loop =
+      scf::ForOp::create(emitter, first, end, step, initial,
+                         [](OpBuilder &, Location, Value, ValueRange) {});
   // Unrolling is the configuration's to decide, not LLVM's or ptxas's.
-  MLIRContext *context = op.getContext();
+  MLIRContext *context = emitter.getContext();
   auto never = LLVM::LoopUnrollAttr::get(context, emitter.getBoolAttr(true), {},
                                          {}, {}, {}, {}, {});
   loop->setAttr("loop_annotation", LLVM::LoopAnnotationAttr::get(
                                        context, {}, {}, {}, never, {}, {}, {},
                                        {}, {}, {}, {}, {}, {}, {}, {}));
+  return loop;
+}
+
+static LogicalResult lowerLoop(Emitter &emitter, scf::ForOp op) {
+  auto scalar = [&](Value value) { return emitter.scalars.lookup(value); };
+  scf::ForOp loop =
+      buildLoop(emitter, scalar(op.getLowerBound()), scalar(op.getUpperBound()),
+                scalar(op.getStep()), flatten(emitter, op.getInitArgs()));
   bind(emitter, op.getBody()->getArguments(), loop.getBody()->getArguments());
   bind(emitter, op.getResults(), loop.getResults());
   return lowerBlock(emitter, *op.getBody(), *loop.getBody());
@@ -105,7 +110,7 @@ static LogicalResult lowerBranch(Emitter &emitter, scf::IfOp op) {
        failed(lowerBlock(emitter, *op.elseBlock(), *branch.elseBlock()))));
 }
 
-static LogicalResult lowerOp(Emitter &emitter, Operation *op) {
+LogicalResult tile::lowerOp(Emitter &emitter, Operation *op) {
   emitter.setLoc(op->getLoc());
   auto becomes = [&](Value value) {
     emitter.scalars.map(op->getResult(0), value);
@@ -116,13 +121,14 @@ static LogicalResult lowerOp(Emitter &emitter, Operation *op) {
             BarrierOp, DotOp, SplatOp, ItemOp, IotaOp, BroadcastOp, ReduceOp,
             ConvertOp, SliceOp, StackOp, AsyncDotOp, DotWaitOp, TmaLoadOp,
             TmaStoreOp, TurnOp, WarpSpecializeOp, AnyOp, OffsetsOp,
-            IndexedLoadOp>([&](auto tileOp) { return lower(emitter, tileOp); })
+            IndexedLoadOp, MomentsOp, UpdateOp>(
+          [&](auto tileOp) { return lower(emitter, tileOp); })
       .Case([&](ExchangeOp exchange) { return lower(emitter, exchange); })
       .Case([&](RingOp ring) {
         auto make = ring.getMbarriers() ? makeMbarrierRing : makeBarrierRing;
         return success((emitter.rings[ring] = make(emitter, ring)) != nullptr);
       })
-      .Case<AcquireOp, CommitOp, AwaitOp, ReleaseOp, SkipOp, DrainOp>(
+      .Case<AcquireOp, SettleOp, CommitOp, AwaitOp, ReleaseOp, SkipOp, DrainOp>(
           [&](auto step) {
             emitter.rings.at(step.getRing())->lower(step);
             return success();

@@ -392,6 +392,14 @@ def ConvOpt_ContractOp : ConvOpt_MultiResultViewOp<"contract"> {
     `chunk` channels at a time, and the footprint says where in such a row-major
     tile each element of the operand lies. `b` has a batch for each chunk.
 
+    With a footprint, there may be a `prologue`. It takes an element of `a`, and one of each of
+    as many inputs after `b` as it has further arguments, whose views are like `a`'s. What it
+    gives takes that element's place, unless the element fails a guard, and so is zero.
+
+    With `moments`, the further results are those of `tile.moments`, in order, over so many
+    columns of the rounded result. Each tile has a power of two of rows in them, of which
+    the first `warps_m` are written.
+
     With a `diagonal` of `groups, width, depth`, `b` is block-diagonal as
     `tile.dot` defines that, and its zeros are never multiplied.
 
@@ -403,8 +411,15 @@ def ConvOpt_ContractOp : ConvOpt_MultiResultViewOp<"contract"> {
   let arguments = !con(views, (ins OptionalViewAttr:$footprint,
                                    OptionalAttr<ConfinedAttr<I32Attr, [IntPositive]>>:$chunk,
                                    OptionalAttr<Tile_DiagonalAttr>:$diagonal,
-                                   OptionalAttr<DenseI64ArrayAttr>:$phases),
+                                   OptionalAttr<DenseI64ArrayAttr>:$phases,
+                                   OptionalAttr<ConfinedAttr<I32Attr, [IntPowerOf2]>>:$moments),
                        others, tunableAttributes);
+  let regions = (region SizedRegion<1>:$region, MaxSizedRegion<1>:$prologue);
+  let assemblyFormat = viewsFormat # "$region (`prologue` $prologue^)?" # typesFormat;
+  let extraClassDeclaration = viewMethods # [{
+    /// The number of the epilogue's first input.
+    unsigned getFirstOfRest() { return std::max(2u, 1 + (getPrologue().empty() ? 0 : getPrologue().getNumArguments())); }
+  }];
 }
 
 def ConvOpt_BackToBackOp : ConvOpt_MultiResultViewOp<"back_to_back"> {

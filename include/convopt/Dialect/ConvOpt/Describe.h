@@ -17,6 +17,11 @@ tile::ViewAttr resultViewOf(Operation *op, unsigned result = 0);
 /// The extents of the tiles that `split_tiles` splits, as a batch each.
 View tailOf(const Config &config);
 
+/// Whether a contraction of that configuration can have `moments`.
+bool givesMoments(const Config &config);
+/// One warp holds so many neighbouring columns of a sum, in any configuration.
+constexpr int kMostMomentColumns = 8;
+
 /// `op` must have views, and its sizes must be bound.
 tile::KernelDescription describeKernel(Operation *op);
 

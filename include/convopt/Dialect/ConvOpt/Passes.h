@@ -65,15 +65,17 @@ struct Fusion {
   /// is the only reader of the one before.
   SmallVector<Operation *> epilogue;
   /// In a back-to-back pair: the first product, and its epilogue.
+  SmallVector<Operation *> first = {};
+  /// Otherwise, what `prologue=1` would take over.
   SmallVector<Operation *> prologue = {};
 
   Value result() const {
     return (epilogue.empty() ? op : epilogue.back())->getResult(0);
   }
   /// The pair in which this comes second.
-  Fusion after(const Fusion &first) const {
-    Fusion pair = {op, epilogue, {first.op}};
-    llvm::append_range(pair.prologue, first.epilogue);
+  Fusion after(const Fusion &earlier) const {
+    Fusion pair = {op, epilogue, {earlier.op}};
+    llvm::append_range(pair.first, earlier.epilogue);
     return pair;
   }
 };
@@ -86,6 +88,10 @@ Error mergeBackToBack(func::FuncOp function);
 /// What `formContractions` will make of each of `function`'s tunable ops. The
 /// first of a back-to-back pair is a part of the second's.
 SmallVector<Fusion> fusionsOf(func::FuncOp function);
+
+/// What `conv` can apply to its halo: a norm over whole images, elementwise
+/// work on one image, or one after the other. It is their only reader.
+SmallVector<Operation *> prologueOf(ConvLike conv);
 
 /// Why `config`'s way of arranging the operands does not suit `conv`.
 Error checkArrangement(ConvLike conv, const Config &config);

@@ -40,6 +40,8 @@ def Tile_RingOp : Tile_Op<"ring"> {
     int getBytes();
     /// Whether a `tile.copy` fills any of the buffers.
     bool hasCopies();
+    /// Whether the role that fills it has a `tile.settle`.
+    bool settles();
   }];
 }
 
@@ -55,6 +57,17 @@ def Tile_AcquireOp : Tile_RingUse<"acquire"> {
     /// The ops of this block that use the slot, in order.
     SmallVector<Operation *, 2> getFills();
   }];
+}
+
+def Tile_SettleOp : Tile_RingUse<"settle"> {
+  let summary = "Waits until TMA has filled the acquired slot, which this role then changes";
+  let description = [{
+    The ring has mbarriers. Each slot gets a third, at which the role's warps arrive when they
+    commit, and which the readers await.
+  }];
+  let arguments = (ins Tile_RingType:$ring, I32:$slot);
+  let assemblyFormat = "$ring `[` $slot `]` attr-dict";
+  let hasVerifier = 1;
 }
 
 def Tile_CommitOp : Tile_RingUse<"commit"> {

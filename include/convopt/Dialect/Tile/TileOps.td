@@ -211,6 +211,34 @@ def Tile_ReduceOp : Tile_Op<"reduce", [Pure, SameOperandsAndResultElementType]> 
   let hasVerifier = 1;
 }
 
+def Tile_MomentsOp : Tile_Op<"moments", [Pure, AllTypesMatch<["count", "sum", "squares"]>]> {
+  let summary = "Each warp's count, sum and centred squares of every run of columns";
+  let description = [{
+    Each warp reduces the rows that it holds, and `run` neighbouring columns at a time, to
+    three totals: how many elements there are, their sum, and the sum of their squared distances
+    from their mean. With `where`, only those count at which that is true. The results have a
+    row for each warp along the rows, and get their layout from the source's.
+
+    ```mlir
+    %n, %sum, %squares = tile.moments %y run 4 : tensor<256x64xf32> -> tensor<8x16xf32>
+    ```
+  }];
+  let arguments = (ins Tile_Tile:$source, Optional<Tile_Tile>:$exists,
+                       ConfinedAttr<I32Attr, [IntPowerOf2]>:$run);
+  let results = (outs Tile_Tile:$count, Tile_Tile:$sum, Tile_Tile:$squares);
+  let assemblyFormat = [{
+    $source (`where` $exists^ `:` type($exists))? `run` $run attr-dict
+    `:` type($source) `->` type($sum)
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    /// Whether threads that differ in `basis` hold terms of the same totals.
+    bool combines(Coord basis) { return basis[Rows] || (basis[Cols] && basis[Cols] < int(getRun())); }
+    /// What the results are, once the source has a layout.
+    RankedTensorType inferType();
+  }];
+}
+
 def Tile_AnyOp : Tile_Op<"any", [Pure]> {
   let summary = "Whether any element of a tile that this warp holds is true";
   let description = [{
@@ -424,6 +452,7 @@ def Tile_WriteOp : Tile_Op<"write"> {
 }
 
 include "convopt/Dialect/Tile/ClusterOps.td"
+include "convopt/Dialect/Tile/PrologueOps.td"
 include "convopt/Dialect/Tile/RingOps.td"
 include "convopt/Dialect/Tile/WarpgroupOps.td"
 

@@ -235,16 +235,16 @@ static bool isStatic(const View &view) {
                       [&](Dim dim) { return view.extent(dim).constant() > 0; });
 }
 
-/// The first two inputs are multiplied, and the region takes the sum and the
-/// rest.
+/// The first two inputs are multiplied, and the region takes the sum and those
+/// from `rest` on.
 template <typename Op>
-static LogicalResult verifyProduct(Op op) {
-  if (op.getInputs().size() < 2)
+static LogicalResult verifyProduct(Op op, unsigned rest = 2) {
+  if (op.getInputs().size() < rest)
     return op.emitOpError("needs two inputs to multiply");
   return failure(
       failed(verifyFloats(op, op.getInputs().take_front(2), {})) ||
       failed(verifyViewsAndRegion(op, {Float32Type::get(op.getContext())},
-                                  op.getInputs().drop_front(2),
+                                  op.getInputs().drop_front(rest),
                                   {getElementTypeOrSelf(op.getResult())})));
 }
 
@@ -269,15 +269,50 @@ static LogicalResult verifyPhases(ContractOp op) {
   return success();
 }
 
+static LogicalResult verifyPrologue(ContractOp op) {
+  Config config = op.getConfig().value_or(Config());
+  if (op.getPrologue().empty() == bool(config[Key::Prologue]))
+    return op.emitOpError("needs both a prologue and prologue=1, or neither");
+  if (op.getPrologue().empty())
+    return success();
+  Type element = getElementTypeOrSelf(op.getOperand(0));
+  if (!llvm::isPowerOf2_32(op.getChunk().value_or(0)) || config[Key::Planar])
+    return op.emitOpError("needs a chunk that is a power of two, and planar=0, "
+                          "to have a prologue");
+  return verifyScalarRegion(op.getPrologue(), {element},
+                            op.getInputs().slice(2, op.getFirstOfRest() - 2),
+                            element);
+}
+
+static LogicalResult verifyOthers(ContractOp op) {
+  Config config = op.getConfig().value_or(Config());
+  size_t count = op.getOthers().size();
+  if ((op.getMoments() ? count != 2 && count != 3
+                       : count != size_t(config.tailTiles() > 0)) ||
+      !llvm::all_of(op.getOthers(), [](Value result) {
+        return getElementTypeOrSelf(result).isF32();
+      }))
+    return op.emitOpError("needs further results of f32: one if it has "
+                          "split_tiles, two or three with moments, and "
+                          "otherwise none");
+  if (op.getMoments() &&
+      (!givesMoments(config) || *op.getMoments() > kMostMomentColumns))
+    return op.emitOpError("can have moments only on tensor cores, of whole "
+                          "sums, and over at most ")
+           << kMostMomentColumns << " columns";
+  return success();
+}
+
+bool convopt::givesMoments(const Config &config) {
+  return infoOf(config.atom()).usesTensorCores && config[Key::SplitK] == 1 &&
+         config[Key::WarpsK] == 1;
+}
+
 LogicalResult ContractOp::verifyRegions() {
-  if (failed(verifyProduct(*this)) ||
+  if (failed(verifyProduct(*this, getFirstOfRest())) ||
+      failed(verifyPrologue(*this)) || failed(verifyOthers(*this)) ||
       (getPhases() && failed(verifyPhases(*this))))
     return failure();
-  if (bool splitsTail = getConfig().value_or(Config()).tailTiles();
-      getOthers().size() != size_t(splitsTail) ||
-      (splitsTail && !getElementTypeOrSelf(getOthers().front()).isF32()))
-    return emitOpError("needs a second result, of f32, if it has split_tiles, "
-                       "and otherwise none");
   if (bool(getFootprint()) != bool(getChunk()) ||
       (getFootprint() &&
        !(isStatic(*getFootprint()) && getView(0).extent(Rows).constant())))

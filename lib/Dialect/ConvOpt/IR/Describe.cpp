@@ -89,6 +89,19 @@ static void describeWindow(const View &windows, int width,
   footprint.dilation = *cols.end()[-2].stride.constant() / width;
 }
 
+/// Only the work that depends on the halo is done for each of its elements.
+static void describePrologue(Block &prologue, tile::Footprint &footprint) {
+  DenseSet<Value> varying = {prologue.getArgument(0)};
+  for (Operation &op : prologue.without_terminator()) {
+    if (llvm::none_of(op.getOperands(),
+                      [&](Value operand) { return varying.contains(operand); }))
+      continue;
+    varying.insert_range(op.getResults());
+    footprint.functions += isFunction(op);
+    footprint.instructions += 1 + isFunction(op);
+  }
+}
+
 static void addLoops(ContractOp op, KernelDescription &kernel) {
   tile::Stream &a = kernel.streams[0], &b = kernel.streams[1];
   Size terms = b.view.extent(Cols);
@@ -98,6 +111,10 @@ static void addLoops(ContractOp op, KernelDescription &kernel) {
     unfold(op, a, chunk, Cadence::EachChunk);
     a.footprint->terms = *terms.constant();
     describeWindow(*op.getFootprint(), *op.getChunk(), *a.footprint);
+    for (Block &prologue : op.getPrologue())
+      describePrologue(prologue, *a.footprint);
+    for (unsigned input : llvm::seq(2u, op.getFirstOfRest()))
+      kernel.streams[input].cadence = Cadence::EachChunk;
   } else {
     buffer(a, {Key::TileM, Key::TileK}, Cadence::EachStep);
   }

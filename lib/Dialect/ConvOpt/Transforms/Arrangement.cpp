@@ -222,6 +222,22 @@ static Error checkPatch(ConvLike conv, const Config &config) {
   return Error::success();
 }
 
+static Error checkPrologue(ConvLike conv, const Config &config) {
+  if (!config[Key::Prologue])
+    return Error::success();
+  if (!llvm::isPowerOf2_32(config[Key::Halo]) || config[Key::Planar] ||
+      config[Key::PackInput] || config[Key::Band] > 1 ||
+      config[Key::MergeGroups] > 1)
+    return makeError("prologue=1 needs a power of two for halo, and planar=0, "
+                     "pack_input=0, band=1 and merge_groups=1");
+  if (prologueOf(conv).empty())
+    return makeError(
+        "prologue=1 needs a 16-bit convopt.conv that alone reads a "
+        "group norm, an instance norm, or elementwise work on one "
+        "image that is no epilogue; use prologue=0");
+  return Error::success();
+}
+
 static Error checkWinograd(ConvLike conv, const Config &config) {
   if (config.winograd() == Winograd::Off)
     return Error::success();
@@ -271,8 +287,8 @@ static Error checkPhases(ConvLike conv, const Config &config) {
 }
 
 Error convopt::checkArrangement(ConvLike conv, const Config &config) {
-  for (auto check :
-       {checkWinograd, checkWorkspace, checkZeros, checkPhases, checkPatch})
+  for (auto check : {checkWinograd, checkWorkspace, checkZeros, checkPhases,
+                     checkPatch, checkPrologue})
     if (Error error = check(conv, config))
       return error;
   return Error::success();

@@ -4,6 +4,7 @@
 #define CONVOPT_LIB_DIALECT_CONVOPT_TRANSFORMS_FORM_H
 
 #include "Epilogue.h"
+#include "Prologue.h"
 
 namespace convopt {
 
@@ -20,8 +21,9 @@ bool packsFilterWhenFormed(ConvTransposeOp op);
 Value formFilterGrad(OpBuilder &builder, ConvFilterGradOp op,
                      const Epilogue &epilogue);
 Value formLayer(OpBuilder &builder, ReducingOp op, const Epilogue &epilogue);
-/// The elementwise op that `op` computes as it loads its input, if any.
-ElementwiseOp prologueOf(ReducingOp op);
+/// Builds only the kernels for `op`'s statistics, and leaves the rest to the
+/// reader of its result.
+Recipe formStatistics(OpBuilder &builder, NormOp op);
 Value formMatmul(OpBuilder &builder, MatmulOp matmul, const Epilogue &epilogue);
 /// The queries that share one set of spans.
 constexpr int kSpanQueries = 32;
@@ -53,6 +55,8 @@ struct Sliding {
   SmallVector<Steps, 3> steps;
   /// Further ones for the op that it becomes.
   SmallVector<NamedAttribute, 0> attributes;
+  /// What the image is made of. That is then a view of the first input.
+  Recipe prologue = {};
 
   unsigned rank() const { return steps.size(); }
 };

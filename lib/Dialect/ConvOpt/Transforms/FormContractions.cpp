@@ -7,6 +7,7 @@
 // become maps. Expects copies to be inserted, and the operands to be arranged.
 
 #include "Form.h"
+#include "Moments.h"
 #include "convopt/Dialect/ConvOpt/Movement.h"
 #include "convopt/Dialect/ConvOpt/Passes.h"
 #include "convopt/Dialect/ConvOpt/SizeCache.h"
@@ -131,13 +132,6 @@ static Epilogue epilogueOf(Operation *op) {
           channel};
 }
 
-/// Whether the kernel that reads `op` computes it, unless an epilogue has.
-static bool isPrologue(ElementwiseOp op) {
-  return llvm::any_of(op->getUsers(), [&](Operation *user) {
-    return isa<ReducingOp>(user) && prologueOf(cast<ReducingOp>(user)) == op;
-  });
-}
-
 /// Also gives the elementwise ops that are `taken` into any op's epilogue.
 static SmallVector<Fusion> findFusions(func::FuncOp function,
                                        DenseSet<Operation *> &taken) {
@@ -156,6 +150,8 @@ static SmallVector<Fusion> findFusions(func::FuncOp function,
     }
     if (auto tunable = dyn_cast<TunableOp>(op))
       fusions.push_back({tunable, std::move(links)});
+    if (auto conv = dyn_cast<ConvLike>(op))
+      fusions.back().prologue = prologueOf(conv);
   }
   return fusions;
 }
@@ -182,6 +178,8 @@ SmallVector<Fusion> convopt::fusionsOf(func::FuncOp function) {
 
 /// Leaves `op` and the others that it takes over without uses, and in `formed`.
 static void form(Operation *op, DenseSet<Operation *> &formed) {
+  if (isPrologue(op))
+    return;
   Operation *last = op;
   OpBuilder builder(op);
   auto withEpilogue = [&](auto named, auto formNamed) {
@@ -206,9 +204,7 @@ static void form(Operation *op, DenseSet<Operation *> &formed) {
           .Case(
               [&](ReducingOp named) { return withEpilogue(named, formLayer); })
           .Case([&](Im2winOp named) { return formIm2win(builder, named); })
-          .Case([&](ElementwiseOp named) {
-            return isPrologue(named) ? Value() : formMap(builder, named);
-          })
+          .Case([&](ElementwiseOp named) { return formMap(builder, named); })
           .Default(Value());
   if (!result)
     return;
@@ -316,6 +312,7 @@ LogicalResult convopt::formContractions(func::FuncOp function) {
        llvm::to_vector(llvm::make_pointer_range(function.front())))
     if (!formed.contains(op))
       form(op, formed);
+  replaceByTwins(function.front());
   // The named ops are dead, and so are the view ops, which are folded in.
   tile::eraseDeadOps(function.front());
   return success();

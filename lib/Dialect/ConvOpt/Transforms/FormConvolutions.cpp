@@ -72,11 +72,18 @@ static Viewed windowsOver(const Storage &x, int64_t groups,
 
 /// Leaves the filter's taps and channels, and the positions' coordinates, to
 /// add.
-static Sliding start(ConvLike op, ArrayRef<Window> windows) {
+static Sliding start(ConvLike op, ArrayRef<Window> windows,
+                     Recipe prologue = {}) {
   int64_t groups = op.getGroupCount();
-  Sliding conv{windowsOver(storageOf(op->getOperand(0), op.getInputOrder()),
-                           groups, windows)};
+  for (Storage &input : prologue.inputs)
+    for (SmallVector<Size> *axes : {&input.sizes, &input.strides})
+      *axes = op.getInputOrder().toLogical(*axes);
+  Sliding conv{windowsOver(
+      prologue.body ? prologue.inputs.front()
+                    : storageOf(op->getOperand(0), op.getInputOrder()),
+      groups, windows)};
   conv.steps = stepsOf(windows);
+  conv.prologue = std::move(prologue);
 
   SmallVector<Size> sizes = sizesOf(op->getResult(0));
   unsigned channel = op.getResultOrder().positionOf(kChannel);
@@ -136,7 +143,10 @@ static Value finish(OpBuilder &builder, ConvLike op, Sliding conv,
 Value convopt::formConv(OpBuilder &builder, ConvOp op,
                         const Epilogue &epilogue) {
   SmallVector<Window> windows = op.getWindows();
-  Sliding conv = start(op, windows);
+  Sliding conv = start(op, windows,
+                       op.getConfig().value_or(Config())[Key::Prologue]
+                           ? formPrologue(builder, op)
+                           : Recipe());
   Storage w = storageOf(op.getFilter(), op.getFilterOrder());
   Size outputs = conv.coordinates.extent(Cols);
   conv.filter = {w.base, {.offset = w.offset}};

@@ -264,6 +264,21 @@ static Windows inTapBlocks(OpBuilder &builder, Location loc, Sliding &conv,
   return {windows, channels};
 }
 
+/// A prologue's input that is the same for all pixels, as the halo sees it. The
+/// halo's last guard counts images.
+static Viewed besideHalo(View halo, const Storage &input) {
+  unsigned images = halo.guards.size() - 1;
+  const Size &channel = input.strides[AxisOrder::kChannel];
+  halo.offset = input.offset;
+  for (Axis &axis : llvm::concat<Axis>(halo.dims[Rows], halo.dims[Batch]))
+    axis.stride = input.strides[AxisOrder::kBatch] * axis.weight(images);
+  halo.dims[Batch].front().stride = channel * halo.extent(Cols);
+  halo.dims[Cols].front().stride = channel;
+  halo = halo.simplified();
+  halo.dropBroadcasts();
+  return {input.base, halo};
+}
+
 static Value formContraction(OpBuilder &builder, ConvLike op, Sliding &conv,
                              const Config &config, const Epilogue &epilogue) {
   bool hasTapBlocks =
@@ -271,14 +286,20 @@ static Value formContraction(OpBuilder &builder, ConvLike op, Sliding &conv,
   auto [windows, chunk] = (hasTapBlocks ? inTapBlocks : inChunks)(
       builder, op.getLoc(), conv, config);
   conv.image.keepsForm = config.atom() == Atom::Wgmma;
-  SmallVector<Viewed, 0> inputs = {conv.image, conv.filter};
+  SmallVector<Viewed, 0> inputs = {conv.image, conv.filter}, factors;
   inputs.append(epilogue.inputs(conv.coordinates));
+  ViewedPrologue prologue;
+  if (conv.prologue.body) {
+    for (const Storage &input : llvm::drop_begin(conv.prologue.inputs))
+      factors.push_back(besideHalo(conv.image.view, input));
+    prologue = {factors, conv.prologue.body};
+  }
   conv.attributes.append(
       {{"footprint", builder.getAttr<tile::ViewAttr>(windows)},
        {"chunk", builder.getI32IntegerAttr(chunk)}});
-  return buildContraction(builder, op, inputs,
-                          epilogue.destination(conv.coordinates), epilogue,
-                          conv.attributes);
+  return buildContraction(
+      builder, op, inputs, epilogue.destination(conv.coordinates), epilogue,
+      conv.attributes, ContractOp::getOperationName(), prologue);
 }
 
 /// Groups become columns. The axis along which windows slide through registers

@@ -15,6 +15,7 @@ struct Loop {
   Axis input, result = input;
 
   bool isKept() const { return role == Kept; }
+  bool isInGroup() const { return role == InGroup; }
 };
 using Loops = SmallVector<Loop, 0>;
 /// The loops of each dimension of a view.

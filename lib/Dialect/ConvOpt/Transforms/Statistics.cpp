@@ -37,7 +37,7 @@ static Value itself(Formula &, ValueRange, Value x) { return x; }
 static Statistic totalOf(StringRef kind) {
   auto only = [](Formula &, ValueRange totals) { return Results(totals); };
   if (kind == "sum")
-    return {false, {{"sum", itself}}, only, nullptr, 0};
+    return {false, {{"sum", itself}}, only, nullptr, 0, true};
   if (kind == "max")
     return {false, {{"max_nan", itself}}, only, nullptr, -INFINITY};
   if (kind == "min")
@@ -57,7 +57,8 @@ static Statistic totalOf(StringRef kind) {
             return Results{perTerm(f, totals[1], totals[0])};
           },
           nullptr,
-          0};
+          0,
+          true};
 }
 
 //===----------------------------------------------------------------------===//
@@ -143,7 +144,10 @@ static Statistic statisticOf(NormOp op) {
         return squared(f, minus(f, x, meanOf(f, earlier)));
       },
       [](Formula &f, ValueRange earlier, ValueRange part) -> Value {
-        Value gap = minus(f, meanOf(f, part), meanOf(f, earlier));
+        // A part may be empty.
+        Value own = perTerm(f, part[1],
+                            MaxNumFOp::create(f, part[0], constant(f, 1))),
+              gap = minus(f, own, meanOf(f, earlier));
         return math::FmaOp::create(f, squared(f, gap), part[0], part[2]);
       }};
   return {true,
@@ -153,7 +157,9 @@ static Statistic statisticOf(NormOp op) {
           },
           [](Formula &f, ValueRange row, Value x) {
             return times(f, minus(f, x, row[0]), row[1]);
-          }};
+          },
+          std::nullopt,
+          true};
 }
 
 Statistic convopt::statisticOf(ReducingOp op) {

@@ -34,6 +34,9 @@ struct Statistic {
                    Value x) = nullptr;
   /// An element that changes none of the moments, if there is one.
   std::optional<float> neutral = {};
+  /// Whether its moments are a sum and any centred squares, as `tile.moments`
+  /// gives them.
+  bool hasPlainMoments = false;
 };
 
 Statistic statisticOf(ReducingOp op);

@@ -180,7 +180,8 @@ Value convopt::buildContraction(OpBuilder &builder, TunableOp origin,
                                 const Destination &destination,
                                 RegionBuilder epilogue,
                                 ArrayRef<NamedAttribute> attributes,
-                                StringRef name) {
+                                StringRef name,
+                                const ViewedPrologue &prologue) {
   Location loc = origin.getLoc();
   auto contract = [&](ArrayRef<Viewed> operands, ArrayRef<Destination> into,
                       RegionBuilder body) {
@@ -188,12 +189,18 @@ Value convopt::buildContraction(OpBuilder &builder, TunableOp origin,
     state.addAttributes(attributes);
     if (Attribute mark = origin->getAttr(kBackToBackAttr))
       state.addAttribute(kBackToBackAttr, mark);
-    return buildOverViews(
-               builder, std::move(state), origin->getName().stripDialect(),
-               operands, into,
-               elementTypes(operands.drop_front(2), {builder.getF32Type()}),
-               body)
-        ->getResults();
+    if (name == ContractOp::getOperationName())
+      state.addRegion();
+    SmallVector<Viewed, 0> all(operands);
+    all.insert(all.begin() + 2, prologue.inputs.begin(), prologue.inputs.end());
+    Operation *op = buildOverViews(
+        builder, std::move(state), origin->getName().stripDialect(), all, into,
+        elementTypes(operands.drop_front(2), {builder.getF32Type()}), body);
+    if (prologue.body)
+      fillRegion(cast<ContractOp>(op).getPrologue(),
+                 elementTypes(prologue.inputs, elementTypes(operands.front())),
+                 prologue.body);
+    return op->getResults();
   };
   auto itself = [](OpBuilder &, Location, ValueRange elements) {
     return elements[0];

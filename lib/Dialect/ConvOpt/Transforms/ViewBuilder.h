@@ -92,6 +92,12 @@ Destination partialResults(MLIRContext *context, const View &result, int splits,
 /// The one tensor that kernels' results, or other overlays, are `parts` of.
 Value overlay(OpBuilder &builder, Location loc, ValueRange parts);
 
+/// A contraction's prologue, and its inputs besides the first operand.
+struct ViewedPrologue {
+  ArrayRef<Viewed> inputs;
+  RegionBuilder body;
+};
+
 /// The contraction that the tunable op `origin` comes to, or another op of that
 /// `name` that sums products. With `split_k`, that leaves partial sums, and a
 /// reduction adds them and runs the epilogue. With `split_tiles`, it does so
@@ -100,7 +106,8 @@ Value buildContraction(OpBuilder &builder, TunableOp origin,
                        ArrayRef<Viewed> inputs, const Destination &destination,
                        RegionBuilder epilogue,
                        ArrayRef<NamedAttribute> attributes = {},
-                       StringRef name = ContractOp::getOperationName());
+                       StringRef name = ContractOp::getOperationName(),
+                       const ViewedPrologue &prologue = {});
 
 /// A dense copy of `source`, by a map. Its last `merged` column axes become
 /// one, which is padded with zeros to a multiple of `alignment`.

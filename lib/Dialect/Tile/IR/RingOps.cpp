@@ -33,6 +33,19 @@ bool RingOp::hasCopies() {
   });
 }
 
+bool RingOp::settles() {
+  return llvm::any_of((*this)->getUsers(), llvm::IsaPred<SettleOp>);
+}
+
+LogicalResult SettleOp::verify() {
+  auto ring = getRing().getDefiningOp<RingOp>();
+  auto acquire = getSlot().getDefiningOp<AcquireOp>();
+  if (!ring || !ring.getMbarriers() || !acquire || acquire.getRing() != ring)
+    return emitOpError(
+        "needs a ring with mbarriers, and a slot that is acquired of it");
+  return success();
+}
+
 LogicalResult RingOp::verify() {
   if (getBuffers().empty())
     return emitOpError("needs at least one buffer");

@@ -290,6 +290,42 @@ LogicalResult ReduceOp::verify() {
   return success();
 }
 
+/// Two lanes that combine their totals each keep half of the columns, as long
+/// as they have several. That halves the next exchange.
+RankedTensorType MomentsOp::inferType() {
+  Layout layout = layoutOf(getSource());
+  int run = getRun(), width = shapeOf(getSource())[Cols],
+      own = (powerOfTwoIn(width) - 1) & ~layout.threadBits(Cols);
+  Coord shape = {1, width / run};
+  own /= run;
+  layout.registers.clear();
+  for (Coord &lane : layout.lanes) {
+    int halved = combines(lane) ? powerOfTwoIn(own) : 0;
+    lane = {0, halved + lane[Cols] / run};
+    own -= halved;
+  }
+  for (Coord &warp : layout.warps)
+    warp = combines(warp)
+               ? Coord{std::exchange(shape[Rows], 2 * shape[Rows]), 0}
+               : Coord{0, warp[Cols] / run};
+  return tileType(shape, Float32Type::get(getContext()),
+                  LayoutAttr::get(getContext(), layout));
+}
+
+LogicalResult MomentsOp::verify() {
+  RankedTensorType source = getSource().getType();
+  if (!source.getElementType().isF32() ||
+      !getSum().getType().getElementType().isF32() ||
+      shapeOf(getSum())[Cols] * int(getRun()) != shapeOf(getSource())[Cols] ||
+      (getExists() && getExists().getType() !=
+                          source.clone(IntegerType::get(getContext(), 1))))
+    return emitOpError("needs f32 tiles, a column of the results for each run, "
+                       "and any condition as i1 in the source's shape");
+  if (hasLayout(getSource()) && getSum().getType() != inferType())
+    return emitOpError("needs results of ") << inferType();
+  return success();
+}
+
 static LogicalResult verifyPart(Operation *op, Coord origin, Coord part,
                                 Coord whole) {
   for (Dim dim : {Rows, Cols})
@@ -382,7 +418,7 @@ static LogicalResult verifyUnfolding(Operation *op, const View &view, int rows,
 }
 
 LogicalResult UnfoldOp::verify() {
-  if (!getSource().getDefiningOp<LoadOp>() ||
+  if (!isa_and_present<ApplyOp, LoadOp>(getSource().getDefiningOp()) ||
       !llvm::all_of(getSource().getUsers(), llvm::IsaPred<UnfoldOp>))
     return emitOpError("needs a source that is loaded only to be unfolded");
   return verifyUnfolding(*this, getView(), shapeOf(getSource())[Rows],

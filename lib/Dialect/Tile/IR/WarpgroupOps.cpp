@@ -117,7 +117,12 @@ LogicalResult RoleOp::verify() {
 
 int tile::warpsOf(Operation *op) {
   auto role = op->getParentOfType<RoleOp>();
-  return role ? role.getWarps() : configOf(op).warps();
+  if (role)
+    return role.getWarps();
+  Config config = configOf(op);
+  return isa_and_present<ApplyOp, UpdateOp>(op->getParentOp())
+             ? config.prologueWarps()
+             : config.warps();
 }
 
 int tile::threadsOf(Operation *kernel) {

@@ -123,7 +123,7 @@ static int place(func::FuncOp kernel) {
     if (!ring.getMbarriers())
       return;
     ring.setOffset(llvm::alignTo(total, 8));
-    total = *ring.getOffset() + ring.getSlots() * 16;
+    total = *ring.getOffset() + ring.getSlots() * (ring.settles() ? 24 : 16);
   });
   return total;
 }

@@ -16,6 +16,7 @@
 // buffer takes the swizzle under which its writer and reader conflict least.
 // wgmma reads the buffers itself, in one `async_dot`.
 // A tile that is unfolded is fetched once, and gathered from for each window.
+// What is applied to it in between updates its buffer in place.
 // One whose rows are repeated is fetched once too, and read as often as needed.
 // With `hoist`, a tile that is loaded outside a loop is also read outside it.
 // With `residual_stages`, the epilogue's residuals are copied and read too.
@@ -77,7 +78,8 @@ static bool isComputedOperand(Value tile) {
 static Footprint footprintOf(LoadOp load) {
   Footprint footprint = Footprint::of(
       load.getView(), bytesOf(load.getType().getElementType()), configOf(load));
-  auto unfold = cast<UnfoldOp>(*load->user_begin());
+  auto unfold =
+      cast<UnfoldOp>(*llvm::find_if(load->getUsers(), llvm::IsaPred<UnfoldOp>));
   if (feedsOnlyDots(unfold))
     footprint.terms = *unfold.getView().extent(Cols).constant();
   return footprint;
@@ -138,6 +140,7 @@ private:
   Value gather(UnfoldOp unfold, int first, Coord shape);
   Value part(Value tile, Coord origin, Coord shape);
   void read(RepeatOp repeat);
+  void update(ApplyOp apply);
   void multiply(DotOp dot);
   void slice(DotOp dot);
 
@@ -335,6 +338,19 @@ void Promotion::read(RepeatOp repeat) {
       repeat.getTimesAttr());
 }
 
+void Promotion::update(ApplyOp apply) {
+  builder.setInsertionPoint(apply);
+  UpdateOp::create(builder, apply.getLoc(), buffers.lookup(apply.getSource()),
+                   slotOf(apply.getSource()), apply.getBatch(), apply.getCol(),
+                   apply.getViewAttr())
+      .getRegion()
+      .takeBody(apply.getRegion());
+  // With a producer, the ring will say when the update is done.
+  if (!configOf(kernel)[Key::Producer])
+    BarrierOp::create(builder, apply.getLoc());
+  apply.erase();
+}
+
 void Promotion::multiply(DotOp dot) {
   builder.setInsertionPoint(dot);
   Value a = dot.getA();
@@ -405,6 +421,11 @@ void Promotion::run(bool operands) {
   SmallVector<ConvertOp> converts;
   SmallVector<UnfoldOp> unfolds;
   SmallVector<DotOp> dots;
+  SmallVector<ApplyOp> applies;
+  kernel.walk([&](ApplyOp apply) {
+    apply.replaceAllUsesWith(apply.getSource());
+    applies.push_back(apply);
+  });
   kernel.walk([&](Operation *op) {
     if (auto load = dyn_cast<LoadOp>(op);
         load &&
@@ -436,6 +457,8 @@ void Promotion::run(bool operands) {
   }
   for (ConvertOp convert : converts)
     fill(convert);
+  for (ApplyOp apply : applies)
+    update(apply);
   auto isOnChip = [&](Value tile) {
     return buffers.contains(tile) || tile.getDefiningOp<UnfoldOp>();
   };

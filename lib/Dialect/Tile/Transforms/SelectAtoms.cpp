@@ -8,7 +8,8 @@
 //   2. an operand of a dot: the one that goes with that accumulator, unless it
 //      has a prologue, which all threads share out as suits its loads;
 //   3. a tile that is unfolded for no dot: one in which each thread has rows
-//      whose windows overlap;
+//      whose windows overlap. Under a prologue, each has one vector of
+//      channels, and so few scales;
 //   4. a load or a store: the one that coalesces it. What the tiling itself
 //      converts or gathers, or a cluster adds, is on its way to a store, which
 //      so comes before any load. A tile whose rows are reduced has its warps
@@ -17,7 +18,8 @@
 //
 // A dot or a store that needs something else gets a `tile.convert`. So does a
 // reduction of rows that span warps: each of those warps reduces its own part,
-// and then gets the results of all.
+// and then gets the results of all. Moments are stored as their source leaves
+// them.
 
 #include "convopt/Dialect/Tile/ElementTypes.h"
 #include "convopt/Dialect/Tile/Passes.h"
@@ -169,6 +171,11 @@ void Selection::formClasses(Operation *op) {
     for (auto [index, result] : llvm::enumerate(branch.getResults()))
       unite({result, branch.thenYield().getOperand(index),
              branch.elseYield().getOperand(index)});
+  } else if (auto moments = dyn_cast<MomentsOp>(op)) {
+    unite(moments.getOperands());
+    unite(moments.getResults());
+  } else if (auto yield = dyn_cast<YieldOp>(op)) {
+    unite({yield.getValue(), yield->getBlock()->getArgument(0)});
   } else if (op->getNumResults() != 0 &&
              !isa<ClusterSumOp, ConvertOp, RepeatOp, UnfoldOp>(op)) {
     unite(llvm::to_vector(
@@ -249,6 +256,20 @@ LogicalResult Selection::run() {
     if (auto load = unfold.getSource().getDefiningOp<LoadOp>())
       assign(load, footprintLayout(load));
   });
+  kernel.walk([&](ApplyOp apply) {
+    assign(apply, footprintLayout(apply.getSource().getDefiningOp<LoadOp>()));
+    Value part = apply.getBody()->getArgument(0);
+    assign(part,
+           Layout::coalesced(shapeOf(part), Cols,
+                             kChunkBytes / bytesOf(getElementTypeOrSelf(part)),
+                             config.prologueWarps()));
+  });
+  kernel.walk([&](MomentsOp moments) {
+    Value source = moments.getSource();
+    assign(source, Layout::coalesced(shapeOf(source), Cols, 1, config.warps()));
+    for (Value total : moments.getResults())
+      total.setType(moments.inferType());
+  });
   kernel.walk([&](StoreOp store) {
     Value tile = store.getValue();
     auto followsStore = [](Value each) {
@@ -270,7 +291,8 @@ LogicalResult Selection::run() {
     Value tile = store.getValue();
     Layout best = coalescedLayout(store, shapeOf(tile));
     assign(tile, best);
-    if (!tile.getDefiningOp<ReadOp>() && paysToStage(store, best))
+    if (!isa_and_present<MomentsOp, ReadOp>(tile.getDefiningOp()) &&
+        paysToStage(store, best))
       require(store.getValueMutable(), best);
   });
 
@@ -281,7 +303,7 @@ LogicalResult Selection::run() {
       if (isTile(tile.getType()))
         assign(tile, Layout::coalesced(shapeOf(tile), Cols, 1, config.warps()));
       if (!isTile(tile.getType()) ||
-          layoutOf(tile).warps.size() != llvm::Log2_32_Ceil(config.warps()))
+          layoutOf(tile).warps.size() != llvm::Log2_32_Ceil(warpsOf(op)))
         return errorAt(op, "this tile cannot be spread over the warps of {0}",
                        config.str());
     }

@@ -15,7 +15,12 @@
 // loads the next tile during this one's epilogue, as it loads residuals during
 // the last steps. Staged results leave by TMA too. A tile that is fetched once,
 // and that TMA cannot take, stays the consumers' own. PingPong.cpp gives each
-// of two warpgroups tiles of its own. Expects promoted operands.
+// of two warpgroups tiles of its own.
+//
+// A halo that has a prologue gets a third role. That fetches the halo as soon
+// as a slot is empty, which the producer cannot, since it waits for the
+// filter's slots meanwhile. It then updates the halo during the products of the
+// one before. Expects promoted operands.
 
 #include "convopt/Dialect/Tile/ElementTypes.h"
 #include "convopt/Dialect/Tile/Passes.h"
@@ -195,11 +200,27 @@ static bool suitsProducer(AcquireOp filling) {
          });
 }
 
-/// The ops of a ring's protocol that the producer runs.
-static bool isProducers(Operation *op) {
-  return isa<TmaLoadOp>(op) ||
-         (isa<AcquireOp, CommitOp>(op) &&
-          op->getOperand(0).getDefiningOp<RingOp>().getMbarriers());
+/// Makes `update` a part of its slot's filling.
+static void updateBeforeCommit(UpdateOp update) {
+  auto await = update.getSlot().getDefiningOp<AwaitOp>();
+  auto commit = cast<CommitOp>(await->getPrevNode());
+  Value slot = cast<TmaLoadOp>(commit->getPrevNode()).getSlot();
+  OpBuilder builder(update);
+  SettleOp::create(builder, update.getLoc(), await.getRing(), slot);
+  update.getSlotMutable().set(slot);
+  commit->moveAfter(update);
+}
+
+/// The ring with mbarriers that `op` helps to fill, if any.
+static RingOp ringFilledBy(Operation *op) {
+  if (auto update = dyn_cast<UpdateOp>(op))
+    op = update.getSlot().getDefiningOp();
+  if (!isa<AcquireOp, CommitOp, SettleOp, TmaLoadOp>(op))
+    return {};
+  auto load = dyn_cast<TmaLoadOp>(op);
+  auto ring =
+      (load ? load.getRing() : op->getOperand(0)).getDefiningOp<RingOp>();
+  return ring.getMbarriers() ? ring : RingOp();
 }
 
 static bool isConsumersCopy(Operation *op) {
@@ -329,8 +350,13 @@ void Specialization::splitRoles() {
   auto roles = WarpSpecializeOp::create(builder, loc);
   roles.getRoles().emplaceBlock();
   int groups = llvm::divideCeil(config.computingWarps(), kWarpgroupWarps);
-  Block &producer = addRole(roles, "producer", groups, groups + 1,
+  int last = groups + config[Key::Prologue];
+  Block &producer = addRole(roles, "producer", last, last + 1,
                             producerRegisters(config), /*elected=*/true);
+  Block *prologue = config[Key::Prologue]
+                        ? &addRole(roles, "prologue", groups, last,
+                                   kPrologueRegisters, /*elected=*/false)
+                        : nullptr;
   Block &consumers = addRole(roles, "consumers", 0, groups,
                              registerBudget(config), /*elected=*/false);
   IRMapping mapping;
@@ -348,17 +374,25 @@ void Specialization::splitRoles() {
       op.moveBefore(&consumers, consumers.end());
   }
 
-  builder.setInsertionPointToStart(&producer);
-  copySkeleton(builder, consumers, mapping, isProducers);
-  consumers.walk([](Operation *op) {
-    if (!isProducers(op))
-      return;
-    op->dropAllUses();
-    op->erase();
+  SetVector<Operation *> fills;
+  consumers.walk([&](Operation *op) {
+    if (ringFilledBy(op))
+      fills.insert(op);
   });
+  for (Block *role : {&producer, prologue}) {
+    if (!role)
+      continue;
+    builder.setInsertionPointToStart(role);
+    copySkeleton(builder, consumers, mapping, [&](Operation *op) {
+      return fills.contains(op) &&
+             ringFilledBy(op).settles() == (role == prologue);
+    });
+    eraseDeadOps(*role);
+  }
+  for (Operation *fill : llvm::reverse(fills))
+    fill->erase();
   if (config[Key::PingPong])
     alternateItems(cast<RoleOp>(consumers.getParentOp()));
-  eraseDeadOps(producer);
   eraseDeadOps(consumers);
 }
 
@@ -384,6 +418,12 @@ LogicalResult Specialization::run() {
       kernel.getOps<WarpSpecializeOp>().empty())
     return errorAt(kernel, "ping_pong=1 needs warps_m=4, persistent=1, and one "
                            "work loop");
+  if (kernel.walk([](UpdateOp) {
+              return WalkResult::interrupt();
+            }).wasInterrupted() != bool(config[Key::Prologue]) &&
+      !fillings.empty())
+    return errorAt(kernel, "with a producer, a tile.update and prologue=1 need "
+                           "each other");
   if (fillings.empty()) {
     if (kernel.getOps<WarpSpecializeOp>().empty())
       remarkMissed(kernel, "warp-specialization",
@@ -395,6 +435,7 @@ LogicalResult Specialization::run() {
   mergeRings(fillings);
   for (AcquireOp filling : fillings)
     fillByTma(filling, config);
+  kernel.walk(updateBeforeCommit);
   kernel.walk([&](scf::ForOp loop) {
     delayDotWaits(loop, /*acrossSteps=*/config[Key::Prefetch]);
   });
