@@ -32,8 +32,10 @@ Expected<CacheEntry> StoredSubject::parse() const {
 static SmallVector<Key> requiredKeys(StringRef problem, const Config &config) {
   using enum Key;
   StringRef op = problem.split("= convopt.").second.split(' ').first;
+  // A pair that starts with a depthwise convolution has one, over a halo.
   bool hasTwoProducts =
-           op == "attention" || problem.contains("convopt.back_to_back"),
+           op == "attention" ||
+           (problem.contains("convopt.back_to_back") && !config.has(Halo)),
        isConv =
            op == "conv" || op == "conv_transpose" || op == "conv_filter_grad";
   SmallVector<Key> keys;

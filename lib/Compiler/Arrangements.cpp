@@ -69,6 +69,8 @@ private:
   ConvLike conv;
   ArrayRef<int64_t> sizes;
   const Config &pins;
+  /// The first of a back-to-back pair, whose windows these then are.
+  ConvOp depthwise;
   SmallVector<Window> windows;
   /// The images, then the positions along each axis.
   SmallVector<double> positions;
@@ -80,7 +82,8 @@ private:
 
 Arrangements::Arrangements(ConvLike conv, ArrayRef<int64_t> sizes,
                            const Config &pins)
-    : conv(conv), sizes(sizes), pins(pins), windows(conv.getWindows()),
+    : conv(conv), sizes(sizes), pins(pins), depthwise(depthwiseBefore(conv)),
+      windows(depthwise ? depthwise.getWindows() : conv.getWindows()),
       channels(arrangedChannels(conv, Config()) / conv.getGroupCount()),
       vector(16 / tile::bytesOf(getElementTypeOrSelf(conv->getOperand(0)))) {
   positions.push_back(std::max<int64_t>(
@@ -237,11 +240,21 @@ void Arrangements::addPatches(Config config) {
   if (config[Key::Planar] && whole > 4 * vector &&
       (config[Key::PackFilter] || !hasTapsLast(conv)))
     halos = {4 * vector, 2 * vector};
+  // After a depthwise filter, a chunk is one step.
+  if (depthwise) {
+    halos = {2 * vector, 4 * vector};
+    for (int chunk : {6 * vector, 8 * vector})
+      if (total % chunk == 0)
+        halos.push_back(chunk);
+  }
   int least = std::max(pins[Key::PatchH], 1) * std::max(pins[Key::PatchW], 1);
   Values pixels = {64, 128, 256};
   if (!llvm::isPowerOf2_32(least) || least > pixels.back())
     pixels = {std::min(std::lcm(least, 16), 512)};
   each(config, Key::Halo, halos, [&] {
+    if (depthwise)
+      config.set(Key::TileK,
+                 pins.has(Key::TileK) ? pins[Key::TileK] : config[Key::Halo]);
     each(config, Key::TileM, pixels, [&] { addBestPatch(config); });
   });
 }
@@ -386,14 +399,14 @@ bool Arrangements::suitsPlanes(const Config &config) {
                                     channels < vector && windows.size() > 1);
   bool serves =
       usesStencil(conv, config) || (vector == 8 && config.atom() != Atom::Fma);
-  return hasRows && serves && !keepsDefault(Key::Planar, pins) &&
+  return hasRows && serves && !depthwise && !keepsDefault(Key::Planar, pins) &&
          !isa<ConvFilterGradOp>(conv) && !config[Key::PackInput] &&
          config[Key::Band] == 1;
 }
 
 void Arrangements::addOnChip(Config config) {
   if (config[Key::PackInput] && !pins.has(Key::PackInput) &&
-      config.atom() != Atom::Wgmma)
+      (config.atom() != Atom::Wgmma || depthwise))
     return;
   auto add = [&] {
     if (isa<ConvFilterGradOp>(conv))
@@ -482,7 +495,7 @@ void Arrangements::addDirect() {
                                                  : conv.getFilterOrder();
   Values placements = {int(Im2win::Off), int(Im2win::Global),
                        int(Im2win::Shared)};
-  if (pins[Key::Resident] || pins[Key::Prologue])
+  if (pins[Key::Resident] || pins[Key::Prologue] || depthwise)
     placements = {int(Im2win::Shared)};
   auto place = [&] {
     each(config, Key::Im2win, placements, [&] {

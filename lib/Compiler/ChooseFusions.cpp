@@ -18,6 +18,9 @@ using namespace convopt;
 
 /// The model knows plain products better, so a pair must beat them clearly.
 constexpr double kMostShareOfTime = 0.95;
+/// It takes each input from DRAM, though a depthwise layer's result is often
+/// small enough for L2.
+constexpr double kMostShareAfterDepthwise = 0.85;
 
 /// A quick test, which saves forming the many pairs that could never merge.
 static bool mayComeSecond(TunableOp op) {
@@ -56,6 +59,11 @@ static LogicalResult checkMarked(const Fusion &fusion) {
                    "{0} needs a conv or a matmul whose first operand comes "
                    "from another that is in no such pair; drop it",
                    kBackToBackAttr);
+  if (gateOf(fusion.first.front()))
+    return errorAt(fusion.op,
+                   "{0} cannot follow a gated product; drop it, or give "
+                   "that {1} = false",
+                   kBackToBackAttr, kGatedAttr);
   if (cast<TunableOp>(fusion.first.front()).getConfig())
     return errorAt(fusion.first.front(),
                    "this op is the first of a back-to-back pair, which has the "
@@ -118,7 +126,8 @@ LogicalResult ChooseFusions::choose(func::FuncOp function, ProblemSet &set) {
     TunableOp op = second.op;
     if (isBackToBack(op) && failed(checkMarked(second)))
       return failure();
-    if (isBackToBack(op) || op.getConfig() || options.pins != Config())
+    if (isBackToBack(op) || gateOf(op) || op.getConfig() ||
+        options.pins != Config())
       continue;
     const Fusion *first = unpaired.lookup(storageOf(op->getOperand(0)).base);
     if (first && !op->hasAttr(kBackToBackAttr) && mayComeSecond(op) &&
@@ -126,17 +135,19 @@ LogicalResult ChooseFusions::choose(func::FuncOp function, ProblemSet &set) {
         isSelfContained(second.after(*first))) {
       op->setAttr(kBackToBackAttr, BoolAttr::get(&getContext(), true));
       double together = predictedSeconds(second.after(*first), set);
+      double share =
+          depthwiseBefore(op) ? kMostShareAfterDepthwise : kMostShareOfTime;
       op->removeAttr(kBackToBackAttr);
       if (std::isfinite(together) &&
-          together < kMostShareOfTime *
-                         (predictedSeconds({first->op, first->epilogue}, set) +
-                          predictedSeconds(second, set))) {
+          together <
+              share * (predictedSeconds({first->op, first->epilogue}, set) +
+                       predictedSeconds(second, set))) {
         op->setAttr(kBackToBackAttr, BoolAttr::get(&getContext(), true));
         unpaired.erase(first->result());
         continue;
       }
     }
-    if (isa<ConvOp, MatmulOp>(op))
+    if (isa<ConvOp, MatmulOp>(op) && !gateOf(op))
       unpaired[second.result()] = &second;
   }
   return success();

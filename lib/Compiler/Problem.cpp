@@ -51,6 +51,8 @@ public:
       op.setConfigAttr({});
       op.normalize();
     }
+    if (gateOf(fusion.op))
+      copied->setAttr(kGatedAttr, builder.getBoolAttr(true));
     SmallVector<Value> results = {fusion.result()};
     if (!fusion.first.empty()) {
       copied->setAttr(kBackToBackAttr, builder.getBoolAttr(true));
@@ -294,8 +296,12 @@ Problem Problem::isolate(const Fusion &fusion) {
   (void)bindSizes(function, bounds);
   std::optional<SmallVector<int64_t>> sizes = typicalSizesOf(function);
   // Only the whole program may know how an epilogue's sizes go with the op's.
-  if (!sizes && !fusion.epilogue.empty())
-    return isolate({fusion.op, {}, fusion.first, fusion.prologue});
+  if (size_t gates = bool(gateOf(fusion.op));
+      !sizes && fusion.epilogue.size() > gates)
+    return isolate(
+        {fusion.op,
+         llvm::to_vector(ArrayRef(fusion.epilogue).take_front(gates)),
+         fusion.first, fusion.prologue});
   problem.typicalSizes =
       sizes ? *sizes
             : sizesAt(function, tile::symbolRanges(function), kLastResortSize);

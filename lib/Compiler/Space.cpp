@@ -14,8 +14,9 @@
 using namespace convopt;
 
 static Owners ownersOf(Operation *op) {
-  return isBackToBack(op) ? Owners{Owner::Tiling, Owner::TwoProducts}
-                          : cast<TunableOp>(op).getKeyOwners();
+  return isBackToBack(op) && !depthwiseBefore(op)
+             ? Owners{Owner::Tiling, Owner::TwoProducts}
+             : cast<TunableOp>(op).getKeyOwners();
 }
 
 bool convopt::applies(Key key, Operation *op) {
@@ -69,7 +70,7 @@ static OwningOpRef<ModuleOp> formCopy(const Problem &problem,
 
 /// Why the problem's products cannot be one kernel, if it has two.
 static Error checkPair(const Problem &problem) {
-  if (!isBackToBack(problem.op()))
+  if (!isBackToBack(problem.op()) || depthwiseBefore(problem.op()))
     return Error::success();
   return mergeBackToBack(hostFunctionsOf(*formCopy(problem, {})).front());
 }
@@ -140,7 +141,7 @@ static std::vector<Config> matmulArrangements(const Problem &problem,
       });
   bool swaps =
       has(*target.architecture, infoOf(Atom::Wgmma).feature) &&
-      infoOf(plain.operands).suitsTensorCores &&
+      infoOf(plain.operands).suitsTensorCores && !gateOf(problem.op()) &&
       !plain.outputs[0].view.extent(Rows).isMultipleOf(4 * kWarpgroupRows);
 
   std::vector<Config> found = {Config()};
@@ -205,6 +206,8 @@ Expected<ConfigSpace> ConfigSpace::of(const Problem &problem,
                                       const Config &pins) {
   if (Error error = checkPair(problem))
     return error;
+  if (pins[Key::SwapAB] && gateOf(problem.op()))
+    return makeError("a gated product needs swap_ab=0");
   std::vector<Config> arrangements(1);
   auto conv = dyn_cast<ConvLike>(problem.op());
   if (applies(Key::Im2win, problem.op()))

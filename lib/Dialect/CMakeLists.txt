@@ -55,6 +55,7 @@ add_convopt_library(ConvOptDialect IR
   ConvOpt/Transforms/FormOnChip.cpp
   ConvOpt/Transforms/FormWinograd.cpp
   ConvOpt/Transforms/FuseElementwise.cpp
+  ConvOpt/Transforms/Gate.cpp
   ConvOpt/Transforms/Im2win.cpp
   ConvOpt/Transforms/InsertCopies.cpp
   ConvOpt/Transforms/Moments.cpp

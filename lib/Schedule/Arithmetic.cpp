@@ -288,7 +288,8 @@ Load convopt::pointwiseCost(const ConfiguredBlock &block,
                             const tile::Pointwise &work) {
   double elements = block.elementsOf(work.tile);
   return {.mufu = elements * work.exponentials / kExponentialsPerCycle,
-          .issue = elements * work.instructions / kWarpSize / kSchedulers};
+          .issue = elements * work.instructions / kWarpSize / kSchedulers,
+          .shared = elements * work.gatheredBytes / kSharedBytesPerCycle};
 }
 
 Load convopt::prologueCost(const ConfiguredBlock &block,

@@ -138,6 +138,21 @@ static Verdict checkSlices(const KernelDescription &kernel,
   return std::nullopt;
 }
 
+/// Each thread holds both sums of each of a gated product's outputs.
+static Verdict checkGate(const KernelDescription &kernel, const Config &config,
+                         const Architecture &) {
+  if (kernel.outputs.front().tile.cols.divisor == 1 ||
+      (infoOf(config.atom()).usesTensorCores && config[Key::WarpsK] == 1 &&
+       config[Key::TileN] % (2 * kGateColumns) == 0 &&
+       config[Key::WarpsN] * kLeastBlockSide <= kGateColumns))
+    return std::nullopt;
+  return broken(
+      Rule::Tiles, 0,
+      "a gated product needs tensor cores, warps_k=1, at most warps_n={0}, "
+      "and a multiple of {1} for tile_n",
+      kGateColumns / kLeastBlockSide, 2 * kGateColumns);
+}
+
 /// A resident filter's loops are unrolled within a persistent block.
 static Verdict checkResidentKeys(const KernelDescription &kernel,
                                  const Config &config, const Architecture &) {
@@ -476,9 +491,10 @@ static Verdict checkSharedMemory(const KernelDescription &kernel,
 Verdict tile::checkResources(const KernelDescription &kernel,
                              const Config &config,
                              const Architecture &architecture) {
-  for (auto check : {checkClusterSum, checkSharing, checkResidentKeys,
-                     checkAtom, checkWarps, checkTiles, checkSlices, checkTail,
-                     checkResident, checkRegisters, checkSharedMemory})
+  for (auto check :
+       {checkClusterSum, checkSharing, checkResidentKeys, checkAtom, checkWarps,
+        checkGate, checkTiles, checkSlices, checkTail, checkResident,
+        checkRegisters, checkSharedMemory})
     if (Verdict violation = check(kernel, config, architecture))
       return violation;
   return std::nullopt;

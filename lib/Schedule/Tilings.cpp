@@ -320,7 +320,7 @@ void Tilings::addTiles(bool everyShape) {
   }
   // Warps side by side save reads of a product's operands, and nothing else.
   bool splitsColumns =
-      !isWgmma() && !kernel.products.empty() &&
+      !isWgmma() && !kernel.products.empty() && kernel.pointwise.empty() &&
       llvm::none_of(kernel.products, std::mem_fn(&tile::Product::isChained));
   // Only products repay large tiles, by reusing their operands.
   int most = 64 * (1 + kernel.products.size());
@@ -433,7 +433,8 @@ void Tilings::addSums() {
 void Tilings::addPipelines() {
   // First the least that the pins allow.
   int leastSplit = config[Key::ClusterSum] || config[Key::SplitTiles] ? 2 : 1;
-  bool limitsSplit = leastSplit > 1 || config[Key::Resident];
+  bool limitsSplit = leastSplit > 1 || config[Key::Resident] ||
+                     kernel.outputs.front().partialColumns.empty();
   config.set(Key::VectorBytes, pins[Key::VectorBytes])
       .set(Key::SplitK, limitsSplit && pins.has(Key::SplitK) ? pins[Key::SplitK]
                                                              : leastSplit)

@@ -49,12 +49,13 @@ class Chain:
         self.value = self.function.op(text, self.image_type())
         return self
 
-    def conv(self, outputs, taps=3, stride=1, groups=1, dilation=1, mean=0.0, **attributes):
-        """`mean` is the bias's."""
+    def conv(self, outputs, taps=3, stride=1, groups=1, dilation=1, mean=0.0, mark=None):
+        """`mean` is the bias's, and `mark` says whether it runs back to back."""
         depth, pad = self.expected.shape[1] // groups, dilation * (taps // 2)
         w = self.random(outputs, depth, taps, taps, scale=(depth * taps * taps) ** -0.5)
         b = self.random(outputs, scale=0.5, mean=mean)
         y = functional.conv2d(self.rounded(self.expected), w, b, stride, pad, dilation, groups)
+        attributes = {"convopt.back_to_back": mark and _mlir.Verbatim(mark)}
         attributes |= {"filter_layout": "oihw", "pads": [pad] * 4, "groups": groups}
         attributes |= {"strides": [stride] * 2, "dilations": [dilation] * 2}
         return self.add(y, "conv", [w], attributes, bias=b)
@@ -84,6 +85,12 @@ class Chain:
         self.expected, self.value = self.expected.tanh(), self.elementwise("math.tanh", self.value)
         return self
 
+    def relu(self):
+        zero = self.function.op("arith.constant dense<0.0> :", self.image_type())
+        self.value = self.elementwise("arith.maximumf", self.value, zero)
+        self.expected = self.expected.relu()
+        return self
+
     def silu(self):
         one = self.function.op("arith.constant dense<1.0> :", self.image_type())
         power = self.elementwise("math.exp", self.elementwise("arith.negf", self.value))
@@ -99,14 +106,22 @@ class Chain:
         addend = self.random(*(extents[axis] for axis in axes))
         source, type = self.argument(addend), self.image_type()
         others = [index for index, axis in enumerate(self.layout) if axis not in axes]
+        empty = self.function.op("tensor.empty() :", type)
         spread = self.function.write(
             f"linalg.broadcast ins({source.name} : {source.type}) "
-            f"outs({self.value.name} : {type}) dimensions = {others}"
+            f"outs({empty.name} : {type}) dimensions = {others}"
         )
         self.value = self.elementwise("arith.addf", self.value, _mlir.Value(spread, type))
         self.expected = self.expected + addend.reshape(
             [extents[axis] if axis in axes else 1 for axis in "nchw"]
         )
+        return self
+
+    def residual(self):
+        addend = self.random(*self.expected.shape)
+        other = self.argument(self.stored(addend), self.image_type())
+        self.value = self.elementwise("arith.addf", self.value, other)
+        self.expected = self.expected + addend
         return self
 
     def mlir(self):

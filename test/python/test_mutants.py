@@ -158,15 +158,19 @@ def test_broken_ring_on_hopper_is_reported(tools, driver, name):
 RING_STEP = r"mbarrier\.try_wait.*\n.*|@%\w+ mbarrier\.arrive.*"
 
 
-@pytest.mark.parametrize("unroll", [1, 4])
-def test_broken_halo_ring_is_reported(tools, driver, unroll):
-    """One block takes five patches, so both slots of the halo are used again. The filter's ring
+def halo_kernel(tools, driver, pins, has_prologue=False):
+    """The PTX of a kernel that is right, and what runs any such PTX.
+
+    One block takes five patches, so both slots of the halo are used again. The filter's ring
     is longer than a patch's four steps, or it would hold the producer back by itself."""
     conv = Conv(1, 64, 16, (41, 9), (2, 2), result_dtype="f32")
+    mlir = conv.mlir()
+    if has_prologue:
+        negated = "%x = arith.negf %in0 : tensor<1x41x9x64xf16>\n  %out = convopt.conv %x"
+        mlir = mlir.replace("%out = convopt.conv %in0", negated)
     patch = "im2win=shared,halo=64,patch_h=8,patch_w=8,tile_m=64,tile_n=16,tile_k=64,split_k=1"
-    pipeline = f"producer=1,persistent=1,stages=6,unroll={unroll}"
-    flags = "--target=sm_90a", f"--config={patch},{pipeline}"
-    [described] = tools.explain(conv.mlir(), *flags)["kernels"]
+    flags = "--target=sm_90a", f"--config={patch},producer=1,persistent=1,stages=6,{pins}"
+    [described] = tools.explain(mlir, *flags)["kernels"]
     x, w = (array.astype(np.float16) for array in conv.inputs(np.random.default_rng(0)))
     driver.play("sm_90a")
 
@@ -178,11 +182,27 @@ def test_broken_halo_ring_is_reported(tools, driver, unroll):
             taps = driver.tiled_map(
                 addresses[1], w.reshape(16, -1), (16, 64), FLOAT16, SWIZZLE_128B
             )
-            driver.run(kernel, [1], *addresses, halo, taps)
+            driver.run(kernel, [1], *addresses, *((taps, halo) if has_prologue else (halo, taps)))
         return result
 
-    ptx = tools.ptx(conv.mlir(), *flags)
-    np.testing.assert_array_equal(run(ptx), conv.answer(x, w))
+    ptx = tools.ptx(mlir, *flags)
+    np.testing.assert_array_equal(run(ptx), conv.answer(-x if has_prologue else x, w))
+    return ptx, run
+
+
+def test_broken_prologue_ring_is_reported(tools, driver):
+    ptx, run = halo_kernel(tools, driver, "unroll=1,prologue=1", has_prologue=True)
+    # The halo's three waits and two arrivals, and the filter's two and one.
+    steps = list(re.finditer(RING_STEP, ptx))
+    assert len(steps) == 8
+    for step in steps:
+        with pytest.raises(DriverError, match=r"kernel 'main_conv'"):
+            run(ptx[: step.start()] + ptx[step.end() :])
+
+
+@pytest.mark.parametrize("unroll", [1, 4])
+def test_broken_halo_ring_is_reported(tools, driver, unroll):
+    ptx, run = halo_kernel(tools, driver, f"unroll={unroll}")
     # Each role's wait on each ring, and each ring's release.
     steps = list(re.finditer(RING_STEP, ptx))
     assert len(steps) == 3 + 3 * unroll

@@ -41,7 +41,10 @@ def test_random_prologues_under_random_pins(tools, on_hopper, seed):
     keys = (HOPPER if on_hopper else MATMUL_KEYS) | WITH_PROLOGUE
     target = "sm_90a" if on_hopper else draw.choice(["sm_75", "sm_80", "sm_86"])
     pins = chain.check_under_random_pins(tools, draw, keys, target)
-    assert not {"norm", "elementwise"} & set(chain.kernels(tools, f"--target={target}", pins)[1:])
+    kernels = [name for name in chain.kernels(tools, f"--target={target}", pins) if name != "sum"]
+    assert kernels in (
+        [["norm", "conv"], ["norm_segments", "norm_merge", "conv"]] if has_norm else [["conv"]]
+    )
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -71,9 +74,15 @@ def residual_block(side, channels=128):
 
 
 def test_a_residual_block_reads_and_writes_each_image_once_besides_its_input(tools):
-    chain = residual_block(48)
-    pins = "--target=h100", "--config=prologue=1"
-    assert chain.kernels(tools, *pins) == ["norm_segments", "norm_merge", "conv", "norm_merge", "conv"]
+    chain = residual_block(64)
+    pins = "--target=h100", "--config=prologue=1,split_k=1"
+    assert chain.kernels(tools, *pins) == [
+        "norm_segments",
+        "norm_merge",
+        "conv",
+        "norm_merge",
+        "conv",
+    ]
     chain.check(tools, *pins)
     stored = sum(launch["global"]["store_bytes"] for launch in tools.stats(chain.mlir(), *pins))
     assert stored < 2.25 * 2 * chain.expected.numel()
@@ -89,7 +98,7 @@ def test_the_cost_model_takes_the_prologue_where_the_image_is_large(tools):
     assert all("prologue" not in config for config in configs(8, 1280))
 
 
-@pytest.mark.parametrize("side", [48, 45])
+@pytest.mark.parametrize("side", [48, 47])
 def test_statistics_from_an_epilogue_lose_nothing_to_a_large_mean(tools, side):
     """A sum of plain squares would have no digit left of this variance."""
     chain = Chain((1, 8, side, side)).conv(128, 1, mean=2000)

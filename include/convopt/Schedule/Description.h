@@ -189,6 +189,8 @@ struct Pointwise {
   /// For each element.
   double instructions;
   int exponentials = 0;
+  /// What it gathers from a halo, beyond a product's own operand.
+  int gatheredBytes = 0;
 };
 
 /// Limits a loop to the indices near each row's diagonal, as `convopt.attend`
@@ -210,6 +212,10 @@ struct Loop {
   /// The indices of such a tap, which no step may straddle.
   int64_t tapLength = 0;
 };
+
+/// The columns of a gated product belong to two sums in turn, so many at a
+/// time. Its output's tile has half as many.
+constexpr int kGateColumns = 32;
 
 /// The tile that a block writes of one result.
 struct Output : GlobalView {

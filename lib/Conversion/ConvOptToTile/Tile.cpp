@@ -22,6 +22,7 @@
 #include "convopt/Dialect/ConvOpt/Passes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -78,7 +79,7 @@ static SmallVector<KernelBuilder::Tiles> loadResident(KernelBuilder &builder) {
 /// takes two vectors at a time, which fill each other's latencies.
 static Value applyPrologue(KernelBuilder &builder, ContractOp op, Value halo,
                            Value batch, Value chunk) {
-  if (op.getPrologue().empty())
+  if (op.getPrologue().empty() || op.getDepthwise())
     return halo;
   Type element = getElementTypeOrSelf(halo);
   Coord part = tile::shapeOf(halo);
@@ -103,6 +104,37 @@ static Value applyPrologue(KernelBuilder &builder, ContractOp op, Value halo,
   tile::YieldOp::create(builder,
                         builder.apply(op.getPrologue(), tiles, part).front());
   return apply;
+}
+
+/// The depthwise convolution of `halo` and its epilogue: the tile of the first
+/// operand at `index`, which each thread computes as its products need it.
+static Value filterDepthwise(KernelBuilder &builder, ContractOp op, Value halo,
+                             TileIndex index) {
+  Coord shape = builder.tileOf(2);
+  Value sum, zero = builder.size(0);
+  for (int64_t number :
+       llvm::seq(*op.getFootprint()->extent(Batch).constant())) {
+    Value tap = builder.size(number),
+          weights = builder.load(2, {tap, zero, index.col}, shape),
+          terms = builder.make<arith::ExtFOp>(
+              weights.getType(),
+              builder.unfold(halo, *op.getFootprint(), tap, zero, shape));
+    sum = sum ? builder.make<math::FmaOp>(terms, weights, sum)
+              : builder.make<arith::MulFOp>(terms, weights);
+  }
+  KernelBuilder::Tiles tiles = {sum};
+  for (unsigned input : llvm::seq(op.getFirstOfPrologue(), op.getFirstOfRest()))
+    tiles.push_back(builder.load(input, index, shape));
+  Value operand = builder.apply(op.getPrologue(), tiles, shape).front();
+  // Past the last channel, the epilogue might give a NaN.
+  Value exists =
+      builder.existsIn(op.getView(2), {zero, zero, index.col}, shape, Cols);
+  if (!exists)
+    return operand;
+  Value nothing = builder.make<arith::ConstantOp>(
+      builder.getZeroAttr(getElementTypeOrSelf(operand)));
+  return builder.make<arith::SelectOp>(exists, operand,
+                                       builder.splat(nothing, shape));
 }
 
 /// Stores the moments of `result`, which is the part of a tile at `index`.
@@ -158,7 +190,9 @@ static Value addProducts(KernelBuilder &builder, ContractOp op, WorkLoop &work,
     return builder.load(0, {batch, zero, chunk}, builder.tileOf(0),
                         chunks == 1 ? std::nullopt : std::optional(Cols));
   };
-  auto windows = [&](Value source, Value k) {
+  auto windows = [&](Value source, Value chunk, Value k) {
+    if (op.getDepthwise())
+      return filterDepthwise(builder, op, source, {batch, zero, chunk});
     return builder.unfold(source, *op.getFootprint(), zero, k,
                           {config[Key::TileM], depth});
   };
@@ -172,12 +206,14 @@ static Value addProducts(KernelBuilder &builder, ContractOp op, WorkLoop &work,
     if (steps.end == builder.size(1) && config[Key::Stages] == 1 &&
         !config[Key::Producer]) {
       Value b = builder.load(1, {filter, n, zero}, builder.tileOf(1));
-      return multiply(windows(prepared(source, chunk), zero), b, earlier);
+      return multiply(windows(prepared(source, chunk), chunk, zero), b,
+                      earlier);
     }
     source = prepared(source, chunk);
     return builder.loop(steps, earlier, [&](Value k, Value before) {
-      Value a = windows(source, k);
-      return multiply(a, builder.stream(1, {filter, n, k}), before);
+      // Once pipelined, the wait for the filter is that for the halo too.
+      Value b = builder.stream(1, {filter, n, k});
+      return multiply(windows(source, chunk, k), b, before);
     });
   };
   if (resident.empty())
@@ -189,7 +225,8 @@ static Value addProducts(KernelBuilder &builder, ContractOp op, WorkLoop &work,
     Value source =
         prepared(footprintOf(builder.size(chunk)), builder.size(chunk));
     for (auto [k, filter] : llvm::enumerate(filters))
-      sum = multiply(windows(source, builder.size(k)), filter, sum);
+      sum = multiply(windows(source, builder.size(chunk), builder.size(k)),
+                     filter, sum);
   }
   return sum;
 }
@@ -215,7 +252,8 @@ LogicalResult convopt::tileOp(ContractOp op, SymbolTable &symbols) {
   KernelBuilder builder(op, config, symbols);
   const tile::KernelDescription &kernel = builder.getDescription();
   Coord shape = {config[Key::TileM], config[Key::TileN]};
-  WorkItems items = WorkItems::covering(op.getResultView(), shape);
+  Coord stored = kernel.shapeOf(kernel.outputs.front().tile, config);
+  WorkItems items = WorkItems::covering(op.getResultView(), stored);
   items.batches = items.batches.floorDiv(config.storedParts());
   items.splits = config[Key::SplitK];
   items.tail = config.tailTiles();
@@ -227,7 +265,8 @@ LogicalResult convopt::tileOp(ContractOp op, SymbolTable &symbols) {
                 orderForReuse(items, kernel.streams[0], config));
 
   bool inCluster = config[Key::ClusterSum];
-  Coord stored = inCluster ? tile::shareOfSum(kernel, config) : shape;
+  if (inCluster)
+    stored = tile::shareOfSum(kernel, config);
   Share own = inCluster ? work.shareOfTile(op.getResultView(), shape, stored)
                         : Share{work.resultTile()};
   KernelBuilder::Tiles early =
@@ -251,7 +290,15 @@ LogicalResult convopt::tileOp(ContractOp op, SymbolTable &symbols) {
   }
   builder.continueIf(own.exists);
   unsigned rest = op.getFirstOfRest() + early.size();
-  early.insert(early.begin(), sum);
+  if (op.getGated())
+    for (int first : {tile::kGateColumns, 0})
+      early.insert(early.begin(),
+                   tile::SliceOp::create(
+                       builder, tile::tileType(stored, builder.getF32Type()),
+                       sum, builder.getDenseI32ArrayAttr({0, first}),
+                       builder.getI32IntegerAttr(tile::kGateColumns)));
+  else
+    early.insert(early.begin(), sum);
   return builder.finishWithRegion(early, rest,
                                   inCluster ? own.index : work.resultTile(),
                                   stored, [&](Value result, TileIndex at) {

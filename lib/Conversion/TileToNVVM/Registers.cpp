@@ -40,12 +40,14 @@ LogicalResult tile::lower(Emitter &emitter, BroadcastOp op) {
   return success();
 }
 
-/// Takes each of `result`'s elements from `source`, `origin` further on.
+/// Takes each of `result`'s elements from `source`, `origin` further on, and
+/// leaves out every other `run` of columns.
 static LogicalResult rename(Emitter &emitter, Value result, Value source,
-                            Coord origin) {
+                            Coord origin, int run = kMaxTileExtent) {
   Fragment &renamed = emitter.define(result);
   for (Coord place : renamed.places())
-    renamed[place] = emitter.fragment(source)[origin + place];
+    renamed[place] =
+        emitter.fragment(source)[origin + place + Coord{0, place[Cols] & -run}];
   return success();
 }
 
@@ -54,7 +56,8 @@ LogicalResult tile::lower(Emitter &emitter, ConvertOp op) {
 }
 
 LogicalResult tile::lower(Emitter &emitter, SliceOp op) {
-  return rename(emitter, op, op.getSource(), toCoord(op.getOrigin()));
+  return rename(emitter, op, op.getSource(), toCoord(op.getOrigin()),
+                op.getRun().value_or(kMaxTileExtent));
 }
 
 LogicalResult tile::lower(Emitter &emitter, StackOp op) {

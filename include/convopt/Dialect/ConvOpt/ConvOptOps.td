@@ -396,6 +396,13 @@ def ConvOpt_ContractOp : ConvOpt_MultiResultViewOp<"contract"> {
     as many inputs after `b` as it has further arguments, whose views are like `a`'s. What it
     gives takes that element's place, unless the element fails a guard, and so is zero.
 
+    If it is `depthwise`, the footprint has a batch for each tap, and so has the third input, of
+    f32. The prologue then takes, in place of an element of `a`, the sum over the taps of
+    that times the third input's. Its further inputs have views like the operand's.
+
+    If it is `gated`, `b` has twice as many rows as the result has columns. They belong to two
+    sums in turn, 32 at a time, and the region takes both.
+
     With `moments`, the further results are those of `tile.moments`, in order, over so many
     columns of the rounded result. Each tile has a power of two of rows in them, of which
     the first `warps_m` are written.
@@ -412,13 +419,18 @@ def ConvOpt_ContractOp : ConvOpt_MultiResultViewOp<"contract"> {
                                    OptionalAttr<ConfinedAttr<I32Attr, [IntPositive]>>:$chunk,
                                    OptionalAttr<Tile_DiagonalAttr>:$diagonal,
                                    OptionalAttr<DenseI64ArrayAttr>:$phases,
-                                   OptionalAttr<ConfinedAttr<I32Attr, [IntPowerOf2]>>:$moments),
+                                   OptionalAttr<ConfinedAttr<I32Attr, [IntPowerOf2]>>:$moments,
+                                   UnitAttr:$depthwise, UnitAttr:$gated),
                        others, tunableAttributes);
   let regions = (region SizedRegion<1>:$region, MaxSizedRegion<1>:$prologue);
   let assemblyFormat = viewsFormat # "$region (`prologue` $prologue^)?" # typesFormat;
   let extraClassDeclaration = viewMethods # [{
-    /// The number of the epilogue's first input.
-    unsigned getFirstOfRest() { return std::max(2u, 1 + (getPrologue().empty() ? 0 : getPrologue().getNumArguments())); }
+    /// The numbers of the prologue's further inputs. The epilogue's come next.
+    unsigned getFirstOfPrologue() { return 2 + getDepthwise(); }
+    unsigned getFirstOfRest() {
+      unsigned arguments = getPrologue().empty() ? 0 : getPrologue().getNumArguments();
+      return getFirstOfPrologue() + std::max(arguments, 1u) - 1;
+    }
   }];
 }
 

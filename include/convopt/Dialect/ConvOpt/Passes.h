@@ -82,8 +82,22 @@ struct Fusion {
 
 /// Whether `op` is marked as the second of a back-to-back pair.
 bool isBackToBack(Operation *op);
-/// Joins the contractions of each such pair, or says why it cannot.
+/// The first of `op`'s pair, if that is a depthwise convolution which `op` can
+/// compute from its halo. Such a pair is formed as one contraction.
+ConvOp depthwiseBefore(Operation *op);
+/// Joins the contractions of each other such pair, or says why it cannot.
 Error mergeBackToBack(func::FuncOp function);
+
+/// An elementwise op that alone reads a matmul's result: the first half of its
+/// columns as one input, and the second as another.
+struct Gate {
+  ElementwiseOp op;
+  std::array<unsigned, 2> halves;
+};
+/// That of `matmul`, if its kernel could have it for an epilogue.
+std::optional<Gate> gateAfter(MatmulOp matmul);
+/// The same, if `op` is marked to have it.
+std::optional<Gate> gateOf(Operation *op);
 
 /// What `formContractions` will make of each of `function`'s tunable ops. The
 /// first of a back-to-back pair is a part of the second's.

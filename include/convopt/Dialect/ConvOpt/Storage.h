@@ -24,6 +24,10 @@ constexpr llvm::StringLiteral kBackToBackAttr = "convopt.back_to_back";
 /// The most terms in the sum of such a pair's first product.
 constexpr int64_t kMaxBackToBackDepth = 512;
 
+/// And of a matmul, whose result's halves one elementwise op combines: whether
+/// that is its epilogue. Without this, its shape decides.
+constexpr llvm::StringLiteral kGatedAttr = "convopt.gated";
+
 /// What binding sizes leaves: on an argument, its extents; on a function, the
 /// names of its symbols and what they must satisfy.
 constexpr llvm::StringLiteral kSizesAttr = "convopt.sizes";

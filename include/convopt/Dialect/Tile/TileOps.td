@@ -347,10 +347,20 @@ def Tile_ConvertOp : Tile_Op<"convert", [Pure, SameOperandsAndResultShape,
 
 def Tile_SliceOp : Tile_Op<"slice", [Pure, SameOperandsAndResultElementType]> {
   let summary = "A part of a tile, in the same layout";
-  let description = [{ Each element stays in its register, so it costs nothing. }];
-  let arguments = (ins Tile_Tile:$source, Tile_PlaceAttr:$origin);
+  let description = [{
+    Each element stays in its register, so it costs nothing. With `run`, it takes so many
+    columns, and then leaves as many out, in turn.
+  }];
+  let arguments = (ins Tile_Tile:$source, Tile_PlaceAttr:$origin,
+                       OptionalAttr<ConfinedAttr<I32Attr, [IntPowerOf2]>>:$run);
+  let builders = [OpBuilder<(ins "::mlir::Type":$type, "::mlir::Value":$source,
+                                 "::mlir::DenseI32ArrayAttr":$origin), [{
+    build($_builder, $_state, type, source, origin, ::mlir::IntegerAttr());
+  }]>];
   let results = (outs Tile_Tile:$result);
-  let assemblyFormat = "$source `at` $origin attr-dict `:` type($source) `->` type($result)";
+  let assemblyFormat = [{
+    $source `at` $origin (`run` $run^)? attr-dict `:` type($source) `->` type($result)
+  }];
   let hasVerifier = 1;
 }
 

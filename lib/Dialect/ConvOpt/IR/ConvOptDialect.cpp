@@ -149,6 +149,10 @@ LogicalResult ConvOptDialect::verifyOperationAttribute(Operation *op,
         isa<BoolAttr>(attr.getValue())))
     return errorAt(op, "{0} must be true or false, and on a conv or a matmul",
                    kBackToBackAttr);
+  if (attr.getName() == kGatedAttr &&
+      !(isa<MatmulOp>(op) && isa<BoolAttr>(attr.getValue())))
+    return errorAt(op, "{0} must be true or false, and on a matmul",
+                   kGatedAttr);
   if (attr.getName() == kOrderAttr && op->getNumResults() == 1)
     return verifyTensorAttribute(op, "the result", op->getResult(0).getType(),
                                  attr);
@@ -238,14 +242,16 @@ static bool isStatic(const View &view) {
 /// The first two inputs are multiplied, and the region takes the sum and those
 /// from `rest` on.
 template <typename Op>
-static LogicalResult verifyProduct(Op op, unsigned rest = 2) {
+static LogicalResult verifyProduct(Op op, unsigned rest = 2,
+                                   unsigned sums = 1) {
   if (op.getInputs().size() < rest)
     return op.emitOpError("needs two inputs to multiply");
   return failure(
       failed(verifyFloats(op, op.getInputs().take_front(2), {})) ||
-      failed(verifyViewsAndRegion(op, {Float32Type::get(op.getContext())},
-                                  op.getInputs().drop_front(rest),
-                                  {getElementTypeOrSelf(op.getResult())})));
+      failed(verifyViewsAndRegion(
+          op, SmallVector<Type>(sums, Float32Type::get(op.getContext())),
+          op.getInputs().drop_front(rest),
+          {getElementTypeOrSelf(op.getResult())})));
 }
 
 /// Both operands have whole taps of equally many terms.
@@ -271,16 +277,28 @@ static LogicalResult verifyPhases(ContractOp op) {
 
 static LogicalResult verifyPrologue(ContractOp op) {
   Config config = op.getConfig().value_or(Config());
-  if (op.getPrologue().empty() == bool(config[Key::Prologue]))
-    return op.emitOpError("needs both a prologue and prologue=1, or neither");
+  if (config[Key::Prologue] + op.getDepthwise() != !op.getPrologue().empty())
+    return op.emitOpError(
+        "needs a prologue if it is depthwise or has prologue=1, "
+        "and otherwise none");
   if (op.getPrologue().empty())
     return success();
-  Type element = getElementTypeOrSelf(op.getOperand(0));
-  if (!llvm::isPowerOf2_32(op.getChunk().value_or(0)) || config[Key::Planar])
-    return op.emitOpError("needs a chunk that is a power of two, and planar=0, "
-                          "to have a prologue");
-  return verifyScalarRegion(op.getPrologue(), {element},
-                            op.getInputs().slice(2, op.getFirstOfRest() - 2),
+  Type element = getElementTypeOrSelf(op.getOperand(0)),
+       f32 = Float32Type::get(op.getContext());
+  int chunk = op.getChunk().value_or(0);
+  if (config[Key::Planar] ||
+      (op.getDepthwise() ? chunk != config[Key::TileK] ||
+                               getElementTypeOrSelf(op.getOperand(2)) != f32
+                         : !llvm::isPowerOf2_32(chunk)))
+    return op.emitOpError(
+        "needs planar=0 for a prologue, and a chunk that is a "
+        "power of two; or if it is depthwise, tile_k for the "
+        "chunk, and a filter of f32");
+  return verifyScalarRegion(op.getPrologue(),
+                            {op.getDepthwise() ? f32 : element},
+                            op.getInputs()
+                                .take_front(op.getFirstOfRest())
+                                .drop_front(op.getFirstOfPrologue()),
                             element);
 }
 
@@ -309,7 +327,7 @@ bool convopt::givesMoments(const Config &config) {
 }
 
 LogicalResult ContractOp::verifyRegions() {
-  if (failed(verifyProduct(*this, getFirstOfRest())) ||
+  if (failed(verifyProduct(*this, getFirstOfRest(), 1 + getGated())) ||
       failed(verifyPrologue(*this)) || failed(verifyOthers(*this)) ||
       (getPhases() && failed(verifyPhases(*this))))
     return failure();
@@ -320,7 +338,8 @@ LogicalResult ContractOp::verifyRegions() {
         "needs a footprint of constant size and a chunk, or neither");
   View a = getFootprint().value_or(getView(0));
   if (a.extent(Rows) != getResultView().extent(Rows) ||
-      getView(1).extent(Rows) != getResultView().extent(Cols) ||
+      getView(1).extent(Rows) !=
+          getResultView().extent(Cols) * (1 + getGated()) ||
       (!getPhases() && a.extent(Cols) != getView(1).extent(Cols)))
     return emitOpError("needs views of shapes MxK, NxK and MxN");
   return success();

@@ -90,15 +90,35 @@ static void describeWindow(const View &windows, int width,
 }
 
 /// Only the work that depends on the halo is done for each of its elements.
-static void describePrologue(Block &prologue, tile::Footprint &footprint) {
+static void describePrologue(ContractOp op, KernelDescription &kernel) {
+  for (unsigned input : llvm::seq(2u, op.getFirstOfRest()))
+    kernel.streams[input].cadence = Cadence::EachChunk;
+  tile::Footprint &footprint = *kernel.streams[0].footprint;
+  Block &prologue = op.getPrologue().front();
   DenseSet<Value> varying = {prologue.getArgument(0)};
-  for (Operation &op : prologue.without_terminator()) {
-    if (llvm::none_of(op.getOperands(),
+  for (Operation &work : prologue.without_terminator()) {
+    if (llvm::none_of(work.getOperands(),
                       [&](Value operand) { return varying.contains(operand); }))
       continue;
-    varying.insert_range(op.getResults());
-    footprint.functions += isFunction(op);
-    footprint.instructions += 1 + isFunction(op);
+    varying.insert_range(work.getResults());
+    footprint.functions += isFunction(work);
+    footprint.instructions += 1 + isFunction(work);
+  }
+}
+
+/// Each tap of each element is gathered, widened and multiplied. Each warp also
+/// reads all the weights, which takes L1 about three quarters as long again.
+static void describeDepthwise(ContractOp op, KernelDescription &kernel) {
+  TileShape operand = {Key::TileM, Key::TileK};
+  int taps = *op.getFootprint()->extent(Batch).constant();
+  Block &prologue = op.getPrologue().front();
+  kernel.pointwise = {{operand, 2.4 * taps + instructionsIn(prologue),
+                       int(llvm::count_if(prologue, isFunction)),
+                       (7 * taps / 4 - 1) * kernel.streams[0].elementBytes()}};
+  kernel.carried.push_back(operand);
+  for (unsigned input : llvm::seq(2u, op.getFirstOfRest())) {
+    kernel.streams[input].cadence = Cadence::EachStep;
+    kernel.streams[input].tile = operand;
   }
 }
 
@@ -111,10 +131,7 @@ static void addLoops(ContractOp op, KernelDescription &kernel) {
     unfold(op, a, chunk, Cadence::EachChunk);
     a.footprint->terms = *terms.constant();
     describeWindow(*op.getFootprint(), *op.getChunk(), *a.footprint);
-    for (Block &prologue : op.getPrologue())
-      describePrologue(prologue, *a.footprint);
-    for (unsigned input : llvm::seq(2u, op.getFirstOfRest()))
-      kernel.streams[input].cadence = Cadence::EachChunk;
+
   } else {
     buffer(a, {Key::TileM, Key::TileK}, Cadence::EachStep);
   }
@@ -134,7 +151,18 @@ static void addLoops(ContractOp op, KernelDescription &kernel) {
   if (op.getDiagonal())
     kernel.products[0].diagonal = tile::Diagonal::of(*op.getDiagonal());
   kernel.carried = {sum};
-  kernel.outputs[0].partialColumns = {op.getResultView().extent(Cols)};
+  if (op.getDepthwise())
+    describeDepthwise(op, kernel);
+  else if (!op.getPrologue().empty())
+    describePrologue(op, kernel);
+  if (!op.getGated()) {
+    kernel.outputs[0].partialColumns = {op.getResultView().extent(Cols)};
+    return;
+  }
+  kernel.outputs[0].tile.cols.divisor = 2;
+  for (tile::Stream &input :
+       llvm::drop_begin(kernel.streams, op.getFirstOfRest()))
+    input.tile = kernel.outputs[0].tile;
 }
 
 static void addLoops(BilinearOp op, KernelDescription &kernel) {

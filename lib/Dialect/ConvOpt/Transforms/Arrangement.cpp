@@ -223,7 +223,7 @@ static Error checkPatch(ConvLike conv, const Config &config) {
 }
 
 static Error checkPrologue(ConvLike conv, const Config &config) {
-  if (!config[Key::Prologue])
+  if (!config[Key::Prologue] || config.im2win() != Im2win::Shared)
     return Error::success();
   if (!llvm::isPowerOf2_32(config[Key::Halo]) || config[Key::Planar] ||
       config[Key::PackInput] || config[Key::Band] > 1 ||
@@ -235,6 +235,21 @@ static Error checkPrologue(ConvLike conv, const Config &config) {
         "prologue=1 needs a 16-bit convopt.conv that alone reads a "
         "group norm, an instance norm, or elementwise work on one "
         "image that is no epilogue; use prologue=0");
+  return Error::success();
+}
+
+static Error checkSeparable(ConvLike conv, const Config &config) {
+  constexpr int kSlice = 16;
+  if (int halo = config[Key::Halo];
+      depthwiseBefore(conv) &&
+      (config.im2win() != Im2win::Shared || config.atom() == Atom::Fma ||
+       halo == 0 || halo % kSlice != 0 || config[Key::TileK] != halo ||
+       config[Key::Planar] || config[Key::PackInput]))
+    return makeError(
+        "a depthwise convolution and its 1x1 need im2win=shared on "
+        "tensor cores, one multiple of {0} for both halo and tile_k, "
+        "planar=0 and pack_input=0",
+        kSlice);
   return Error::success();
 }
 
@@ -288,7 +303,7 @@ static Error checkPhases(ConvLike conv, const Config &config) {
 
 Error convopt::checkArrangement(ConvLike conv, const Config &config) {
   for (auto check : {checkWinograd, checkWorkspace, checkZeros, checkPhases,
-                     checkPatch, checkPrologue})
+                     checkPrologue, checkSeparable, checkPatch})
     if (Error error = check(conv, config))
       return error;
   return Error::success();

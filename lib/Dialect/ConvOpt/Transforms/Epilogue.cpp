@@ -1,5 +1,7 @@
 #include "Epilogue.h"
 
+#include "convopt/Dialect/ConvOpt/Passes.h"
+
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
@@ -84,6 +86,8 @@ public:
     applyPermutationToVector(axes, order);
   }
   bool follow(Operation *view);
+  /// Cuts a matrix's rows into `sizes`.
+  void cutRows(ArrayRef<Size> sizes);
   /// `storage` has the axes that have been followed to.
   std::optional<Placed> place(const Storage &storage, const Reach &reach) const;
 
@@ -147,6 +151,13 @@ void Epilogue::Digits::cutAsWritten(tensor::ExpandShapeOp expand) {
     for (int64_t axis : group)
       digits.push_back(whole.part(group.back() - axis, sizes[axis]));
   }
+}
+
+void Epilogue::Digits::cutRows(ArrayRef<Size> sizes) {
+  Digit whole = axes.front().front();
+  axes.erase(axes.begin());
+  for (auto [number, size] : llvm::enumerate(llvm::reverse(sizes)))
+    axes.insert(axes.begin(), SmallVector<Digit, 0>{whole.part(number, size)});
 }
 
 bool Epilogue::Digits::follow(Operation *view) {
@@ -217,45 +228,62 @@ static bool hasComputedResidual(ElementwiseOp op) {
 Epilogue::Epilogue(Operation *op, const Reach &reach, Value bias,
                    unsigned biasAxis)
     : op(op), hasBias(bias) {
-  Storage own = storageOf(op->getResult(0));
+  Value tensor = op->getResult(0);
+  Storage own = storageOf(tensor);
+  std::optional<Gate> gate = gateOf(op);
+  if (gate) {
+    sums = 2;
+    own.sizes.back() = own.sizes.back().floorDiv(sums);
+  }
   Digits digits(own.sizes);
   result = *digits.place(own, reach);
-  if (bias) {
+  for (unsigned sum : llvm::seq(bias ? sums : 0)) {
     Storage storage = storageOf(bias);
     SmallVector<Size> strides(own.sizes.size());
     strides[biasAxis] = storage.strides[0];
-    operands.push_back(*digits.place(
-        {storage.base, own.sizes, strides, storage.offset}, reach));
+    Size offset =
+        storage.offset + own.sizes[biasAxis] * strides[biasAxis] * sum;
+    operands.push_back(
+        *digits.place({storage.base, own.sizes, strides, offset}, reach));
+  }
+  if (gate) {
+    if (SmallVector<Size> sizes = sizesOf(gate->op); sizes != own.sizes)
+      digits.cutRows(ArrayRef(sizes).drop_back());
+    add({gate->op, {gate->halves[0], gate->halves[1]}}, digits, reach);
+    tensor = gate->op;
   }
 
-  for (Value tensor = op->getResult(0); readersOf(tensor).size() == 1;) {
+  while (readersOf(tensor).size() == 1) {
     OpOperand *use = readersOf(tensor).front();
     auto user = dyn_cast<ElementwiseOp>(use->getOwner());
-    if (!user && !digits.follow(use->getOwner()))
+    if (user ? !add({user, {use->getOperandNumber()}}, digits, reach)
+             : !digits.follow(use->getOwner()))
       return;
     tensor = use->getOwner()->getResult(0);
-    if (!user)
-      continue;
-
-    AffineMap map = user.getMap(use->getOperandNumber());
-    if (!map.isPermutation() || (reach.copiesOnly && !onlyCopies(user)) ||
-        hasComputedResidual(user))
-      return;
-    digits.permute(invertPermutationVector(llvm::map_to_vector(
-        llvm::seq(map.getNumResults()),
-        [&](unsigned axis) -> int64_t { return map.getDimPosition(axis); })));
-    SmallVector<std::optional<Placed>, 0> placed;
-    for (unsigned input : llvm::seq(user.getNumOperands()))
-      if (input != use->getOperandNumber())
-        placed.push_back(digits.place(storageOf(user, input), reach));
-    placed.push_back(digits.place(storageOf(tensor), reach));
-    if (llvm::any_of(placed, std::logical_not()))
-      return;
-    chain.push_back({user, use->getOperandNumber()});
-    result = *placed.pop_back_val();
-    for (std::optional<Placed> &operand : placed)
-      operands.push_back(std::move(*operand));
   }
+}
+
+bool Epilogue::add(const Link &link, Digits &digits, const Reach &reach) {
+  ElementwiseOp user = link.user;
+  AffineMap map = user.getMap(link.operands.front());
+  if (!map.isPermutation() || (reach.copiesOnly && !onlyCopies(user)) ||
+      hasComputedResidual(user))
+    return false;
+  digits.permute(invertPermutationVector(llvm::map_to_vector(
+      llvm::seq(map.getNumResults()),
+      [&](unsigned axis) -> int64_t { return map.getDimPosition(axis); })));
+  SmallVector<std::optional<Placed>, 0> placed;
+  for (unsigned input : llvm::seq(user.getNumOperands()))
+    if (!llvm::is_contained(link.operands, input))
+      placed.push_back(digits.place(storageOf(user, input), reach));
+  placed.push_back(digits.place(storageOf(user), reach));
+  if (llvm::any_of(placed, std::logical_not()))
+    return false;
+  chain.push_back(link);
+  result = *placed.pop_back_val();
+  for (std::optional<Placed> &operand : placed)
+    operands.push_back(std::move(*operand));
+  return true;
 }
 
 SmallVector<Operation *> Epilogue::fused() const {
@@ -280,20 +308,26 @@ SmallVector<Viewed, 0> Epilogue::inputs(const View &coordinates) const {
 
 Value Epilogue::operator()(OpBuilder &builder, Location loc,
                            ValueRange elements) const {
-  Value value = elements[0];
-  if (hasBias)
-    value = arith::AddFOp::create(
-        builder, loc, value,
-        convertFloat(builder, loc, elements[1], value.getType()));
-  value =
-      convertFloat(builder, loc, value, getElementTypeOrSelf(op->getResult(0)));
-  elements = elements.drop_front(1 + hasBias);
-  for (auto [user, operand] : chain) {
-    SmallVector<Value> arguments =
-        elements.take_front(user.getNumOperands() - 1);
-    elements = elements.drop_front(arguments.size());
-    arguments.insert(arguments.begin() + operand, value);
-    value = inlineRegion(builder, user.getRegion(), arguments);
+  auto next = [&] {
+    return std::exchange(elements, elements.drop_front()).front();
+  };
+  SmallVector<Value, 2> values = elements.take_front(sums);
+  elements = elements.drop_front(sums);
+  for (Value &value : values) {
+    if (hasBias)
+      value = arith::AddFOp::create(
+          builder, loc, value,
+          convertFloat(builder, loc, next(), value.getType()));
+    value = convertFloat(builder, loc, value,
+                         getElementTypeOrSelf(op->getResult(0)));
   }
-  return value;
+  for (auto [user, taken] : chain) {
+    SmallVector<Value> arguments(user.getNumOperands());
+    for (auto [operand, value] : llvm::zip_equal(taken, values))
+      arguments[operand] = value;
+    for (Value &argument : arguments)
+      argument = argument ? argument : next();
+    values = {inlineRegion(builder, user.getRegion(), arguments)};
+  }
+  return values.front();
 }

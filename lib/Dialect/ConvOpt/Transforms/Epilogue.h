@@ -46,7 +46,10 @@ public:
 
   Destination destination(const View &coordinates) const;
   SmallVector<Viewed, 0> inputs(const View &coordinates) const;
-  /// `elements` is the f32 sum, and then an element of each of the inputs.
+  /// Whether the op is a matmul with a gate, which makes one result of two
+  /// sums.
+  bool isGated() const { return sums > 1; }
+  /// `elements` is the f32 sums, and then an element of each of the inputs.
   Value operator()(OpBuilder &builder, Location loc, ValueRange elements) const;
 
 private:
@@ -62,12 +65,17 @@ private:
   class Digits;
   struct Link {
     ElementwiseOp user;
-    unsigned operand;
+    /// Those that take what comes before: one, or a gate's two.
+    SmallVector<unsigned, 2> operands;
 
     Operation *getOwner() const { return user; }
   };
 
+  /// Whether `link` can be added, which it then is.
+  bool add(const Link &link, Digits &digits, const Reach &reach);
+
   Operation *op;
+  unsigned sums = 1;
   bool hasBias;
   SmallVector<Link, 2> chain;
   SmallVector<Placed, 0> operands;

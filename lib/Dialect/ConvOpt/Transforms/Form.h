@@ -57,6 +57,15 @@ struct Sliding {
   SmallVector<NamedAttribute, 0> attributes;
   /// What the image is made of. That is then a view of the first input.
   Recipe prologue = {};
+  /// In a back-to-back pair, the image and the steps are those of this first
+  /// convolution. Its filter has a batch for each tap, and its coordinates have
+  /// channels for columns.
+  struct Depthwise {
+    Viewed filter;
+    View coordinates;
+    Epilogue epilogue;
+  };
+  std::optional<Depthwise> depthwise = {};
 
   unsigned rank() const { return steps.size(); }
 };

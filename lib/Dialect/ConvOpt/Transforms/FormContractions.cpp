@@ -145,6 +145,9 @@ static SmallVector<Fusion> findFusions(func::FuncOp function,
     for (Operation *fused : epilogueOf(&op).fused()) {
       if (!taken.insert(fused).second)
         break;
+      // A gate's two slices are views like any operand's.
+      if (links.empty() && gateOf(&op))
+        links.push_back(fused);
       for (Operation *link = links.empty() ? &op : links.back(); link != fused;)
         links.push_back(link = readersOf(link->getResult(0))[0]->getOwner());
     }

@@ -140,13 +140,9 @@ static Value finish(OpBuilder &builder, ConvLike op, Sliding conv,
                           conv.attributes);
 }
 
-Value convopt::formConv(OpBuilder &builder, ConvOp op,
-                        const Epilogue &epilogue) {
+static Sliding slidingOf(ConvOp op, Recipe prologue = {}) {
   SmallVector<Window> windows = op.getWindows();
-  Sliding conv = start(op, windows,
-                       op.getConfig().value_or(Config())[Key::Prologue]
-                           ? formPrologue(builder, op)
-                           : Recipe());
+  Sliding conv = start(op, windows, std::move(prologue));
   Storage w = storageOf(op.getFilter(), op.getFilterOrder());
   Size outputs = conv.coordinates.extent(Cols);
   conv.filter = {w.base, {.offset = w.offset}};
@@ -162,6 +158,39 @@ Value convopt::formConv(OpBuilder &builder, ConvOp op,
                    op.getResultOrder().positionOf(kSpatial + index)));
   }
   filter.dims[Cols].push_back({"c", w.sizes[kChannel], w.strides[kChannel]});
+  return conv;
+}
+
+/// Lets the 1x1 convolution `conv` slide over the input of `first`, whose
+/// groups are its channels.
+static void putAfter(OpBuilder &builder, ConvOp first, Sliding &conv) {
+  Sliding own = slidingOf(first);
+  conv.image = windowsOver(storageOf(first.getInput(), first.getInputOrder()),
+                           /*groups=*/1, first.getWindows());
+  conv.steps = own.steps;
+  std::swap(own.coordinates.dims[Batch], own.coordinates.dims[Cols]);
+
+  // Each thread reads its own channels' taps, and so best finds them widened.
+  auto &[rows, cols, batch] = own.filter.view.dims;
+  rows = std::exchange(cols, std::exchange(batch, {}));
+  Destination packed = partialResults(builder.getContext(), own.filter.view, 1,
+                                      own.filter.view.extent(Cols));
+  Viewed filter = {
+      buildMove(builder, first.getLoc(), "pack", own.filter, packed),
+      packed.view};
+  filter.view.dims[Batch] = std::exchange(filter.view.dims[Rows], {});
+  conv.depthwise = {filter, own.coordinates,
+                    Epilogue(first, {}, first.getBias(),
+                             first.getResultOrder().positionOf(kChannel))};
+}
+
+Value convopt::formConv(OpBuilder &builder, ConvOp op,
+                        const Epilogue &epilogue) {
+  Sliding conv = slidingOf(op, op.getConfig().value_or(Config())[Key::Prologue]
+                                   ? formPrologue(builder, op)
+                                   : Recipe());
+  if (ConvOp first = depthwiseBefore(op))
+    putAfter(builder, first, conv);
   return finish(builder, op, std::move(conv), epilogue);
 }
 

@@ -7,10 +7,14 @@
 // With `swap_ab`, the contraction is that of the transposes. Its tiles' sides
 // are not alike: wgmma's rows come in 64s and its columns in 16s, and a cluster
 // shares only the second operand.
+//
+// With a gate, `b` is viewed with its halves interleaved, so that each thread
+// gets both sums of its outputs.
 
 #include "Form.h"
 
 #include "convopt/Dialect/Tile/ElementTypes.h"
+#include "convopt/Schedule/Description.h"
 
 #include "mlir/IR/TypeUtilities.h"
 
@@ -49,6 +53,8 @@ Value convopt::formMatmul(OpBuilder &builder, MatmulOp matmul,
                           const Epilogue &epilogue) {
   SmallVector<Size> sizes = matmul.inferSizes();
   size_t rank = sizes.size();
+  if (epilogue.isGated())
+    sizes.back() = sizes.back().floorDiv(2);
   View c = coordinatesOf(sizes);
   for (size_t axis : llvm::seq(rank - 2))
     c.dims[Batch].push_back(
@@ -86,13 +92,23 @@ Value convopt::formMatmul(OpBuilder &builder, MatmulOp matmul,
     }
     inputs[1].view.dims[Batch].clear();
   }
+  SmallVector<NamedAttribute, 1> attributes;
+  if (epilogue.isGated()) {
+    auto &rows = inputs[1].view.dims[Rows];
+    Size step = rows.front().stride;
+    rows = {{"no", sizes.back().floorDiv(tile::kGateColumns),
+             step * tile::kGateColumns},
+            {"half", 2, step * sizes.back()},
+            {"n", tile::kGateColumns, step}};
+    attributes.emplace_back("gated", builder.getUnitAttr());
+  }
   Config config = matmul.getConfig().value_or(Config());
   packOperands(builder, matmul.getLoc(), config, inputs);
-  if (config[Key::SwapAB]) {
+  if (config[Key::SwapAB] && !epilogue.isGated()) {
     std::swap(inputs[0], inputs[1]);
     std::swap(c.dims[Rows], c.dims[Cols]);
   }
   inputs.append(epilogue.inputs(c));
   return buildContraction(builder, matmul, inputs, epilogue.destination(c),
-                          epilogue);
+                          epilogue, attributes);
 }

@@ -21,14 +21,10 @@
 using namespace convopt;
 using tile::kTapBlockSide;
 
-/// Makes batches of the patches, and leaves one patch in the rows, of the image
-/// and of the `other` view that has positions.
-static void cutPatches(View &image, View &other, ArrayRef<int64_t> patch) {
-  image.dims[Rows].front().setWeight(
-      image.addGuard(0, image.dims[Rows].front().extent), 1);
+/// Makes batches of the patches, and leaves one patch in the rows.
+static void cutPatches(View &view, ArrayRef<int64_t> patch) {
   for (auto [axis, extent] : llvm::enumerate(patch))
-    for (View *view : {&image, &other})
-      view->dims[Batch].push_back(view->splitAxis(Rows, axis, extent));
+    view.dims[Batch].push_back(view.splitAxis(Rows, axis, extent));
 }
 
 /// Starts each row of the halo where one of the image's widest vectors does,
@@ -293,6 +289,12 @@ static Value formContraction(OpBuilder &builder, ConvLike op, Sliding &conv,
     for (const Storage &input : llvm::drop_begin(conv.prologue.inputs))
       factors.push_back(besideHalo(conv.image.view, input));
     prologue = {factors, conv.prologue.body};
+  } else if (conv.depthwise) {
+    const auto &[filter, coordinates, between] = *conv.depthwise;
+    factors = between.inputs(coordinates);
+    prologue = {factors, between, filter};
+    Axis channel = windows.dims[Cols].pop_back_val();
+    windows.dims[Batch] = std::exchange(windows.dims[Cols], {channel});
   }
   conv.attributes.append(
       {{"footprint", builder.getAttr<tile::ViewAttr>(windows)},
@@ -358,8 +360,13 @@ Value convopt::formOnChip(OpBuilder &builder, ConvLike op, Sliding conv,
   Config config = *op.getConfig();
   View &image = conv.image.view;
   bool isGradient = isa<ConvFilterGradOp>(op);
-  cutPatches(image, isGradient ? conv.filter.view : conv.coordinates,
-             patchOf(op, config));
+  SmallVector<int64_t> patch = patchOf(op, config);
+  Axis &images = image.dims[Rows].front();
+  images.setWeight(image.addGuard(0, images.extent), 1);
+  cutPatches(image, patch);
+  cutPatches(isGradient ? conv.filter.view : conv.coordinates, patch);
+  if (conv.depthwise)
+    cutPatches(conv.depthwise->coordinates, patch);
   if (isGradient && conv.coordinates.extent(Rows) != config[Key::TileM])
     for (auto [axis, taps] : llvm::enumerate(paddedTaps(op)))
       image.dims[Cols][axis].extent = conv.coordinates.dims[Rows][axis].extent =

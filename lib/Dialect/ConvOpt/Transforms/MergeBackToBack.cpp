@@ -42,8 +42,9 @@ static View withoutNames(const View &view) {
 
 static Error checkPair(ContractOp first, ContractOp second) {
   if (!isPlain(first) || !isPlain(second))
-    return makeError("both must be products with one group, and one second "
-                     "operand for all batches");
+    return makeError("both must be products with one second operand for all "
+                     "batches, and one group, or the first a 16-bit depthwise "
+                     "convolution of at most 27 taps that nothing else reads");
   if (first.getConfig())
     return makeError("the pair has this op's config, so the first may have "
                      "none");

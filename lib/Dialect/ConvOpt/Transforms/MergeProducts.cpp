@@ -6,6 +6,8 @@
 //   q = matmul(x, wq)             y = matmul(x, concat(wq, wk))
 //   k = matmul(x, wk)      =>     q = y[..., :n]; k = y[..., n:]
 //
+// A gated MLP's two are siblings too. Their gate becomes the epilogue of both.
+//
 // Products that are added, as with a residual's projection, never store a part
 // of the sum. The kernels before them write the concatenation in place:
 //
@@ -18,11 +20,12 @@
 // stay apart where that would take a copy, a kernel for an epilogue, or parts
 // of sectors. Expects bound sizes.
 
-#include "Elementwise.h"
+#include "Prologue.h"
 #include "convopt/Dialect/ConvOpt/Constants.h"
 #include "convopt/Dialect/ConvOpt/Movement.h"
 #include "convopt/Dialect/ConvOpt/Passes.h"
 #include "convopt/Dialect/ConvOpt/SizeCache.h"
+#include "convopt/Schedule/Description.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -73,6 +76,7 @@ struct Product {
 std::optional<Product> Product::of(Operation *op, const Stages &stages) {
   if (!isa_and_present<ConvOp, MatmulOp>(op) ||
       cast<TunableOp>(op).getConfig() || op->hasAttr(kBackToBackAttr) ||
+      op->hasAttr(kGatedAttr) ||
       stages.lookup(op->getOperand(0)) != Stage::Call ||
       llvm::any_of(op->getOperands().drop_front(), [&](Value weight) {
         return stages.lookup(weight) == Stage::Call;
@@ -323,6 +327,80 @@ static void mergeSiblings(func::FuncOp function) {
 }
 
 //===----------------------------------------------------------------------===//
+// Gates
+//===----------------------------------------------------------------------===//
+
+/// A gated product cannot split its sum. So that must be short, or `outputs`
+/// must give half of a large GPU a tile each.
+static bool suitsGate(MatmulOp matmul, int64_t outputs) {
+  constexpr int64_t kShortSum = 1024, kLeastTiles = 64;
+  auto ranges = tile::symbolRanges(matmul);
+  SmallVector<Size> sizes = sizesOf(matmul);
+  int64_t rows = product(ArrayRef(sizes).drop_back()).range(ranges).min;
+  return !getElementTypeOrSelf(matmul.getA()).isF32() &&
+         outputs % tile::kGateColumns == 0 &&
+         (sizesOf(matmul.getA())[matmul.getAAxes().second].range(ranges).max <=
+              kShortSum ||
+          std::max<int64_t>(rows / kWarpgroupRows, 1) *
+                  (outputs / tile::kGateColumns) >=
+              kLeastTiles);
+}
+
+/// The matmul whose whole result `op`'s `input` is, but for reshapes, if
+/// nothing else reads that.
+static std::optional<Product> matmulBefore(ElementwiseOp op, unsigned input,
+                                           const Stages &stages) {
+  Value tensor = op.getOperand(input);
+  auto isPrivate = [&] { return readersOf(tensor).size() == 1; };
+  while (isPrivate() && isa_and_present<tensor::CastOp, tensor::ExpandShapeOp>(
+                            tensor.getDefiningOp()))
+    tensor = tensor.getDefiningOp()->getOperand(0);
+  auto matmul = tensor.getDefiningOp<MatmulOp>();
+  if (!matmul || !isPrivate())
+    return std::nullopt;
+  SmallVector<Size> own = sizesOf(matmul), sizes = sizesOf(op);
+  return own == sizes || (own.size() == 2 && own.back() == sizes.back())
+             ? Product::of(matmul, stages)
+             : std::nullopt;
+}
+
+static void mergeGated(func::FuncOp function) {
+  SmallVector<std::array<Sibling, 2>, 0> pairs;
+  {
+    SizeCache sizes(&function.front());
+    Stages stages = stagesOf(function.front());
+    for (ElementwiseOp op : function.getOps<ElementwiseOp>()) {
+      SmallVector<unsigned> inputs;
+      SmallVector<Sibling, 0> siblings;
+      for (unsigned input : llvm::seq(op.getNumOperands()))
+        if (std::optional<Product> product = matmulBefore(op, input, stages)) {
+          inputs.push_back(input);
+          siblings.push_back({*product});
+        }
+      if (siblings.size() != 2)
+        continue;
+      Sibling &a = siblings.front(), &b = siblings.back();
+      if (b.op->isBeforeInBlock(a.op))
+        std::swap(a, b);
+      if (a.input() == b.input() && a.outputs() == b.outputs() &&
+          a.isLike(b, a.weightOutputs) && canBeEpilogue(op, inputs) &&
+          suitsGate(cast<MatmulOp>(a.op), a.outputs()))
+        pairs.push_back({a, b});
+    }
+  }
+  for (MutableArrayRef<Sibling> pair : pairs)
+    mergeSiblings(pair);
+  tile::eraseDeadOps(function.front());
+
+  SizeCache sizes(&function.front());
+  for (MatmulOp matmul : function.getOps<MatmulOp>())
+    if (!matmul.getConfig() && !matmul->hasAttr(kGatedAttr) &&
+        gateAfter(matmul) &&
+        suitsGate(matmul, matmul.getType().getShape().back() / 2))
+      matmul->setAttr(kGatedAttr, BoolAttr::get(matmul.getContext(), true));
+}
+
+//===----------------------------------------------------------------------===//
 // Products that are added
 //===----------------------------------------------------------------------===//
 
@@ -450,6 +528,7 @@ struct MergeProducts : convopt::impl::MergeProductsPassBase<MergeProducts> {
         return signalPassFailure();
       mergeAdded(function);
       tile::eraseDeadOps(function.front());
+      mergeGated(function);
       mergeSiblings(function);
       tile::eraseDeadOps(function.front());
     }

@@ -1,6 +1,6 @@
 // Each warp leaves the moments of its own rows, and so waits for no other. They
-// lie by tile, then by run of columns, and then by warp: a block's warps fill a
-// sector together, and whoever merges one group's reads whole sectors.
+// lie by run of columns, then by tile, and then by warp. So a block's warps
+// fill a sector together, and whoever merges one group's reads whole lines.
 
 #include "Moments.h"
 
@@ -105,18 +105,19 @@ convopt::addMoments(Value tensor, const View &rows, bool hasSquares) {
       warps = config[Key::WarpsM], slots = llvm::PowerOf2Ceil(warps);
   // Columns beyond the channels are further pixels, as a transposed
   // convolution's phases are.
-  Size runs = result.extent(Cols).floorDiv(run), line = runs * slots,
+  Size runs = result.extent(Cols).floorDiv(run),
        down = result.extent(Rows).ceilDiv(config[Key::TileM]),
-       elements = result.extent(Batch) * down * line;
+       line = result.extent(Batch) * down * slots, elements = runs * line;
   View written, read;
-  written.dims[Batch] = {{"z", result.extent(Batch), down * line}};
-  written.dims[Rows] = {{"tile", down, line}, {"warp", slots, 1}};
-  written.dims[Cols] = {{"run", runs, slots}};
-  read.dims[Rows] = {{"n", image.extent, *tiles * line},
-                     {"g", group.extent, width.floorDiv(run) * slots}};
-  read.dims[Cols] = {{"tile", *tiles * result.extent(Cols).floorDiv(*channels),
-                      *channels / run * slots},
-                     {"run", width.floorDiv(run), slots},
+  written.dims[Batch] = {{"z", result.extent(Batch), down * slots}};
+  written.dims[Rows] = {{"tile", down, slots}, {"warp", slots, 1}};
+  written.dims[Cols] = {{"run", runs, line}};
+  read.dims[Rows] = {{"n", image.extent, *tiles * slots},
+                     {"g", group.extent, width.floorDiv(run) * line}};
+  read.dims[Cols] = {{"phase", result.extent(Cols).floorDiv(*channels),
+                      *channels / run * line},
+                     {"run", width.floorDiv(run), line},
+                     {"tile", *tiles, slots},
                      {"warp", warps, 1}};
   Destination moments = {
       tensorType(elements, Float32Type::get(tensor.getContext())),

@@ -14,6 +14,8 @@ using namespace convopt;
 constexpr int64_t kMostRepeatedOps = 24;
 /// A thread keeps a vector of each of a halo's scales and shifts, in f32.
 constexpr size_t kMostFactors = 4;
+/// A depthwise filter's taps are unrolled.
+constexpr int kMostUnrolledTaps = 27;
 
 std::optional<unsigned> convopt::leadingInputOf(ElementwiseOp op) {
   for (auto [index, input] : llvm::enumerate(op.getInputs()))
@@ -94,7 +96,8 @@ static bool endsKernel(Value tensor) {
 
 SmallVector<Operation *> convopt::prologueOf(ConvLike conv) {
   Value tensor = conv->getOperand(0);
-  if (!isa<ConvOp>(conv) || getElementTypeOrSelf(tensor).isF32())
+  if (!isa<ConvOp>(conv) || isDepthwise(conv) ||
+      getElementTypeOrSelf(tensor).isF32())
     return {};
   SmallVector<Operation *> ops;
   if (auto work = privateSourceOf<ElementwiseOp>(tensor)) {
@@ -112,17 +115,65 @@ SmallVector<Operation *> convopt::prologueOf(ConvLike conv) {
   return ops;
 }
 
+bool convopt::canBeEpilogue(ElementwiseOp op, ArrayRef<unsigned> sums) {
+  return isArithmetic(op) &&
+         llvm::all_of(llvm::seq(op.getNumOperands()), [&](unsigned input) {
+           return llvm::is_contained(sums, input)
+                      ? op.getMap(input).isIdentity()
+                      : !endsKernel(op.getOperand(input)) &&
+                            !storageOf(op, input).base.getDefiningOp<IotaOp>();
+         });
+}
+
+ConvOp convopt::depthwiseBefore(Operation *op) {
+  auto second = dyn_cast<ConvOp>(op);
+  auto isPointwise = [](const Window &window) {
+    return window.taps == 1 && window.stride == 1 && !window.padBefore &&
+           !window.padAfter;
+  };
+  if (!second || !isBackToBack(op) || second.getGroupCount() != 1 ||
+      !llvm::all_of(second.getWindows(), isPointwise))
+    return {};
+  auto first = privateSourceOf<ConvOp>(second.getInput());
+  if (auto work = privateSourceOf<ElementwiseOp>(second.getInput()))
+    for (auto [number, input] : llvm::enumerate(work.getInputs()))
+      if (auto conv = privateSourceOf<ConvOp>(input);
+          conv && canBeEpilogue(work, unsigned(number)))
+        first = conv;
+  if (!first || !isDepthwise(first) ||
+      first.getResultOrder().str() != second.getInputOrder().str())
+    return {};
+  Type element = getElementTypeOrSelf(second.getInput());
+  Size taps =
+      product(sizesOf(first.getFilter())).floorDiv(first.getGroupCount());
+  unsigned channel = first.getResultOrder().positionOf(AxisOrder::kChannel);
+  return !element.isF32() &&
+                 getElementTypeOrSelf(first.getInput()) == element &&
+                 first.getType().getDimSize(channel) == first.getGroupCount() &&
+                 *taps.constant() <= kMostUnrolledTaps
+             ? first
+             : ConvOp();
+}
+
+/// The one reader of `op`'s result, or null.
+static Operation *readerOf(Operation *op) {
+  SmallVector<OpOperand *> readers = readersOf(op->getResult(0));
+  return readers.size() == 1 ? readers.front()->getOwner() : nullptr;
+}
+
 static bool isInConvolution(Operation *op) {
-  for (Operation *reader = op; isa<NormOp, ElementwiseOp>(reader);) {
-    SmallVector<OpOperand *> readers = readersOf(reader->getResult(0));
-    if (readers.size() != 1)
-      break;
-    reader = readers.front()->getOwner();
-    if (auto conv = dyn_cast<ConvLike>(reader))
-      return conv.getConfig().value_or(Config())[Key::Prologue] &&
-             llvm::is_contained(prologueOf(conv), op);
-  }
-  return false;
+  if (!isa<ConvOp, ElementwiseOp, NormOp>(op))
+    return false;
+  Operation *reader = readerOf(op);
+  if (isa_and_present<ElementwiseOp>(reader))
+    reader = readerOf(reader);
+  auto conv = dyn_cast_if_present<ConvOp>(reader);
+  if (!conv)
+    return false;
+  if (ConvOp first = depthwiseBefore(conv))
+    return op == first || op == conv.getInput().getDefiningOp();
+  return conv.getConfig().value_or(Config())[Key::Prologue] &&
+         llvm::is_contained(prologueOf(ConvLike(conv)), op);
 }
 
 Recipe convopt::formPrologue(OpBuilder &builder, ConvLike conv) {

@@ -19,6 +19,10 @@ struct Recipe {
 /// The input of `op` that has all its axes, and so says where its rows lie.
 std::optional<unsigned> leadingInputOf(ElementwiseOp op);
 
+/// Whether `op` is sure to be the epilogue of the kernel that computes its
+/// inputs `sums`, and keeps their axes.
+bool canBeEpilogue(ElementwiseOp op, ArrayRef<unsigned> sums);
+
 /// The elementwise op that `op` computes as it loads its input, if any.
 ElementwiseOp prologueOf(ReducingOp op);
 

@@ -187,18 +187,28 @@ Value convopt::buildContraction(OpBuilder &builder, TunableOp origin,
                       RegionBuilder body) {
     OperationState state = successorOf(origin, name);
     state.addAttributes(attributes);
-    if (Attribute mark = origin->getAttr(kBackToBackAttr))
+    // After a depthwise convolution, the pair is one op already.
+    if (Attribute mark = origin->getAttr(kBackToBackAttr);
+        mark && !prologue.filter)
       state.addAttribute(kBackToBackAttr, mark);
     if (name == ContractOp::getOperationName())
       state.addRegion();
     SmallVector<Viewed, 0> all(operands);
     all.insert(all.begin() + 2, prologue.inputs.begin(), prologue.inputs.end());
+    if (prologue.filter) {
+      all.insert(all.begin() + 2, *prologue.filter);
+      state.addAttribute("depthwise", builder.getUnitAttr());
+    }
+    SmallVector<Type> sums(1 + bool(state.attributes.get("gated")),
+                           builder.getF32Type());
     Operation *op = buildOverViews(
         builder, std::move(state), origin->getName().stripDialect(), all, into,
-        elementTypes(operands.drop_front(2), {builder.getF32Type()}), body);
+        elementTypes(operands.drop_front(2), sums), body);
     if (prologue.body)
       fillRegion(cast<ContractOp>(op).getPrologue(),
-                 elementTypes(prologue.inputs, elementTypes(operands.front())),
+                 elementTypes(
+                     prologue.inputs,
+                     elementTypes(prologue.filter.value_or(operands.front()))),
                  prologue.body);
     return op->getResults();
   };

@@ -96,6 +96,8 @@ Value overlay(OpBuilder &builder, Location loc, ValueRange parts);
 struct ViewedPrologue {
   ArrayRef<Viewed> inputs;
   RegionBuilder body;
+  /// Of a depthwise convolution, whose sums the prologue takes.
+  std::optional<Viewed> filter = {};
 };
 
 /// The contraction that the tunable op `origin` comes to, or another op of that

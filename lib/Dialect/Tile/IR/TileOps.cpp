@@ -341,8 +341,16 @@ LogicalResult SliceOp::verify() {
       (hasLayout(getSource()) &&
        layoutOf(getSource()).threads() != layoutOf(getResult()).threads()))
     return emitOpError("must leave each element in its thread");
-  return verifyPart(*this, toCoord(getOrigin()), shapeOf(getResult()),
-                    shapeOf(getSource()));
+  Coord part = shapeOf(getResult()), whole = shapeOf(getSource());
+  if (int run = getRun().value_or(0)) {
+    if (whole[Cols] != 2 * part[Cols] || part[Cols] % run != 0 ||
+        (hasLayout(getSource()) &&
+         layoutOf(getSource()).threadBits(Cols) >= run))
+      return emitOpError(
+          "must take half of the columns, in runs that all threads share");
+    part[Cols] = run, whole[Cols] = 2 * run;
+  }
+  return verifyPart(*this, toCoord(getOrigin()), part, whole);
 }
 
 LogicalResult StackOp::verify() {

@@ -80,7 +80,7 @@ static Footprint footprintOf(LoadOp load) {
       load.getView(), bytesOf(load.getType().getElementType()), configOf(load));
   auto unfold =
       cast<UnfoldOp>(*llvm::find_if(load->getUsers(), llvm::IsaPred<UnfoldOp>));
-  if (feedsOnlyDots(unfold))
+  if (feedsOnlyDots(unfold) || infoOf(configOf(load).atom()).usesTensorCores)
     footprint.terms = *unfold.getView().extent(Cols).constant();
   return footprint;
 }
