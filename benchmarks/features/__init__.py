@@ -8,9 +8,10 @@ import torch
 
 from ..outcome import Record, RefusedError
 from ..timing import Bench
-from . import attention, functions, layers, products, pytorch
+from . import attention, functions, fusions, layers, products, pytorch
 
-CASES = products.CASES | attention.CASES | layers.CASES | functions.CASES | pytorch.CASES
+CASES = products.CASES | attention.CASES | layers.CASES | fusions.CASES
+CASES |= functions.CASES | pytorch.CASES
 
 
 def check(name: str, bench: Bench) -> Record:

@@ -1,4 +1,4 @@
-"""A kernel with three warp roles, written in the tile dialect, since no pass makes one yet."""
+"""A kernel with three warp roles, two of which multiply, written in the tile dialect."""
 
 import numpy as np
 
