@@ -83,6 +83,45 @@ def _large_scores(bench: Bench) -> Record:
     return agree(*pairs)
 
 
+def _paged(page: int, bench: Bench) -> Record:
+    """The pages lie in the pool in reverse."""
+    q, k, v = random_tensors(bench, (2, 8, 1, 64), *[(2, 1, 256, 64)] * 2)
+    lengths = torch.tensor([37, 255], dtype=torch.int32)
+    hidden = torch.arange(256) >= lengths[:, None, None, None]
+    wanted = _attend(q, k, v, lambda scores: scores.masked_fill(hidden, -math.inf))
+    pools = [
+        each.masked_fill(hidden.mT.to(q.device), math.nan).reshape(-1, 1, page, 64).flip(0)
+        for each in (k, v)
+    ]
+    table = torch.arange(512 // page).flip(0).reshape(2, -1)
+    return agree((convopt.attention(q, *pools, kv_lengths=lengths, block_table=table), wanted))
+
+
+def _packed(bench: Bench) -> Record:
+    q, k, v = random_tensors(bench, *[(2, _KEYS, 64)] * 3)
+    offsets = torch.tensor([0, 150, 150, 151, _KEYS])
+    sequence = torch.bucketize(torch.arange(_KEYS), offsets, right=True)
+    shown = (sequence[:, None] == sequence).tril()
+    wanted = _attend(q, k, v, lambda scores: scores.masked_fill(~shown, -math.inf))
+    got = convopt.attention(q, k, v, is_causal=True, cu_seqlens_q=offsets, cu_seqlens_k=offsets)
+    return agree((got, wanted))
+
+
+def _sinks_and_lse(bench: Bench) -> Record:
+    q, k, v = _attention_operands(bench)
+    sinks = torch.tensor([-1.0, 6.0])
+    scores = in_f64(q) @ in_f64(k).mT / math.sqrt(q.shape[-1])
+    lse = scores.logsumexp(-1).logaddexp(sinks[:, None])
+    wanted = (scores - lse[..., None]).exp() @ in_f64(v)
+    got = convopt.attention(q, k, v, sinks=sinks.to(q.device), return_lse=True)
+    return agree(*zip(got, (wanted, lse), strict=True))
+
+
+def _wide_heads(bench: Bench) -> Record:
+    q, k, v = random_tensors(bench, *[(1, 1, 70, 576)] * 2, (1, 1, 70, 512))
+    return agree((convopt.attention(q, k, v), _attend(q, k, v, lambda scores: scores)))
+
+
 _ATTENTION_PATHS = {
     "scanned_mask": "scan_mask=1,stage_mask=0",
     "staged_mask_mma": "atom=mma,stage_mask=1,width_align=32",
@@ -98,4 +137,8 @@ CASES: Cases = {
     "softcap": _softcap,
     **{name: partial(_scheduled_attention, config) for name, config in _ATTENTION_PATHS.items()},
     "large_scores": _large_scores,
+    **{f"pages_of_{page}": partial(_paged, page) for page in (1, 16, 128)},
+    "packed_sequences": _packed,
+    "sinks_and_lse": _sinks_and_lse,
+    "wide_heads": _wide_heads,
 }

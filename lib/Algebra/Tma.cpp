@@ -53,10 +53,19 @@ static Error addBox(Tma &tma, Dim dim, int length) {
 static std::optional<int64_t> overlapWith(const Tma &tma, size_t axis) {
   std::optional<int64_t> own = tma.strides[axis].constant(),
                          size = tma.sizes[axis].constant();
+  // The one overlap that we use, and that an H100 was seen to take: a batch
+  // that says where a packed sequence starts, and so overlaps its rows.
+  auto countsStarts = [&](size_t which) {
+    return llvm::any_of(tma.coordinates.dims[Batch], [&](const Axis &batch) {
+      return batch.name.starts_with("start") &&
+             batch.stride == tma.strides[which];
+    });
+  };
   for (auto [other, stride] : llvm::enumerate(tma.strides))
     if (std::optional<int64_t> known = stride.constant();
-        other != axis && tma.sizes[other] != 1 && own && size > 1 &&
-        known >= own && known < *own * *size)
+        other != axis && !countsStarts(axis) && !countsStarts(other) &&
+        tma.sizes[other] != 1 && own && size > 1 && known >= own &&
+        known < *own * *size)
       return known;
   return std::nullopt;
 }

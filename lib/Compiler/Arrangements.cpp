@@ -6,6 +6,7 @@
 
 #include "mlir/IR/TypeUtilities.h"
 
+#include "llvm/Support/SaveAndRestore.h"
 #include <cmath>
 
 using namespace convopt;
@@ -75,6 +76,8 @@ private:
   /// The images, then the positions along each axis.
   SmallVector<double> positions;
   int channels, vector;
+  /// Whether patches must lie within one.
+  bool takesOneImage = false;
   std::vector<Config> found;
   std::string refusal;
 };
@@ -196,6 +199,8 @@ void Arrangements::addBestPatch(Config config) {
         return;
       double padded = 1, halo = 1;
       SmallVector<int64_t> patch = patchOf(conv, config);
+      if (takesOneImage && patch.front() > 1)
+        return;
       patch.back() *= config[Key::Band];
       for (auto [axis, extent] : llvm::enumerate(patch)) {
         padded *=
@@ -431,13 +436,8 @@ void Arrangements::addOnChip(Config config) {
   if (config.has(Key::Planar))
     config.set(Key::Planar, 0);
   // A patch of several images would load their scales for each pixel.
-  size_t first = found.size();
+  llvm::SaveAndRestore narrowed(takesOneImage, prologueDiffersByImage(conv));
   addPatches(config.set(Key::Prologue, 1));
-  found.erase(std::remove_if(found.begin() + first, found.end(),
-                             [&](const Config &patch) {
-                               return patchOf(conv, patch).front() > 1;
-                             }),
-              found.end());
 }
 
 void Arrangements::addPlacement(Config config) {

@@ -1,5 +1,6 @@
 // Marks each matmul or 1x1 convolution that is to be computed back to back with
 // the product before it, where the cost model finds one kernel faster than two.
+// Likewise marks each matmul that is to have its gate for an epilogue.
 //
 // The pair is then one problem, with one configuration. The choice heeds no
 // tuning cache, so the tuner and every later compilation agree on what the
@@ -11,6 +12,7 @@
 
 #include "convopt/Compiler/Space.h"
 #include "convopt/Dialect/ConvOpt/Passes.h"
+#include "convopt/Schedule/CostModel.h"
 
 #include "mlir/IR/TypeUtilities.h"
 
@@ -59,11 +61,6 @@ static LogicalResult checkMarked(const Fusion &fusion) {
                    "{0} needs a conv or a matmul whose first operand comes "
                    "from another that is in no such pair; drop it",
                    kBackToBackAttr);
-  if (gateOf(fusion.first.front()))
-    return errorAt(fusion.op,
-                   "{0} cannot follow a gated product; drop it, or give "
-                   "that {1} = false",
-                   kBackToBackAttr, kGatedAttr);
   if (cast<TunableOp>(fusion.first.front()).getConfig())
     return errorAt(fusion.first.front(),
                    "this op is the first of a back-to-back pair, which has the "
@@ -74,6 +71,12 @@ static LogicalResult checkMarked(const Fusion &fusion) {
                    "time, which {0} rules out; drop it",
                    kBackToBackAttr);
   return success();
+}
+
+/// The elements of `problem`'s op's result, at its typical sizes.
+static int64_t typicalCount(const Problem &problem) {
+  return product(sizesOf(problem.op()->getResult(0)))
+      .evaluate(problem.typicalSizes);
 }
 
 namespace {
@@ -95,6 +98,7 @@ public:
   }
 
 private:
+  void chooseGates(func::FuncOp function, ProblemSet &set);
   LogicalResult choose(func::FuncOp function, ProblemSet &set);
   /// Of the best configuration. Infinite if there is none.
   double predictedSeconds(const Fusion &fusion, ProblemSet &set);
@@ -116,8 +120,34 @@ double ChooseFusions::predictedSeconds(const Fusion &fusion, ProblemSet &set) {
   return known->second;
 }
 
+void ChooseFusions::chooseGates(func::FuncOp function, ProblemSet &set) {
+  // The seconds that each candidate takes with its gate apart.
+  DenseMap<Operation *, double> apart;
+  for (const Fusion &fusion : fusionsOf(function)) {
+    auto matmul = dyn_cast<MatmulOp>(*fusion.op);
+    if (!matmul || matmul.getConfig() || matmul->hasAttr(kGatedAttr) ||
+        !gateAfter(matmul))
+      continue;
+    // The gate reads two halves, and writes one.
+    double bytes = 1.5 * elementBytes(matmul) *
+                   typicalCount(set.problems[*set.add(fusion)]);
+    apart[matmul] = predictedSeconds(fusion, set) +
+                    predictMapSeconds(bytes, options.target);
+  }
+  if (apart.empty())
+    return;
+  for (Operation *matmul : apart.keys())
+    matmul->setAttr(kGatedAttr, BoolAttr::get(&getContext(), true));
+  for (const Fusion &fusion : fusionsOf(function))
+    if (apart.contains(fusion.op) &&
+        predictedSeconds(fusion, set) >= apart.at(fusion.op))
+      fusion.op->removeAttr(kGatedAttr);
+}
+
 LogicalResult ChooseFusions::choose(func::FuncOp function, ProblemSet &set) {
   SizeCache sizes(&function.front());
+  if (options.pins == Config())
+    chooseGates(function, set);
   SmallVector<Fusion> fusions = fusionsOf(function);
   Stages stages = stagesOf(function.front());
   // The ops that are in no pair so far, by their results.
@@ -134,9 +164,13 @@ LogicalResult ChooseFusions::choose(func::FuncOp function, ProblemSet &set) {
         stages.at(first->result()) == Stage::Call &&
         isSelfContained(second.after(*first))) {
       op->setAttr(kBackToBackAttr, BoolAttr::get(&getContext(), true));
-      double together = predictedSeconds(second.after(*first), set);
-      double share =
-          depthwiseBefore(op) ? kMostShareAfterDepthwise : kMostShareOfTime;
+      // Apart from its function, a pair may look simpler than it is.
+      auto conv = dyn_cast<ConvOp>(*first->op);
+      bool isGrouped = conv && conv.getGroupCount() > 1;
+      double together = isGrouped && !depthwiseBefore(op)
+                            ? INFINITY
+                            : predictedSeconds(second.after(*first), set),
+             share = isGrouped ? kMostShareAfterDepthwise : kMostShareOfTime;
       op->removeAttr(kBackToBackAttr);
       if (std::isfinite(together) &&
           together <

@@ -14,8 +14,18 @@ static std::string spelled(Operation *op, StringRef name,
 /// Of the op's leading operands, and last of its result; or none.
 static SmallVector<std::string> layoutsOf(Operation *op) {
   StringRef name = op->getName().getStringRef();
-  if (name == "convopt.attention")
-    return SmallVector<std::string>(4, spelled(op, "layout", "bhld"));
+  if (name == "convopt.attention") {
+    // With offsets, a tensor has no batch.
+    std::string axes = spelled(op, "layout", "bhld");
+    return llvm::map_to_vector(
+        std::array<Value, 4>{op->getOperand(0), op->getOperand(1),
+                             op->getOperand(2), op->getResult(0)},
+        [&](Value tensor) {
+          return StringRef(axes)
+              .take_back(cast<ShapedType>(tensor.getType()).getRank())
+              .str();
+        });
+  }
   if (!name.consume_front("convopt.conv"))
     return {};
   StringRef axes = StringRef("dhw").take_back(

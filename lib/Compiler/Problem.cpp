@@ -16,7 +16,7 @@ using namespace convopt;
 constexpr int64_t kTypicalElements = 1 << 23;
 constexpr int64_t kLargestTypical = 1 << 16, kLastResortSize = 64;
 /// The least at which attention's lengths are ranked.
-constexpr int64_t kTypicalLength = 2048;
+constexpr int64_t kTypicalLength = 2048, kTypicalSequences = 8;
 /// A matmul's unbounded K does not show in its result, and is taken for this.
 constexpr int64_t kTypicalDepth = 2048;
 /// Larger multiples than this change no kernel.
@@ -54,6 +54,7 @@ public:
     if (gateOf(fusion.op))
       copied->setAttr(kGatedAttr, builder.getBoolAttr(true));
     SmallVector<Value> results = {fusion.result()};
+    llvm::append_range(results, fusion.op->getResults().drop_front());
     if (!fusion.first.empty()) {
       copied->setAttr(kBackToBackAttr, builder.getBoolAttr(true));
       if (isShared(fusion.op->getOperand(0)))
@@ -237,6 +238,27 @@ static void lengthenSequences(func::FuncOp function,
           range.min = std::clamp(kTypicalLength, range.min, range.max);
 }
 
+/// The count of packed sequences, and the width of a table of pages, do not
+/// show in the result.
+static void fixSequences(func::FuncOp function,
+                         MutableArrayRef<Interval> ranges) {
+  auto fix = [&](const Size &size, int64_t typical) {
+    for (auto [symbol, range] : llvm::zip_equal(symbolsOf(function), ranges))
+      if ((size == symbol || size == symbol + 1) && range.max >= kMaxSequences)
+        range.max = range.min = std::max(range.min, typical);
+  };
+  for (AttentionOp op : function.getOps<AttentionOp>()) {
+    if (Value offsets = op.getCuSeqlensQ())
+      fix(sizesOf(offsets).front(), kTypicalSequences);
+    if (Value table = op.getBlockTable())
+      fix(sizesOf(table).back(),
+          llvm::divideCeil(
+              kTypicalLength,
+              *op.reorder(sizesOf(op.getKey()))[AttentionOp::kLength]
+                   .constant()));
+  }
+}
+
 static void fixDepths(func::FuncOp function, MutableArrayRef<Interval> ranges) {
   for (MatmulOp op : function.getOps<MatmulOp>())
     for (auto [symbol, range] : llvm::zip_equal(symbolsOf(function), ranges))
@@ -250,6 +272,7 @@ static std::optional<SmallVector<int64_t>>
 typicalSizesOf(func::FuncOp function) {
   SmallVector<Interval> ranges = tile::symbolRanges(function);
   lengthenSequences(function, ranges);
+  fixSequences(function, ranges);
   fixDepths(function, ranges);
   Size elements =
       product(sizesOf(function.front().getTerminator()->getOperand(0)));

@@ -37,6 +37,7 @@ add_convopt_library(ConvOptConversion IR
   ConvOptToTile/Mix.cpp
   ConvOptToTile/PhaseSteps.cpp
   ConvOptToTile/Reduce.cpp
+  ConvOptToTile/Sequences.cpp
   ConvOptToTile/Stencil.cpp
   ConvOptToTile/Tile.cpp
   ConvOptToTile/WorkLoop.cpp

@@ -66,6 +66,7 @@ add_convopt_library(ConvOptDialect IR
   ConvOpt/Transforms/MergeBackToBack.cpp
   ConvOpt/Transforms/MergeProducts.cpp
   ConvOpt/Transforms/ScanMask.cpp
+  ConvOpt/Transforms/Scores.cpp
   ConvOpt/Transforms/Statistics.cpp
   ConvOpt/Transforms/Totals.cpp
   ConvOpt/Transforms/ViewBuilder.cpp

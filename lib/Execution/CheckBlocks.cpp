@@ -134,7 +134,7 @@ Expected<Verdict> convopt::checkBlocks(const Invocation &invocation,
 
   Operands &operands = invocation.operands();
   // Within no reach, this only settles what the inputs are.
-  if (Error error = operands.randomizeArguments(seed, 0))
+  if (Error error = operands.randomizeArguments(function, seed, 0))
     return error;
   auto checker = Checker::create(function, operands, Coverage::Sample);
   if (!checker)
@@ -145,7 +145,7 @@ Expected<Verdict> convopt::checkBlocks(const Invocation &invocation,
     // One block of an earlier kernel covers far fewer elements than the first
     // reach, so the blocks grow alone at first.
     int64_t reach = kFirstElementReach * std::max<int64_t>(scale / 64, 1);
-    if (Error error = operands.randomizeArguments(seed, reach))
+    if (Error error = operands.randomizeArguments(function, seed, reach))
       return error;
     if (Error error = operands.poisonResults(reach))
       return error;

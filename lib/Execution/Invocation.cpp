@@ -1,5 +1,7 @@
 #include "convopt/Execution/Invocation.h"
 
+#include "Lengths.h"
+
 using namespace convopt;
 
 Expected<Operands> Operands::allocate(const Executable &executable,
@@ -23,11 +25,12 @@ Expected<Operands> Operands::allocate(const Executable &executable,
   return operands;
 }
 
-Error Operands::randomizeArguments(uint64_t seed, int64_t reach) {
+Error Operands::randomizeArguments(mlir::Operation *function, uint64_t seed,
+                                   int64_t reach) {
   for (auto [index, tensor] : llvm::enumerate(arguments))
     if (Error error = tensor.randomize(seed * arguments.size() + index, reach))
       return error;
-  return Error::success();
+  return setPagesAndOffsets(function, *this);
 }
 
 Error Operands::poisonResults(int64_t reach) {

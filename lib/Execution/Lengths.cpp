@@ -1,5 +1,7 @@
 #include "Lengths.h"
 
+#include "mlir/IR/BuiltinTypes.h"
+#include "mlir/IR/Operation.h"
 #include "llvm/ADT/ScopeExit.h"
 
 #include <set>
@@ -18,6 +20,83 @@ Error convopt::setFullLengths(const Invocation &invocation) {
               tensor.address(), kLengthByte,
               tensor.placement().span() * bytesOf(spec.type)))
         return error;
+  return Error::success();
+}
+
+/// The argument that `tensor` is, or that its first operand leads back to.
+static DeviceTensor *argumentBehind(mlir::Value tensor, Operands &operands) {
+  while (mlir::Operation *op = tensor.getDefiningOp()) {
+    if (op->getNumOperands() == 0)
+      return nullptr;
+    tensor = op->getOperand(0);
+  }
+  return &operands.arguments[llvm::cast<mlir::BlockArgument>(tensor)
+                                 .getArgNumber()];
+}
+
+/// A `?` is taken for that of the argument behind the tensor.
+static int64_t extentOf(mlir::Value tensor, unsigned axis, Operands &operands) {
+  int64_t extent =
+      llvm::cast<mlir::ShapedType>(tensor.getType()).getDimSize(axis);
+  DeviceTensor *argument = argumentBehind(tensor, operands);
+  if (mlir::ShapedType::isStatic(extent) || !argument)
+    return extent;
+  ArrayRef<int64_t> shape = argument->placement().shape();
+  return axis < shape.size() ? shape[axis] : 0;
+}
+
+/// The places of convopt.attention's operands.
+enum : uint8_t { kQuery, kKey, kTable = 6, kQueryOffsets, kKeyOffsets };
+
+static ArrayRef<int> operandCountsOf(mlir::Operation &attention) {
+  return attention.getAttrOfType<mlir::DenseI32ArrayAttr>(
+      "operandSegmentSizes");
+}
+
+static bool isPagedOrPacked(mlir::Operation &op) {
+  return op.getName().getStringRef() == "convopt.attention" &&
+         llvm::sum_of(operandCountsOf(op).slice(kTable, 3)) > 0;
+}
+
+bool convopt::takesPagesOrOffsets(mlir::Operation *function) {
+  return function &&
+         llvm::any_of(function->getRegion(0).getOps(), isPagedOrPacked);
+}
+
+Error convopt::setPagesAndOffsets(mlir::Operation *function,
+                                  Operands &operands) {
+  if (!function)
+    return Error::success();
+  for (mlir::Operation &op : llvm::make_filter_range(
+           function->getRegion(0).getOps(), isPagedOrPacked)) {
+    ArrayRef<int> counts = operandCountsOf(op);
+    auto layout = op.getAttrOfType<mlir::StringAttr>("layout");
+    unsigned length = layout && layout == "blhd" ? 0 : 1;
+    for (auto [list, tensor] : {std::pair{kTable, kKey},
+                                {kQueryOffsets, kQuery},
+                                {kKeyOffsets, kKey}}) {
+      DeviceTensor *argument =
+          counts[list]
+              ? argumentBehind(
+                    op.getOperand(llvm::sum_of(counts.take_front(list))),
+                    operands)
+              : nullptr;
+      if (!argument || argument->elementType() != ElementType::I32 ||
+          !argument->placement().isDense())
+        continue;
+      int64_t all =
+          std::max<int64_t>(1, extentOf(op.getOperand(tensor),
+                                        list == kTable ? 0 : length, operands));
+      Elements numbers(ElementType::I32, argument->placement().count());
+      for (int64_t i = 0; i < numbers.size(); ++i)
+        numbers.set(i,
+                    list == kTable
+                        ? i % all
+                        : i * all / std::max<int64_t>(numbers.size() - 1, 1));
+      if (Error error = argument->write(std::move(numbers)))
+        return error;
+    }
+  }
   return Error::success();
 }
 

@@ -112,6 +112,9 @@ Expected<Simulation> convopt::simulate(Device &device,
   if (Error error = call.writeArguments ? call.writeArguments(*operands)
                                         : setFullLengths(*invocation))
     return error;
+  if (!call.writeArguments)
+    if (Error error = setPagesAndOffsets(call.written, *operands))
+      return error;
   if (Error error = deriveLengths(*invocation))
     return error;
 

@@ -7,9 +7,15 @@ using namespace convopt;
 using namespace convopt::reference;
 
 namespace {
-/// One query.
+/// Where one entry of the batch lies along a tensor's length.
+struct Stretch {
+  int64_t first = 0, count = 0;
+};
+
+/// One query. Its position counts within its entry.
 struct Row {
   int64_t batch, head, position;
+  Stretch queries, keys;
 };
 
 struct Score {
@@ -17,22 +23,44 @@ struct Score {
   Estimate estimate;
 };
 
+/// A row's scores, their greatest, and the sum of exp(score - peak).
+struct Softmax {
+  SmallVector<Score> scores;
+  double peak = -INFINITY, total = 0;
+};
+
 class Attention {
 public:
   Attention(mlir::Operation *op, ArrayRef<TensorRef> operands);
 
   Shape resultShape() const;
-  int64_t keys() const { return k->shape()[lengthAxis]; }
+  Shape lseShape() const;
+  int64_t keys() const {
+    return extent(*k, lengthAxis) * (table ? table->shape().back() : 1);
+  }
   void computeRow(int64_t index, llvm::MutableArrayRef<Estimate> out) const;
+  Estimate computeLse(int64_t index) const;
 
 private:
+  /// With offsets, a tensor lacks its first axis.
+  static Shape withBatch(Shape shape) {
+    shape.insert(shape.begin(), 4 - shape.size(), 1);
+    return shape;
+  }
+  static int64_t extent(const Tensor &tensor, unsigned axis) {
+    return withBatch(tensor.shape())[axis];
+  }
+  Row rowAt(int64_t batch, int64_t head, int64_t position) const;
   /// Where the features of one position of Q, K or V start.
-  int64_t start(const Tensor &tensor, const Row &row, int64_t position) const;
+  int64_t start(const Tensor &tensor, int64_t batch, int64_t head,
+                int64_t position) const;
+  std::optional<int64_t> startOfKey(const Tensor &tensor, const Row &row,
+                                    int64_t key) const;
   Estimate maskAt(const Row &row, int64_t key) const;
   Estimate score(const Row &row, int64_t key) const;
-  SmallVector<Score> visibleScores(const Row &row) const;
+  Softmax softmaxOf(const Row &row) const;
 
-  TensorRef q, k, v, mask, lengths;
+  TensorRef q, k, v, mask, lengths, sinks, table, queryOffsets, keyOffsets;
   bool maskIsBoolean = false;
   unsigned headAxis = 1, lengthAxis = 2;
   double scale, softcap;
@@ -57,11 +85,19 @@ Attention::Attention(mlir::Operation *op, ArrayRef<TensorRef> operands)
       weightEpsilon(std::max(formatOf(op->getOperand(2)).epsilon(), 0x1p-16)) {
   if (word(op, "layout", "bhld") == "blhd")
     std::swap(headAxis, lengthAxis);
-  for (size_t i = 3; i < operands.size(); ++i) {
-    auto type = llvm::cast<mlir::ShapedType>(op->getOperand(i).getType());
-    (type.getRank() == 1 ? lengths : mask) = operands[i];
-    maskIsBoolean |= type.getElementType().isInteger(1);
-  }
+  auto counts =
+      op->getAttrOfType<mlir::DenseI32ArrayAttr>("operandSegmentSizes");
+  size_t next = 3;
+  for (auto [optional, count] :
+       llvm::zip_equal(std::array{&mask, &lengths, &sinks, &table,
+                                  &queryOffsets, &keyOffsets},
+                       counts.asArrayRef().drop_front(next)))
+    if (count)
+      *optional = operands[next++];
+  maskIsBoolean =
+      mask && llvm::cast<mlir::ShapedType>(op->getOperand(3).getType())
+                  .getElementType()
+                  .isInteger(1);
 }
 
 Shape Attention::resultShape() const {
@@ -70,12 +106,59 @@ Shape Attention::resultShape() const {
   return shape;
 }
 
-int64_t Attention::start(const Tensor &tensor, const Row &row,
+Shape Attention::lseShape() const {
+  Shape shape = {extent(*q, 0), extent(*q, headAxis), extent(*q, lengthAxis)};
+  return Shape(ArrayRef(shape).drop_front(bool(queryOffsets)));
+}
+
+static Stretch between(const Tensor &offsets, int64_t entry, int64_t total) {
+  int64_t first = std::clamp<int64_t>(offsets[entry].value, 0, total);
+  return {first,
+          std::clamp<int64_t>(offsets[entry + 1].value, first, total) - first};
+}
+
+/// A query that is in no entry has no keys.
+Row Attention::rowAt(int64_t batch, int64_t head, int64_t position) const {
+  int64_t all = extent(*q, lengthAxis);
+  Row row = {batch, head, position, {0, all}, {0, keys()}};
+  if (queryOffsets) {
+    auto entries = llvm::seq(queryOffsets->size() - 1);
+    auto entry = llvm::partition_point(entries, [&](int64_t each) {
+      return (*queryOffsets)[each + 1].value <= position;
+    });
+    if (entry == entries.end() || (*queryOffsets)[*entry].value > position)
+      return {batch, head, position};
+    row.batch = *entry;
+    row.queries = between(*queryOffsets, row.batch, all);
+    row.position -= row.queries.first;
+  }
+  if (keyOffsets)
+    row.keys = between(*keyOffsets, row.batch, keys());
+  if (lengths)
+    row.keys.count =
+        std::clamp<int64_t>((*lengths)[row.batch].value, 0, keys());
+  return row;
+}
+
+int64_t Attention::start(const Tensor &tensor, int64_t batch, int64_t head,
                          int64_t position) const {
-  Shape steps = stepsOf(tensor.shape());
-  int64_t group = q->shape()[headAxis] / tensor.shape()[headAxis];
-  return row.batch * steps[0] + row.head / group * steps[headAxis] +
-         position * steps[lengthAxis];
+  Shape steps = stepsOf(withBatch(tensor.shape()));
+  int64_t group = extent(*q, headAxis) / extent(tensor, headAxis);
+  return (tensor.shape().size() == 4 ? batch : 0) * steps[0] +
+         head / group * steps[headAxis] + position * steps[lengthAxis];
+}
+
+/// Nothing if the key's page does not exist.
+std::optional<int64_t>
+Attention::startOfKey(const Tensor &tensor, const Row &row, int64_t key) const {
+  if (!table)
+    return start(tensor, row.batch, row.head, row.keys.first + key);
+  int64_t length = extent(tensor, lengthAxis),
+          page =
+              (*table)[row.batch * table->shape().back() + key / length].value;
+  if (page < 0 || page >= extent(tensor, 0))
+    return std::nullopt;
+  return start(tensor, page, row.head, key % length);
 }
 
 Estimate Attention::maskAt(const Row &row, int64_t key) const {
@@ -87,10 +170,12 @@ Estimate Attention::maskAt(const Row &row, int64_t key) const {
 }
 
 Estimate Attention::score(const Row &row, int64_t key) const {
-  int64_t inQ = start(*q, row, row.position), inK = start(*k, row, key);
+  int64_t inQ =
+      start(*q, row.batch, row.head, row.queries.first + row.position);
+  std::optional<int64_t> inK = startOfKey(*k, row, key);
   Sum sum;
   for (int64_t d = 0; d < q->shape().back(); ++d)
-    sum.add((*q)[inQ + d], (*k)[inK + d]);
+    sum.add((*q)[inQ + d], inK ? (*k)[*inK + d] : Estimate{0, 0});
   Estimate product = sum.estimate(precision);
   double value = product.value * scale;
   if (softcap != 0)
@@ -107,16 +192,13 @@ Estimate Attention::score(const Row &row, int64_t key) const {
   return {value + offset, error + 0x1p-24 * std::abs(value + offset)};
 }
 
-SmallVector<Score> Attention::visibleScores(const Row &row) const {
-  int64_t end = keys();
-  if (lengths)
-    end = std::clamp<int64_t>((*lengths)[row.batch].value, 0, end);
+Softmax Attention::softmaxOf(const Row &row) const {
   int64_t diagonal = row.position;
   if (causal == "bottom_right")
-    diagonal += end - q->shape()[lengthAxis];
+    diagonal += row.keys.count - row.queries.count;
 
-  SmallVector<Score> scores;
-  for (int64_t key = 0; key < end; ++key) {
+  Softmax softmax;
+  for (int64_t key = 0; key < row.keys.count; ++key) {
     if (!causal.empty() && key > diagonal)
       continue;
     if (!window.empty() &&
@@ -125,21 +207,24 @@ SmallVector<Score> Attention::visibleScores(const Row &row) const {
     if (maskIsBoolean && maskAt(row, key).value == 0)
       continue;
     if (Estimate estimate = score(row, key); estimate.value != -INFINITY)
-      scores.push_back({key, estimate});
+      softmax.scores.push_back({key, estimate});
   }
-  return scores;
+  double sink = sinks ? (*sinks)[row.head].value : -INFINITY;
+  softmax.peak = sink;
+  for (const Score &score : softmax.scores)
+    softmax.peak = std::max(softmax.peak, score.estimate.value);
+  if (sink != -INFINITY)
+    softmax.total = std::exp(sink - softmax.peak);
+  for (const Score &score : softmax.scores)
+    softmax.total += std::exp(score.estimate.value - softmax.peak);
+  return softmax;
 }
 
 void Attention::computeRow(int64_t index,
                            llvm::MutableArrayRef<Estimate> out) const {
-  Shape at = coordinatesOf(index, ArrayRef(q->shape()).drop_back());
-  Row row = {at[0], at[headAxis], at[lengthAxis]};
-  SmallVector<Score> scores = visibleScores(row);
-  double peak = -INFINITY, total = 0;
-  for (const Score &score : scores)
-    peak = std::max(peak, score.estimate.value);
-  for (const Score &score : scores)
-    total += std::exp(score.estimate.value - peak);
+  Shape at = coordinatesOf(index, ArrayRef(withBatch(q->shape())).drop_back());
+  Row row = rowAt(at[0], at[headAxis], at[lengthAxis]);
+  auto [scores, peak, total] = softmaxOf(row);
 
   SmallVector<Sum> sums(out.size());
   SmallVector<double> magnitudes(out.size());
@@ -150,9 +235,9 @@ void Attention::computeRow(int64_t index,
         std::exp(score.estimate.value - peak + 2 * score.estimate.error) /
             total -
         weight;
-    int64_t inV = start(*v, row, score.key);
-    for (size_t d = 0; d < out.size(); ++d) {
-      Estimate value = (*v)[inV + d];
+    std::optional<int64_t> inV = startOfKey(*v, row, score.key);
+    for (size_t d = 0; inV && d < out.size(); ++d) {
+      Estimate value = (*v)[*inV + d];
       sums[d].add({weight, error}, value);
       magnitudes[d] += weight * std::abs(value.value);
     }
@@ -164,13 +249,33 @@ void Attention::computeRow(int64_t index,
   }
 }
 
-TensorRef reference::attention(mlir::Operation *op,
-                               ArrayRef<TensorRef> operands) {
+/// It moves by no more than the worst of its scores. A kernel may have added
+/// the cap to those, and its exponentials are approximate.
+Estimate Attention::computeLse(int64_t index) const {
+  Shape at = coordinatesOf(
+      index, {extent(*q, 0), extent(*q, headAxis), extent(*q, lengthAxis)});
+  auto [scores, peak, total] = softmaxOf(rowAt(at[0], at[1], at[2]));
+  double lse = peak + std::log(total), error = 0;
+  if (!std::isfinite(lse))
+    return {lse, 0};
+  for (const Score &score : scores)
+    if (score.estimate.value + score.estimate.error > peak - 30)
+      error = std::max(error, score.estimate.error);
+  return {lse, error + 0x1p-20 * (16 + softcap + std::abs(lse))};
+}
+
+SmallVector<TensorRef> reference::attention(mlir::Operation *op,
+                                            ArrayRef<TensorRef> operands) {
   Attention attention(op, operands);
   Shape shape = attention.resultShape();
-  return std::make_shared<Tensor>(
+  SmallVector<TensorRef> results = {std::make_shared<Tensor>(
       shape, 2 * attention.keys(), shape.back(),
       [attention](int64_t row, llvm::MutableArrayRef<Estimate> out) {
         attention.computeRow(row, out);
-      });
+      })};
+  if (op->getNumResults() > 1)
+    results.push_back(std::make_shared<Tensor>(
+        attention.lseShape(), attention.keys() * operands[0]->shape().back(),
+        [attention](int64_t index) { return attention.computeLse(index); }));
+  return results;
 }

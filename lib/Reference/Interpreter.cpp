@@ -181,7 +181,7 @@ TensorRef Interpreter::computeTensor(mlir::Operation *op) const {
   using Rule = TensorRef (*)(mlir::Operation *, ArrayRef<TensorRef>);
   Rule rule = llvm::StringSwitch<Rule>(name)
                   .Case("arith.constant", constant)
-                  .Case("convopt.attention", attention)
+
                   .Case("convopt.concat", concat)
                   .Case("convopt.conv", conv)
                   .Case("convopt.conv_filter_grad", convFilterGrad)
@@ -216,9 +216,10 @@ bool Interpreter::execute(mlir::Operation *op, Interpretation &interpretation) {
   StringRef name = op->getName().getStringRef();
   auto lookup = [&](mlir::Value value) { return tensors.lookup(value); };
   SmallVector<TensorRef> results =
-      name == "linalg.generic" ? generic(op, lookup)
-      : name == "convopt.elementwise"
-          ? chain(op, lookup)
+      name == "linalg.generic"        ? generic(op, lookup)
+      : name == "convopt.elementwise" ? chain(op, lookup)
+      : name == "convopt.attention"
+          ? attention(op, llvm::map_to_vector(op->getOperands(), lookup))
           : SmallVector<TensorRef>{computeTensor(op)};
   if (results.size() != op->getNumResults() || !results.front())
     return false;

@@ -20,7 +20,8 @@ TensorRef pool(mlir::Operation *op, ArrayRef<TensorRef> operands);
 TensorRef reduce(mlir::Operation *op, ArrayRef<TensorRef> operands);
 TensorRef softmax(mlir::Operation *op, ArrayRef<TensorRef> operands);
 TensorRef matmul(mlir::Operation *op, ArrayRef<TensorRef> operands);
-TensorRef attention(mlir::Operation *op, ArrayRef<TensorRef> operands);
+SmallVector<TensorRef> attention(mlir::Operation *op,
+                                 ArrayRef<TensorRef> operands);
 
 TensorRef concat(mlir::Operation *op, ArrayRef<TensorRef> operands);
 TensorRef pad(mlir::Operation *op, ArrayRef<TensorRef> operands);

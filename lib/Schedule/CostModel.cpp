@@ -159,6 +159,10 @@ static void addKernel(Prediction &total, const ConfiguredBlock &configured,
                                   config, gpu, resident);
   if (tail || config.storedParts() > 1)
     others += mergeSeconds(kernel, config, gpu) - hidden;
+  // The longest blocks may start last, and the others are far shorter.
+  if (llvm::any_of(kernel.loops, std::mem_fn(&tile::Loop::isRagged)))
+    others += together(compute, memory) /
+              std::max(1.0, block.blocks / gpu.multiprocessors / resident);
   if (config[Key::ClusterSum])
     others += exchangeCycles(kernel, config, block.ownBlocks) * cycle;
   total.seconds += (others + together(compute, memory)) *
@@ -173,6 +177,11 @@ static void addKernel(Prediction &total, const ConfiguredBlock &configured,
   total.residentBlocks = resident,
   total.waves = block.blocks / gpu.multiprocessors / resident;
   total.registers = needed, total.sharedBytes = block.sharedBytes;
+}
+
+double convopt::predictMapSeconds(double bytes, const Target &target) {
+  return kLaunchSeconds - hiddenSeconds(*target.architecture) +
+         together(dramSeconds(bytes, *target.gpu), kMapLatencySeconds);
 }
 
 void convopt::predictPipelines(const Workload &work,

@@ -143,14 +143,15 @@ static Verdict checkGate(const KernelDescription &kernel, const Config &config,
                          const Architecture &) {
   if (kernel.outputs.front().tile.cols.divisor == 1 ||
       (infoOf(config.atom()).usesTensorCores && config[Key::WarpsK] == 1 &&
+       config[Key::SplitK] == 1 &&
        config[Key::TileN] % (2 * kGateColumns) == 0 &&
        config[Key::WarpsN] * kLeastBlockSide <= kGateColumns))
     return std::nullopt;
-  return broken(
-      Rule::Tiles, 0,
-      "a gated product needs tensor cores, warps_k=1, at most warps_n={0}, "
-      "and a multiple of {1} for tile_n",
-      kGateColumns / kLeastBlockSide, 2 * kGateColumns);
+  return broken(Rule::Tiles, 0,
+                "a gated product needs tensor cores, split_k=1, warps_k=1, at "
+                "most warps_n={0}, "
+                "and a multiple of {1} for tile_n",
+                kGateColumns / kLeastBlockSide, 2 * kGateColumns);
 }
 
 /// A resident filter's loops are unrolled within a persistent block.
@@ -512,6 +513,10 @@ Error tile::checkTma(const KernelDescription &kernel, const Stream &stream,
                        config[Key::TileK]);
     tile = stream.footprint->layout(tile.shape, tile.elementBytes, config);
   }
+  if (stream.isPaged)
+    return makeError("its lines lie in pages");
+  if (stream.hasLoadedEnd && stream.cadence == Cadence::Once)
+    return makeError("its rows end at a length");
   if (stream.repeats && stream.bits == 32)
     return makeError("its f32 would be rounded to TF32");
   if (stream.hasLoadedEnd && stream.stepping == tile.contiguous)
@@ -551,6 +556,7 @@ static Error checkResiduals(const KernelDescription &kernel,
 bool tile::storesByTma(const KernelDescription &kernel, const Config &config) {
   const Output &result = kernel.outputs.front();
   return config[Key::Producer] && !config[Key::ClusterSum] &&
+         !result.hasLoadedEnd &&
          layoutForTmaStore(result.view, result.alignment,
                            {config[Key::TileM], stagedColumns(kernel, config)},
                            storedBytes(result, config));

@@ -89,8 +89,16 @@ SizedKernel::SizedKernel(tile::KernelDescription description,
       partialElements.push_back(write.batches * write.rows *
                                 atLeastOne(columns, sizes));
   }
+  if (sequences != 1) {
+    for (Traffic *packed : {&reads.front(), &writes.front()}) {
+      double count = std::min(atLeastOne(sequences, sizes), packed->rows);
+      packed->batches *= count;
+      packed->rows /= count;
+    }
+  }
   for (const tile::Loop &loop : loops) {
-    double extent = extents.emplace_back(atLeastOne(loop.extent, sizes));
+    double extent = extents.emplace_back(std::ceil(
+        atLeastOne(loop.extent, sizes) / atLeastOne(loop.sequences, sizes)));
     visible.push_back(loop.band
                           ? visibleIn(*loop.band, extent, writes.front().rows)
                           : extent);

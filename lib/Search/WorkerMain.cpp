@@ -181,7 +181,8 @@ Error WorkerMain::simulate(const Built &built, bool keepsTrace,
   Watchdog watchdog(options.timeoutSeconds);
   Expected<Simulation> simulation =
       convopt::simulate(*device, {*built.program, built.cubin, kMain, sizes,
-                                  /*writeArguments=*/nullptr, keepsTrace});
+                                  /*writeArguments=*/nullptr, keepsTrace,
+                                  source->function("main")});
   if (!simulation) {
     outcome.finding = Outcome::Finding::Untimed;
     return simulation.takeError();
@@ -201,7 +202,8 @@ Error WorkerMain::simulate(const Built &built, bool keepsTrace,
 
 /// At random; but attention gets all of its keys, as its time goes with them.
 Error WorkerMain::fillArguments(uint64_t seed) {
-  if (Error error = operands->randomizeArguments(seed))
+  if (Error error =
+          operands->randomizeArguments(source->function("main"), seed))
     return error;
   mlir::Value lengths;
   source->function("main")->walk(

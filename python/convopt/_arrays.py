@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 from . import _numpy, _plans
 from ._device import open_device
 from ._problem import Operation
-from ._program import Shape
+from ._program import Shape, one_or_tuple
 
 Array = TypeVar("Array")
 
@@ -22,17 +22,20 @@ _INT32_MAX = 2**31 - 1
 
 def compute(
     operation: Operation, arrays: Sequence[_numpy.Array | None], dtypes: Sequence[str | None]
-) -> _numpy.Array:
+) -> list[_numpy.Array]:
     """On arrays in host memory, which count as the `dtypes`: float32 stands in for bfloat16."""
     pairs = zip(arrays, dtypes, strict=True)
     views = tuple(None if a is None else (dtype, a.shape, a.strides) for a, dtype in pairs)
-    result, operands, program, *_ = _plans.plan(operation, views, "auto", False)
+    results, operands, program, *_ = _plans.plan(operation, views, "auto", False)
     if not program:
-        return np.empty(result.shape, "float32" if result.dtype == "bfloat16" else result.dtype)
+        return [np.empty(r.shape, r.dtype.replace("bfloat16", "float32")) for r in results]
     present = zip((array for array in arrays if array is not None), operands, strict=True)
     ordered = [as_strided(array, view.shape, view.strides) for array, view in present]
-    [values] = _numpy.run(program, open_device("auto"), ordered, None)
-    return as_strided(values, result.shape, [step * values.itemsize for step in result.strides])
+    computed = _numpy.run(program, open_device("auto"), ordered, None)
+    return [
+        as_strided(values, result.shape, [step * values.itemsize for step in result.strides])
+        for values, result in zip(computed, results, strict=True)
+    ]
 
 
 class NumPy:
@@ -47,23 +50,25 @@ class NumPy:
         return np.broadcast_to(array, shape)
 
     @staticmethod
-    def lengths(values: Any, beside: _numpy.Array) -> _numpy.Array:
+    def integers(values: Any, beside: _numpy.Array) -> _numpy.Array:
         """As int32, if they are integers."""
         array = np.atleast_1d(values)
         if array.size and array.dtype.kind not in "iu":
             return array
-        return array.astype(np.int64).clip(0, _INT32_MAX).astype(np.int32)
+        return array.astype(np.int64).clip(-1, _INT32_MAX).astype(np.int32)
 
     @staticmethod
-    def apply(operation: Operation, *arrays: _numpy.Array | None, key: None) -> _numpy.Array:
+    def apply(operation: Operation, *arrays: _numpy.Array | None, key: None) -> Any:
         dtypes = [None if array is None else array.dtype.name for array in arrays]
         # NumPy itself has no bfloat16, but ml_dtypes adds one.
         widened = [
             array.astype(np.float32) if array is not None and dtype == "bfloat16" else array
             for array, dtype in zip(arrays, dtypes, strict=True)
         ]
-        result = compute(operation, widened, dtypes)
-        return result.astype("bfloat16") if dtypes[0] == "bfloat16" else result
+        result, *others = compute(operation, widened, dtypes)
+        return one_or_tuple(
+            [result.astype("bfloat16") if dtypes[0] == "bfloat16" else result, *others]
+        )
 
 
 def _unchanged(array: Any) -> Any:

@@ -126,7 +126,7 @@ class Convolution(NamedTuple):
             )
         return w.extent("o") * (groups if self.transposed else 1)
 
-    def result(self, x: View, w: View, bias: View | None) -> View:
+    def results(self, x: View, w: View, bias: View | None) -> list[View]:
         geometry = self.geometry
         geometry.check()
         x, w = x.named("x", geometry.layout), w.named("w", geometry.filter_layout)
@@ -141,11 +141,11 @@ class Convolution(NamedTuple):
                     "pass one value for each"
                 )
             bias.named("bias", "c").require_type_of(x, "float32")
-        return View.dense(x.dtype, extents, geometry.layout, self.result_order)
+        return [View.dense(x.dtype, extents, geometry.layout, self.result_order)]
 
     def problem(self, x: View, w: View, bias: View | None) -> Problem:
         geometry, spatial = self.geometry, self.geometry.spatial
-        y = geometry.image(self.result(x, w, bias), self.result_order)
+        y = geometry.image(self.results(x, w, bias)[0], self.result_order)
         x = geometry.image(x.named("x", geometry.layout), y.axes, *image_orders(spatial))
         outer, inner = "io" if self.transposed else "oi"
         first, last = outer + inner + spatial, outer + spatial + inner
@@ -153,7 +153,9 @@ class Convolution(NamedTuple):
         w = w.seen_as(w.fitting(last if x.axes.endswith("c") else first, w.axes, first, last))
         biases = [bias.named("bias", "c").seen_as("c")] if bias else []
         op = "conv_transpose" if self.transposed else "conv"
-        return Problem(op, geometry.attributes(x, w, y), [x, w, *biases], ["bias"] * len(biases), y)
+        return Problem(
+            op, geometry.attributes(x, w, y), [x, w, *biases], ["bias"] * len(biases), [y]
+        )
 
 
 class FilterGradient(NamedTuple):
@@ -164,7 +166,7 @@ class FilterGradient(NamedTuple):
     kernel: Shape
     dtype: str
 
-    def result(self, x: View, dy: View) -> View:
+    def results(self, x: View, dy: View) -> list[View]:
         geometry, groups = self.geometry, self.geometry.groups
         geometry.check()
         x, dy = x.named("x", geometry.layout), dy.named("dy", geometry.layout)
@@ -184,11 +186,11 @@ class FilterGradient(NamedTuple):
         extents |= zip(geometry.spatial, self.kernel, strict=True)
         dw = View.dense(self.dtype, extents, geometry.filter_layout, self.result_order)
         dw._replace(name="the result").require_type_of(x, "float32")
-        return dw
+        return [dw]
 
     def problem(self, x: View, dy: View) -> Problem:
         geometry, orders = self.geometry, image_orders(self.geometry.spatial)
-        dw = self.result(x, dy).seen_as(self.result_order)
+        dw = self.results(x, dy)[0].seen_as(self.result_order)
         dy = geometry.image(dy.named("dy", geometry.layout), *orders)
         x = geometry.image(x.named("x", geometry.layout), dy.axes, *orders)
-        return Problem("conv_filter_grad", geometry.attributes(x, dw, dy), [x, dy], [], dw)
+        return Problem("conv_filter_grad", geometry.attributes(x, dw, dy), [x, dy], [], [dw])

@@ -120,11 +120,11 @@ def _refuse(gradient: Tensor, shape: Sequence[int]) -> Tensor:
     )
 
 
-def _remember_attention(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
-    ctx.shapes = [tensor.shape for tensor in inputs[:4] if tensor is not None]
+def _remember_attention(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+    ctx.shapes = [getattr(each, "shape", None) for each in inputs]
 
 
-def _of_attention(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+def _of_attention(ctx: Any, gradient: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
     refusals = [lambda shape=shape: _ops._attention_grad(gradient, shape) for shape in ctx.shapes]
     return _needed(ctx, *refusals)
 
@@ -135,6 +135,7 @@ _RULES = {
     "conv_transpose": (_of_conv_transpose, _remember_convolution),
     "conv_filter_grad": (_of_conv_filter_grad, _remember_filter_gradient),
     "attention": (_of_attention, _remember_attention),
+    "attention_with_lse": (_of_attention, _remember_attention),
 }
 
 

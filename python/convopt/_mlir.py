@@ -109,7 +109,17 @@ class Function:
 
     def op(self, text: str, type: str) -> Value:
         """The same for an op that ends in its result's type. `text` runs up to that."""
-        return Value(self.write(f"{text} {type}"), type)
+        return self.op_with_results(text, [type])[0]
+
+    def op_with_results(self, text: str, types: Sequence[str]) -> list[Value]:
+        """The same for an op that ends in the types of one or more."""
+        names = (
+            [f"%{len(self._ops)}"]
+            if len(types) == 1
+            else [f"%r{len(self._ops)}_{n}" for n in range(len(types))]
+        )
+        written = self._ops.setdefault(f"{text} {', '.join(types)}", ", ".join(names))
+        return list(map(Value, written.split(", "), types))
 
     def finish(self, results: Sequence[Typed], attributes: Attributes | None = None) -> str:
         """The text of the function that returns `results`."""

@@ -32,12 +32,12 @@ Bounds = tuple[tuple[str, tuple[int, int]], ...]
 
 
 class Plan(NamedTuple):
-    """It has no program if the result is empty, or if some operands must be copied first."""
+    """It has no program if the results are empty, or if some operands must be copied first."""
 
-    result: View
+    results: Sequence[View]
     operands: tuple[View, ...] = ()
     program: Program | None = None
-    # How the caller's arrays, and then the result, are the program's.
+    # How the caller's arrays, and then the results, are the program's.
     tensors: tuple[Operand, ...] = ()
     # The program's run-time sizes at which the family has exact kernels.
     excluded: tuple[Shape, ...] = ()
@@ -114,10 +114,10 @@ def _program(text: str, bounds: Bounds, device: str) -> Program:
 
 
 def _tensors(problem: Problem, given: Sequence[View]) -> Iterator[Operand]:
-    """`given` are the caller's arrays and its result."""
+    """`given` are the caller's arrays and its results."""
     first = problem.operands[0]
     for index, (view, own) in enumerate(
-        zip([*problem.operands, problem.result], given, strict=True)
+        zip([*problem.operands, *problem.results], given, strict=True)
     ):
         # An expanded mask is read as a smaller one, and repeats along axes that q has.
         axes = (
@@ -138,9 +138,9 @@ def plan(
     Unless they are used `in_place`, the arrays are packed on their way to the device.
     """
     given = [View(*view) if view else None for view in views]
-    result = operation.result(*given)
-    if 0 in result.shape:
-        return Plan(result)
+    results = operation.results(*given)
+    if 0 in results[0].shape:
+        return Plan(results)
     problem = operation.problem(*given)
     operands = tuple(problem.operands)
     if not in_place:
@@ -149,7 +149,7 @@ def plan(
     with _lock:
         family = _family(problem.packed().text(sizes), device)
         if copies := frozenset(i for i, v in enumerate(problem.operands) if family.must_copy(i, v)):
-            return Plan(result, copies=copies)
+            return Plan(results, copies=copies)
         bounds = family.bounds(sizes)
         try:
             program = _program(problem.text(dict(bounds)), bounds, device)
@@ -162,8 +162,8 @@ def plan(
         excluded = family.exact_values(program.sizes, sizes)
     # This raises for sizes that the program refuses.
     program.bind(tuple(operand.shape for operand in operands), prepared=False)
-    tensors = tuple(_tensors(problem, [*filter(None, given), result]))
-    return Plan(result, operands, program, tensors, excluded)
+    tensors = tuple(_tensors(problem, [*filter(None, given), *results]))
+    return Plan(results, operands, program, tensors, excluded)
 
 
 def sources() -> list[str]:

@@ -135,7 +135,7 @@ class Problem(NamedTuple):
     operands: Sequence[View]
     # The keywords before the last operands, which are optional.
     clauses: Sequence[str]
-    result: View
+    results: Sequence[View]
 
     def sizes(self) -> dict[str, int]:
         """Each extent that may be left to run time, as the first operand that has it says."""
@@ -170,14 +170,15 @@ class Problem(NamedTuple):
         plain = len(values) - len(self.clauses)
         optional = dict(zip(self.clauses, values[plain:], strict=True))
         op = _mlir.named_op(self.op, values[:plain], self.attributes, optional)
-        return function.finish([function.op(op, self.result.tensor_type(dynamic))])
+        types = [result.tensor_type(dynamic) for result in self.results]
+        return function.finish(function.op_with_results(op, types))
 
 
 class Operation(Hashable, Protocol):
     """An op's options, as a hashable value. Its methods take a view, or None, for each array."""
 
-    def result(self, *views: Any) -> View:
+    def results(self, *views: Any) -> Sequence[View]:
         """Checks the options and the arrays, and says what the caller gets."""
 
     def problem(self, *views: Any) -> Problem:
-        """Of arrays that `result` has accepted."""
+        """Of arrays that `results` has accepted."""

@@ -14,10 +14,10 @@ from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
 from . import _arrays, _gradients, _plans, _shortcut, _torch
-from ._attention import Attention
+from ._attention import Attention, Operands
 from ._convolution import Convolution, FilterGradient, Geometry
 from ._problem import FULL_ALIGNMENT, Operation, View
-from ._program import Shape
+from ._program import Shape, one_or_tuple
 from ._routes import Recorder
 
 _library: Any = torch.library.Library("convopt", "DEF")  # type: ignore[no-untyped-call]
@@ -29,6 +29,8 @@ _NAMES = {
 }
 
 Tensors = Sequence[Tensor | None]
+# How many of attention's tensors come before its options.
+_LEADING = 5
 
 
 def _alignment(tensor: Tensor) -> int:
@@ -49,16 +51,18 @@ def _allocate(view: View, home: torch.device) -> Tensor:
     return torch.empty_strided(view.shape, view.strides, dtype=dtype, device=home)
 
 
-def _trace(operation: Operation, tensors: Tensors) -> Tensor:
+def _allocate_results(operation: Operation, tensors: Tensors) -> list[Tensor]:
     views = [t if t is None else View(_NAMES[t.dtype], tuple(t.shape), t.stride()) for t in tensors]
-    return _allocate(operation.result(*views), _home(tensors))
+    return [_allocate(view, _home(tensors)) for view in operation.results(*views)]
 
 
-def _run_on_host(operation: Operation, tensors: Tensors) -> Tensor:
-    result = _trace(operation, tensors)
+def _run_on_host(operation: Operation, tensors: Tensors) -> Any:
+    results = _allocate_results(operation, tensors)
     arrays = [None if tensor is None else _torch.as_array(tensor) for tensor in tensors]
     dtypes = [None if tensor is None else _NAMES[tensor.dtype] for tensor in tensors]
-    return result.copy_(torch.from_numpy(_arrays.compute(operation, arrays, dtypes)))
+    for result, values in zip(results, _arrays.compute(operation, arrays, dtypes), strict=True):
+        result.copy_(torch.from_numpy(values))
+    return one_or_tuple(results)
 
 
 def _run(
@@ -79,7 +83,7 @@ def _run(
     ]
     plan = _plans.plan(operation, tuple(views), str(home), True)
     if plan.program:
-        dtypes = [getattr(torch, plan.result.dtype)]
+        dtypes = [getattr(torch, view.dtype) for view in plan.results]
         route = _torch.route(
             plan.program, home, tensors, plan.tensors, dtypes, excluded=plan.excluded, record=record
         )
@@ -90,7 +94,7 @@ def _run(
         dense = (t.clone() if i in plan.copies else t for i, t in enumerate(present))
         result = _run(operation, [None if tensor is None else next(dense) for tensor in tensors])
     else:
-        result = _allocate(plan.result, home)
+        result = one_or_tuple([_allocate(view, home) for view in plan.results])
     return record(result, *tensors) if record else result
 
 
@@ -98,12 +102,19 @@ def _run(
 _READERS: dict[str, Callable[..., tuple[Operation, Tensors]]] = {}
 
 
-def _define(name: str, parameters: str, read: Callable[..., tuple[Operation, Tensors]]) -> None:
+def _define(
+    name: str,
+    parameters: str,
+    read: Callable[..., tuple[Operation, Tensors]],
+    returns: str = "Tensor",
+) -> None:
     _READERS[name] = read
-    _library.define(f"{name}({parameters}) -> Tensor", tags=torch.Tag.pt2_compliant_tag)
+    _library.define(f"{name}({parameters}) -> {returns}", tags=torch.Tag.pt2_compliant_tag)
     _library.impl(name, lambda *given: _run(*read(*given)), "CompositeExplicitAutograd")
     torch.library.register_fake(
-        f"convopt::{name}", lambda *given: _trace(*read(*given)), lib=_library
+        f"convopt::{name}",
+        lambda *given: one_or_tuple(_allocate_results(*read(*given))),
+        lib=_library,
     )
 
 
@@ -132,11 +143,16 @@ def _read_filter_gradient(x: Tensor, dy: Tensor, *rest: Any) -> tuple[Operation,
     return FilterGradient(_geometry(x, options), order, tuple(kernel), _NAMES[dtype]), (x, dy)
 
 
-def _read_attention(*given: Any) -> tuple[Operation, Tensors]:
-    *tensors, scale, causal, window, softcap, layout, order, precision = given
-    window = None if window is None else tuple(window)
-    precision = _precision(precision, tensors[0], "matmul")
-    return Attention(scale, causal, window, softcap, layout, order, precision), tensors
+def _read_attention(has_lse: bool) -> Callable[..., tuple[Operation, Tensors]]:
+    def read(*given: Any) -> tuple[Operation, Tensors]:
+        scale, causal, window, softcap, layout, order, precision, *later = given[_LEADING:]
+        window = None if window is None else tuple(window)
+        precision = _precision(precision, given[0], "matmul")
+        # The dispatcher leaves out the last arguments, if they are None.
+        tensors = Operands(*given[:_LEADING], *later)
+        return Attention(scale, causal, window, softcap, layout, order, precision, has_lse), tensors
+
+    return read
 
 
 _GEOMETRY = (
@@ -151,12 +167,14 @@ _define(
     f"Tensor x, Tensor dy, {_GEOMETRY}, int[] kernel, ScalarType dtype",
     _read_filter_gradient,
 )
-_define(
-    "attention",
+_ATTENTION = (
     "Tensor q, Tensor k, Tensor v, Tensor? attn_mask, Tensor? kv_lengths, float? scale, "
-    "str? causal, int[]? window, float? softcap, str layout, str result_order, str? precision",
-    _read_attention,
+    "str? causal, int[]? window, float? softcap, str layout, str result_order, str? precision, "
+    "Tensor? sinks=None, Tensor? block_table=None, Tensor? cu_seqlens_q=None, "
+    "Tensor? cu_seqlens_k=None"
 )
+_define("attention", _ATTENTION, _read_attention(has_lse=False))
+_define("attention_with_lse", _ATTENTION, _read_attention(has_lse=True), "(Tensor, Tensor)")
 _gradients.register(_library)
 
 
@@ -180,11 +198,12 @@ class PyTorch:
         return tensor.expand(shape)
 
     @staticmethod
-    def lengths(values: Any, beside: Tensor) -> Tensor:
+    def integers(values: Any, beside: Tensor) -> Tensor:
         """As int32, if they are integers."""
-        tensor = torch.as_tensor(values, device=beside.device)
+        is_there = isinstance(values, Tensor) and values.device == beside.device
+        tensor: Tensor = values if is_there else torch.as_tensor(values, device=beside.device)
         if tensor.dtype != torch.int32 and not (tensor.is_floating_point() and tensor.numel()):
-            tensor = tensor.long().clamp(0, torch.iinfo(torch.int32).max).int()
+            tensor = tensor.long().clamp(-1, torch.iinfo(torch.int32).max).int()
         return tensor if tensor.ndim else tensor[None]
 
     @staticmethod
@@ -194,16 +213,18 @@ class PyTorch:
         duals = [unpack_dual(t) for t in given if t is not None]  # type: ignore[no-untyped-call]
         if any(dual.tangent is not None for dual in duals):
             raise NotImplementedError("convopt has no forward-mode gradients; use backward()")
-        tensors = _autocast(given)
+        # Sinks stay in float32.
+        leading, later = _autocast(given[:_LEADING]), given[_LEADING:]
+        tensors = (*leading, *later)
         if isinstance(operation, Attention):
-            name, options = "attention", tuple(operation)
+            name, options = "attention" + "_with_lse" * operation.has_lse, operation[:-1]
         else:
             name = "conv_transpose" if operation.transposed else "conv"
             options = (*operation.geometry, operation.result_order)
         if not key or _home(tensors).type != "cuda" or _shortcut.needs_dispatcher(tensors):
-            return getattr(_ops, name).default(*tensors, *options)
+            return getattr(_ops, name).default(*leading, *options, *later)
 
-        full, _ = _READERS[name](*tensors, *options)
+        full, _ = _READERS[name](*leading, *options, *later)
         # The shortcut has the caller's tensors, so it must not find a route for autocast's.
         is_cast = any(map(operator.is_not, tensors, given))
         record = _gradients.recorder(name, options, tensors)

@@ -372,7 +372,7 @@ class Attention:
         right = 0 if self.causal else right
         return (np.arange(keys) < ends) & (-left <= distance) & (distance <= right)
 
-    def check(self, got, q, k, v, *extras):
+    def check(self, got, q, k, v, *extras, sinks=-np.inf, lse=None):
         group = self.heads[0] // self.heads[1]
         q, k, v = (np.nan_to_num(reorder(x, self.layout, "bhld"), nan=0) for x in (q, k, v))
         k, v = (x.astype(np.float64).repeat(group, axis=1) for x in (k, v))
@@ -386,11 +386,17 @@ class Attention:
                 np.where(extras[0], scores, -np.inf) if self.mask == "i1" else scores + extras[0]
             )
         scores = np.where(self.visible()[:, None], scores, -np.inf)
+        sinks = np.broadcast_to(np.reshape(sinks, (-1, 1, 1)), (*scores.shape[:3], 1))
+        scores = np.concatenate([scores, sinks], axis=3)
         weights = np.exp(scores - scores.max(axis=3, keepdims=True, initial=np.finfo(float).min))
-        weights /= np.maximum(weights.sum(axis=3, keepdims=True), 1e-300)
+        weights = weights[..., :-1] / np.maximum(weights.sum(axis=3, keepdims=True), 1e-300)
         # The weights are rounded to the operands' type, and so is the result.
         unit = {"f16": 2**-10, "bf16": 2**-7, "f32": 2**-10 if self.precision else 2**-17}[
             self.dtype
         ]
         error = abs(reorder(got, self.layout, "bhld") - weights @ v)
         np.testing.assert_array_less(error, unit * (weights @ abs(v)) + 2e-7)
+        if lse is not None:
+            np.testing.assert_allclose(
+                lse, np.logaddexp.reduce(scores, axis=3), rtol=unit, atol=unit
+            )

@@ -73,10 +73,12 @@ def test_only_what_the_compiler_refuses_falls_back():
     assert layers() == {"conv": 2}
 
 
-def test_wide_heads_fall_back():
-    check(F.scaled_dot_product_attention, *torch.randn(3, 1, 2, 4, 264))
+def test_heads_fall_back_only_beyond_512():
+    check(F.scaled_dot_product_attention, *torch.randn(3, 1, 2, 4, 512))
+    assert not backend.fallbacks()
+    check(F.scaled_dot_product_attention, *torch.randn(3, 1, 2, 4, 520))
     assert [fallback.reason for fallback in backend.fallbacks()] == [
-        "its heads are 264 wide, but the limit is 256"
+        "its heads are 520 wide, but the limit is 512"
     ]
 
 

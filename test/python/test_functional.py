@@ -271,7 +271,7 @@ def test_attention_broadcasts_as_pytorch_does(batches):
         ({"q": Q[:, :3]}, ValueError, "the 3 heads of q of shape (2, 3, 5, 16) must be a multiple"),
         ({"q": Q[[0, 0, 1]]}, ValueError, "has a batch of 3, but k of shape (2, 2, 9, 16) has 2"),
         ({"v": V[:, :, 1:]}, ValueError, "has a length of 9, but v of shape (2, 2, 8, 8) has 8"),
-        ({"v": normal((2, 2, 9, 257))}, ValueError, "head width of 257, but that must be from 1"),
+        ({"v": normal((2, 2, 9, 513))}, ValueError, "head width of 513, but that must be from 1"),
         ({"k": K.half()}, TypeError, "k is float16, but q is float32"),
         ({"k": K.to("meta")}, ValueError, "the tensors are on cpu and meta"),
         ({"attn_mask": normal((2, 9))}, ValueError, "not broadcast to the scores' (2, 4, 5, 9)"),

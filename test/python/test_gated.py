@@ -146,6 +146,27 @@ def test_a_gate_stays_apart(tools, mlp, flags):
     assert "check passed" in tools.check(mlp.mlir(), *flags)
 
 
+def test_a_gate_stays_apart_without_tensor_cores(tools):
+    mlir = Mlp().mlir().replace("f16", "bf16")
+    assert kernels_of(tools, mlir, "--target=sm_75") == ["main_matmul", "main_elementwise"]
+    assert "check passed" in tools.check(mlir, "--target=sm_75")
+
+
+def test_a_gate_yields_to_a_marked_pair(tools):
+    mlir = """
+!x = tensor<128x64xf16>
+!w = tensor<64x64xf16>
+func.func @main(%x: !x, %a: !w {convopt.weight}, %b: !w {convopt.weight}, %c: !w) -> !x {
+  %g = convopt.matmul %x, %a : (!x, !w) -> !x
+  %u = convopt.matmul %x, %b : (!x, !w) -> !x
+  %p = arith.mulf %g, %u : !x
+  %y = convopt.matmul %p, %c {convopt.back_to_back = true} : (!x, !w) -> !x
+  return %y : !x
+}"""
+    assert len(kernels_of(tools, mlir)) == 2
+    assert "check passed" in tools.check(mlir)
+
+
 def test_halves_that_overlap_are_no_gate(tools):
     mlir = Mlp().mlir().replace("[0, 0, 96]", "[0, 0, 64]")
     assert kernels_of(tools, mlir) == ["main_matmul", "main_elementwise"]
@@ -157,7 +178,7 @@ def test_halves_that_overlap_are_no_gate(tools):
     [
         ("tile_n=96", "multiple of 64 for tile_n"),
         ("swap_ab=1", "needs swap_ab=0"),
-        ("split_k=2", "use split_k=1"),
+        ("split_k=2", "needs .* split_k=1"),
     ],
 )
 def test_impossible_pins_are_explained(tools, pins, cause):

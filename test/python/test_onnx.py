@@ -477,3 +477,36 @@ def test_a_tensor_is_copied_into_each_of_two_equal_concatenations(tools):
       z = Conv(xb, w)
     }"""
     check(tools, model_of(text, w=normal(8, 32, 1, 1)), normal(1, 16, 8, 8))
+
+
+GEGLU = """p = MatMul(x, w) q = Add(b, p) v, g = Split<axis=-1, num_outputs=2>(q)
+           r = Relu(g) gated = Mul(v, r)"""
+
+
+def test_a_bias_of_its_own_does_not_hide_a_gate(tools):
+    text = f"(float[N,20,64] x) => (float[N,20,96] gated) {{ {GEGLU} }}"
+    model = model_of(text, w=normal(64, 192), b=normal(192))
+    path = check(tools, model, normal(2, 20, 64), flags=["--precision=f16"], tolerance=4e-3)
+    assert launches(tools, path, "--precision=f16").count("matmul") == 1
+    assert "elementwise" not in launches(tools, path, "--precision=f16")[2:]
+
+
+def test_the_work_after_a_gate_is_not_a_prologue_too(tools):
+    text = f"""(float[1,64,64] x) => (float[1,32,8,8] y) {{ {GEGLU}
+      t = Transpose<perm=[0,2,1]>(gated) image = Reshape(t, shape) a = Add(image, c) h = Relu(a)
+      y = Conv<pads=[1,1,1,1]>(h, f) }}"""
+    weights = {"w": normal(64, 128), "b": normal(128), "c": normal(64, 1, 1)}
+    model = model_of(text, **weights, f=normal(32, 64, 3, 3), shape=[1, 64, 8, 8])
+    flags = ["--precision=f16", "--target=h100"]
+    check(tools, model, normal(1, 64, 64), flags=flags, tolerance=4e-3)
+
+
+def test_a_gate_keeps_a_depthwise_layer_from_its_pair(tools):
+    text = f"""(float[1,1024,64] x, float[1,32,32,32] z) => (float[1,32,32,32] y) {{
+      d = Conv<group=32, pads=[1,1,1,1]>(z, taps) {GEGLU}
+      t = Transpose<perm=[0,2,1]>(gated) image = Reshape(t, shape) a = Add(d, image)
+      y = Conv(a, f) }}"""
+    weights = {"w": normal(64, 64), "b": normal(64), "taps": normal(32, 1, 3, 3)}
+    model = model_of(text, **weights, f=normal(32, 32, 1, 1), shape=[1, 32, 32, 32])
+    flags = ["--precision=f16", "--target=h100"]
+    check(tools, model, normal(1, 1024, 64), normal(1, 32, 32, 32), flags=flags, tolerance=4e-3)

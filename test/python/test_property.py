@@ -81,9 +81,15 @@ HOPPER_KEYS = {
 }
 
 
-def run_with_legal_pins(tools, draw, program, keys, inputs):
+def run_with_legal_pins(tools, draw, program, keys, inputs, *flags):
     """Pin most keys at random until the compiler takes them. It chooses the others."""
-    command = ["conv-run", tools.write(program.mlir()), *tools.save(*inputs), "--output=out.npy"]
+    command = [
+        "conv-run",
+        tools.write(program.mlir()),
+        *tools.save(*inputs),
+        "--output=out.npy",
+        *flags,
+    ]
     target = (
         "sm_90a"
         if keys.keys() & {"producer", "cluster_sum"}

@@ -64,6 +64,8 @@ private:
   bool benchmark = false, verifyEach = false;
 
   std::unique_ptr<Source> source;
+  /// The function as written, if anything needs it.
+  mlir::Operation *written = nullptr;
   std::unique_ptr<Device> device;
   std::unique_ptr<Executable> executable;
   unsigned function = 0;
@@ -241,9 +243,12 @@ Expected<Program> RunTool::compile(StringRef file) {
     return program.takeError();
   if (Error error = findFunction(*program, functionName).moveInto(function))
     return error;
-  // It has a copy of the constants, which only a check reads.
-  if (!coverage && blocks.empty())
+  written = source->function(program->functions[function].name);
+  // It has a copy of the constants.
+  if (!coverage && blocks.empty() && !takesPagesOrOffsets(written)) {
     source.reset();
+    written = nullptr;
+  }
   return program;
 }
 
@@ -263,12 +268,13 @@ Error RunTool::simulateAll(const Program &program) {
 
   for (Request &request : requests) {
     auto writeInputs = [&](Operands &operands) {
-      return request.writeArguments(operands, seed);
+      return request.writeArguments(written, operands, seed);
     };
     SimulatedCall call{program, cubin, function, request.sizes()};
     if (!request.inputPaths.empty())
       call.writeArguments = writeInputs;
     call.keepsTrace = trace != nullptr;
+    call.written = written;
     Expected<Simulation> result = simulate(*device, call);
     if (!result)
       return result.takeError();
@@ -354,15 +360,14 @@ Error RunTool::executeWhole(Request &request, const Invocation &invocation) {
   if (device->emulator())
     if (Error error = requireHostMemory(invocation))
       return error;
-  if (Error error = request.writeArguments(operands, seed))
+  if (Error error = request.writeArguments(written, operands, seed))
     return error;
   if (Error error = operands.poisonResults())
     return error;
   if (Error error = invocation.run())
     return error;
   if (coverage) {
-    auto checker = Checker::create(source->function(invocation.function().name),
-                                   operands, *coverage);
+    auto checker = Checker::create(written, operands, *coverage);
     if (Error error = checker ? report(checker->check()) : checker.takeError())
       return error;
   }
@@ -381,12 +386,9 @@ Error RunTool::execute(Request &request) {
     device->emulator()->resetStatistics();
   }
 
-  if (Error error =
-          blocks.empty()
-              ? executeWhole(request, *invocation)
-              : report(checkBlocks(
-                    *invocation, source->function(invocation->function().name),
-                    blocks, seed)))
+  if (Error error = blocks.empty() ? executeWhole(request, *invocation)
+                                   : report(checkBlocks(*invocation, written,
+                                                        blocks, seed)))
     return error;
   if (Error error = reportStatistics(*invocation))
     return error;

@@ -112,9 +112,10 @@ Error Request::prepare(const Function &function) {
   return Error::success();
 }
 
-Error Request::writeArguments(Operands &operands, uint64_t seed) {
+Error Request::writeArguments(mlir::Operation *function, Operands &operands,
+                              uint64_t seed) {
   if (inputPaths.empty())
-    return operands.randomizeArguments(seed);
+    return operands.randomizeArguments(function, seed);
   for (auto [path, input, tensor] :
        llvm::zip_equal(inputPaths, inputs, operands.arguments))
     if (Error error = tensor.write(std::move(input)))

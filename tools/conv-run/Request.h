@@ -20,7 +20,8 @@ public:
   ArrayRef<int64_t> sizes() const { return values; }
 
   /// Stores the inputs, or if there are none, random ones.
-  Error writeArguments(Operands &operands, uint64_t seed);
+  Error writeArguments(mlir::Operation *function, Operands &operands,
+                       uint64_t seed);
   /// The outputs appear only on `commit`.
   Error saveResults(const Operands &operands);
   Error commit();

@@ -32,6 +32,9 @@ static std::string shapeOf(Type type, Type usual) {
 static std::string spell(Attribute attribute) {
   return llvm::TypeSwitch<Attribute, std::string>(attribute)
       .Case([](mlir::StringAttr text) { return text.str(); })
+      .Case([](mlir::BoolAttr flag) {
+        return flag.getValue() ? "true" : "false";
+      })
       .Case([](mlir::IntegerAttr number) {
         return std::to_string(number.getInt());
       })
@@ -86,6 +89,10 @@ static SmallVector<StringRef> optionalOperands(Operation *op) {
       .Case([&](AttentionOp attention) {
         add("mask", attention.getMask());
         add("kv_lengths", attention.getKvLengths());
+        add("sinks", attention.getSinks());
+        add("block_table", attention.getBlockTable());
+        add("cu_seqlens_q", attention.getCuSeqlensQ());
+        add("cu_seqlens_k", attention.getCuSeqlensK());
       });
   return names;
 }

@@ -45,6 +45,7 @@ public:
                                          ArrayRef<int64_t> sizes);
 
   const Placement &placement() const { return place; }
+  ElementType elementType() const { return type; }
   DeviceAddress address() const { return start; }
 
   /// Stores a whole tensor. Fails if it differs where the strides overlap.

@@ -6,7 +6,14 @@
 #include "convopt/Execution/DeviceTensor.h"
 #include "convopt/Execution/Executable.h"
 
+namespace mlir {
+class Operation;
+} // namespace mlir
+
 namespace convopt {
+
+/// Whether `function` has attention whose integers must make sense.
+bool takesPagesOrOffsets(mlir::Operation *function);
 
 /// A function's tensors at particular run-time sizes. They serve every
 /// compilation of that function.
@@ -16,7 +23,11 @@ struct Operands {
                                      unsigned function,
                                      ArrayRef<int64_t> sizes);
 
-  Error randomizeArguments(uint64_t seed, int64_t reach = DeviceTensor::kWhole);
+  /// `function` is the one as written, or null. Its attention gets offsets that
+  /// part its queries and keys evenly, and tables that list the pool's pages in
+  /// turn.
+  Error randomizeArguments(mlir::Operation *function, uint64_t seed,
+                           int64_t reach = DeviceTensor::kWhole);
   Error poisonResults(int64_t reach = DeviceTensor::kWhole);
 
   SmallVector<int64_t> sizes;

@@ -63,6 +63,8 @@ struct SimulatedCall {
   /// Without this, attention sees all of its keys, and no other input is set.
   llvm::function_ref<Error(Operands &)> writeArguments = nullptr;
   bool keepsTrace = false;
+  /// The function as written, which says what its integers mean.
+  mlir::Operation *written = nullptr;
 };
 
 /// Times one call on the GPU of the program's target, with a cold L2 and the

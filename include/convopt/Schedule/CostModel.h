@@ -18,6 +18,9 @@ void predictPipelines(const Workload &work,
                       llvm::MutableArrayRef<Candidate> candidates,
                       const Target &target, std::optional<int> registers = {});
 
+/// Of a kernel that follows another, and only streams so many bytes.
+double predictMapSeconds(double bytes, const Target &target);
+
 } // namespace convopt
 
 #endif // CONVOPT_SCHEDULE_COSTMODEL_H

@@ -53,6 +53,8 @@ struct GlobalView {
   Size elements;
   /// Of how many successive batches a block takes the same tile at once.
   int stacked = 1;
+  /// Whether it ends at an index that is itself in memory.
+  bool hasLoadedEnd = false;
 
   int elementBytes() const { return bits / 8; }
 };
@@ -118,8 +120,8 @@ struct Stream : GlobalView {
   /// If it goes from its buffer to registers, and feeds no product: how many
   /// successive rows of the block's tile each of its rows serves.
   int repeats = 0;
-  /// Whether it ends at an index that is itself in memory.
-  bool hasLoadedEnd = false;
+  /// Whether a table says where its lines are.
+  bool isPaged = false;
   /// The instructions that each element takes on its way to its buffer. With
   /// any, it passes through registers.
   int prologue = 0;
@@ -211,6 +213,10 @@ struct Loop {
   int phases = 1;
   /// The indices of such a tap, which no step may straddle.
   int64_t tapLength = 0;
+  /// Whether the batches are likely to differ much in how far they go.
+  bool isRagged = false;
+  /// So many sequences share the extent out.
+  Size sequences = 1;
 };
 
 /// The columns of a gated product belong to two sums in turn, so many at a
@@ -245,6 +251,8 @@ struct KernelDescription {
   /// registers each of their rows keeps.
   SmallVector<TileShape, 2> carried;
   int registersPerRow = 0;
+  /// So many sequences share the rows out, and each has tiles of its own.
+  Size sequences = 1;
   /// The first one's tiles make the grid.
   SmallVector<Output, 0> outputs;
 

@@ -22,9 +22,9 @@
 //
 // With lengths, the last tile of keys ends at the length, so that nothing
 // beyond is loaded. Keys are then counted from the first tile's start, before
-// key 0.
+// key 0. Tiles of pages stay where they are, since no TMA fetches those.
 
-#include "WorkLoop.h"
+#include "Sequences.h"
 
 #include "convopt/Dialect/Tile/Pipeliner.h"
 
@@ -120,8 +120,7 @@ private:
 
   int headsAtOnce();
   TileOrder tileOrder();
-  void findKeys();
-  bool hidesFirstKeys() { return op.getBefore() || op.getHasLengths(); }
+  bool hidesFirstKeys() { return op.getBefore() || shift; }
   /// A key's number, as the tiles count it.
   Value shifted(Value key) {
     return shift ? make<AddIOp>(key, shaped(shift, key)) : key;
@@ -151,9 +150,11 @@ private:
   float factor = op.getFactor().convertToFloat();
   int rows, cols, depth, width, splits;
   bool overlaps;
-  Value batch, m, keys, q;
-  /// With lengths: that of this batch, and the places before key 0.
-  Value length, shift;
+  Sequence sequence;
+  /// The queries' batch and tile.
+  Value batch, m, q;
+  /// With lengths: the places before key 0.
+  Value shift;
   /// What each of the block's rows can see, and what all of them can.
   Span each, common;
   /// With spans: the keys that the masks leave alone in all of those rows.
@@ -186,7 +187,7 @@ int Attention::headsAtOnce() {
   int64_t room = int64_t(tile::targetOf(op).gpu->l2Megabytes) << 19;
   int heads =
       std::clamp<int64_t>(room / std::max<int64_t>(bytes, 1), 1, kManyHeads);
-  while (!op.getView(0).extent(Batch).isMultipleOf(heads))
+  while (!itemsOf(op, getConfig()).batches.isMultipleOf(heads))
     --heads;
   return heads;
 }
@@ -206,26 +207,19 @@ TileOrder Attention::tileOrder() {
           .splitsWithinBatch = true};
 }
 
-void Attention::findKeys() {
-  keys = size(op.getView(1).extent(Rows));
-  if (!op.getHasLengths())
-    return;
-  Value given =
-      make<tile::ItemOp>(getI32Type(), stream(op.getInputs().size() - 1,
-                                              {batch, size(0), size(0)}));
-  keys = length = make<MinSIOp>(make<MaxSIOp>(given, size(0)), keys);
-  shift = tile::buildShift(*this, getLoc(), length, cols);
-}
-
 /// Clamping before adding a distance keeps every sum within an i32.
 Span Attention::visibleTo(Value row) {
   auto like = [&](Value value) { return shaped(value, row); };
   Value diagonal = make<DivUIOp>(row, like(size(op.getGroup())));
   if (op.getFromEnd()) {
-    Value queries = size(op.getView(0).extent(Rows).floorDiv(op.getGroup()));
-    diagonal = make<AddIOp>(diagonal, like(make<SubIOp>(keys, queries)));
+    Value queries =
+        sequence.rowEnd
+            ? make<DivUIOp>(sequence.rows, size(op.getGroup()))
+            : size(op.getView(0).extent(Rows).floorDiv(op.getGroup()));
+    diagonal =
+        make<AddIOp>(diagonal, like(make<SubIOp>(sequence.keys, queries)));
   }
-  Span span = {like(size(0)), like(keys)};
+  Span span = {like(size(0)), like(sequence.keys)};
   if (op.getBefore()) {
     Value distance = like(size(*op.getBefore()));
     span.first = make<SubIOp>(make<MaxSIOp>(diagonal, distance), distance);
@@ -241,7 +235,7 @@ Span Attention::visibleTo(Value row) {
 /// Sets `plain`, and returns the keys outside which the masks hide all from
 /// these rows.
 Span Attention::readSpans(Value firstRow, Value lastRow) {
-  unsigned first = 3 + op.getMasks().size();
+  unsigned first = op.numberOf(AttendOp::kSpans);
   int run = *op.getSpanRows(),
       runs = op.getView(first).dims[Rows].empty()
                  ? 1
@@ -269,8 +263,10 @@ Span Attention::readSpans(Value firstRow, Value lastRow) {
 }
 
 Steps Attention::findTiles(Value firstRow) {
-  Value lastRow = make<MinSIOp>(make<AddIOp>(firstRow, size(rows - 1)),
-                                size(op.getView(0).extent(Rows) - 1));
+  Value lastRow =
+      make<MinSIOp>(make<AddIOp>(firstRow, size(rows - 1)),
+                    sequence.rowEnd ? make<SubIOp>(sequence.rows, size(1))
+                                    : size(op.getView(0).extent(Rows) - 1));
   Span top = visibleTo(firstRow), bottom = visibleTo(lastRow);
   common = {bottom.first, top.end};
   if (op.getSpanRows()) {
@@ -287,7 +283,7 @@ Steps Attention::findTiles(Value firstRow) {
 }
 
 Value Attention::hide(Value scores, Value n) {
-  if (!hidesFirstKeys() && !op.getAfter() &&
+  if (!hidesFirstKeys() && !op.getAfter() && !op.getPage() &&
       op.getView(1).extent(Rows).isMultipleOf(cols))
     return scores;
   Value start = make<MulIOp>(n, size(cols));
@@ -315,7 +311,8 @@ Value Attention::hide(Value scores, Value n) {
 /// Whether the masks leave all keys of tile `n` as they are.
 Value Attention::isPlain(Value n) {
   Value start = make<MulIOp>(n, size(cols)),
-        end = make<MinSIOp>(make<AddIOp>(start, size(cols)), shifted(keys));
+        end = make<MinSIOp>(make<AddIOp>(start, size(cols)),
+                            shifted(sequence.keys));
   return make<AndIOp>(
       make<CmpIOp>(CmpIPredicate::sge, make<MaxSIOp>(start, shifted(size(0))),
                    shifted(plain.first)),
@@ -328,7 +325,7 @@ Value Attention::applyRegion(Value products, Value n) {
     const tile::Stream &mask = getDescription().streams[input];
     bool hasRows = !op.getView(input).dims[Rows].empty();
     return stream(input, {batch, hasRows ? m : size(0), n},
-                  mask.hasLoadedEnd ? length : Value());
+                  mask.hasLoadedEnd ? sequence.keyEnd : Value());
   };
   auto inputs = llvm::seq<unsigned>(3, 3 + op.getMasks().size());
   Tiles staged;
@@ -364,8 +361,10 @@ Value Attention::applyRegion(Value products, Value n) {
 
 Value Attention::score(Value n) {
   Value zeros = splat(0.0f, {rows, cols});
-  Value products = make<tile::DotOp>(
-      zeros.getType(), q, stream(1, {batch, n, size(0)}, length), zeros);
+  Value products = make<tile::DotOp>(zeros.getType(), q,
+                                     load(1, {sequence.keyBatch, n, size(0)},
+                                          tileOf(1), Rows, sequence.keyEnd),
+                                     zeros);
   return hide(applyRegion(products, n), n);
 }
 
@@ -450,7 +449,8 @@ scf::ForOp Attention::buildLoop(Steps steps, ValueRange initial) {
   running.sum =
       make<AddFOp>(running.sum, reduce(weights, kSumWidth, /*max=*/false));
   weights = narrow(weights, operands);
-  Value v = stream(2, {batch, size(0), n}, length);
+  Value v = load(2, {sequence.keyBatch, size(0), n}, tileOf(2), Cols,
+                 sequence.keyEnd);
   output = make<tile::DotOp>(output.getType(), weights, v, output);
   scf::YieldOp::create(*this, running.after(output));
   return loop;
@@ -497,26 +497,35 @@ SmallVector<Value> Attention::schedule(scf::ForOp loop) {
 void Attention::storeResult(TileIndex index, Value output,
                             const Running &running) {
   Value maximum = running.maximum, sum = reduce(running.sum, 1, /*max=*/false);
+  bool finishes = !op.getFinish().empty();
+  // The merge and the finish take the weight at the maximum to be 1.
+  if ((splits > 1 || finishes) && !op.getSubtractFirst()) {
+    Value offset = offsetOf(running);
+    Value undo =
+        exp2(make<math::FmaOp>(make<NegFOp>(maximum), running.rate, offset));
+    sum = make<MulFOp>(sum, undo);
+    output = shrunk(output, undo);
+  }
   if (splits > 1) {
-    // The merge takes the weight at each part's maximum to be 1.
-    if (!op.getSubtractFirst()) {
-      Value offset = offsetOf(running);
-      Value undo =
-          exp2(make<math::FmaOp>(make<NegFOp>(maximum), running.rate, offset));
-      sum = make<MulFOp>(sum, undo);
-      output = shrunk(output, undo);
-    }
     store(maximum, index, /*result=*/1);
     store(sum, {index.batch, index.row, size(1)}, /*result=*/1);
     return store(output, index);
   }
   Value zeros = splat(0.0f, {rows, 1});
   Value isEmpty = make<CmpFOp>(CmpFPredicate::OEQ, sum, zeros);
-  output = make<MulFOp>(
-      output,
-      widen(make<DivFOp>(splat(1.0f, {rows, 1}), sum,
-                         getAttr<FastMathFlagsAttr>(FastMathFlags::afn)),
-            width));
+  if (finishes) {
+    Tiles row = {maximum, sum};
+    if (op.getHasSinks())
+      row.push_back(stream(op.numberOf(AttendOp::kSinks), {batch, m, size(0)}));
+    row = apply(op.getFinish(), row, {rows, 1});
+    if (!op.getOthers().empty())
+      store(row.back(), index, /*result=*/1);
+    output = shrunk(output, row.front());
+  } else {
+    output = shrunk(
+        output, make<DivFOp>(splat(1.0f, {rows, 1}), sum,
+                             getAttr<FastMathFlagsAttr>(FastMathFlags::afn)));
+  }
   output = make<SelectOp>(widen(isEmpty, width), widen(zeros, width), output);
   storeInParts(
       output, index, {rows, width},
@@ -526,15 +535,13 @@ void Attention::storeResult(TileIndex index, Value output,
 }
 
 LogicalResult Attention::build() {
-  WorkLoop work(*this,
-                {.batches = op.getView(0).extent(Batch),
-                 .rows = op.getView(0).extent(Rows).ceilDiv(rows),
-                 .splits = splits},
-                tileOrder());
-  batch = work.getTile().batch;
-  m = work.getTile().row;
+  WorkLoop work(*this, itemsOf(op, getConfig()), tileOrder());
+  sequence = findSequence(*this, op, work);
+  batch = sequence.queryBatch;
+  m = sequence.result.row;
+  if (sequence.keyEnd && !op.getPage())
+    shift = tile::buildShift(*this, getLoc(), sequence.keyEnd, cols);
 
-  findKeys();
   Value firstRow = make<MulIOp>(m, size(rows));
   Steps steps = work.shareOf(findTiles(firstRow));
   each = visibleTo(iota(firstRow, Rows, {rows, 1}));
@@ -543,9 +550,9 @@ LogicalResult Attention::build() {
                    splat(0.0f, {rows, kSumWidth}),
                    op.getSubtractFirst() ? Value() : splat(1.0f, {rows, 1})};
   Tiles initial = start.after(splat(0.0f, {rows, width}));
-  q = stream(0, {batch, m, size(0)});
+  q = load(0, {batch, m, size(0)}, tileOf(0), std::nullopt, sequence.rowEnd);
   SmallVector<Value> last = schedule(buildLoop(steps, initial));
-  storeResult(work.resultTile(), last.front(),
+  storeResult(sequence.result, last.front(),
               Running::of(ValueRange(last).drop_front()));
   return finish();
 }

@@ -157,14 +157,28 @@ void KernelBuilder::continueIf(Value condition) {
             .thenBlock());
 }
 
+Value KernelBuilder::pointerOf(unsigned input) {
+  return kernel.getArgument(llvm::find(inputs, op->getOperand(input)) -
+                            inputs.begin());
+}
+
+void KernelBuilder::lookUpPages(unsigned input, unsigned table, Value row,
+                                int length) {
+  const Axis &pages = inputView(op, input).getValue().dims[Batch].front();
+  Value pool = pointerOf(input);
+  pagedInputs[input] = tile::PagedOp::create(
+      *this, pool.getType(), pool, pointerOf(table), row, inputView(op, table),
+      getI32IntegerAttr(length), getAttr<tile::SizeAttr>(pages.extent),
+      getAttr<tile::SizeAttr>(pages.stride));
+}
+
 Value KernelBuilder::loadStored(unsigned input, TileIndex index, Coord shape,
                                 std::optional<Dim> step, Value end,
                                 tile::ViewAttr view) {
   if (op->getOperand(input).getDefiningOp<IotaOp>())
     return tile::OffsetsOp::create(*this, tile::tileType(shape, getI32Type()),
                                    index.batch, index.row, index.col, view);
-  Value pointer = kernel.getArgument(llvm::find(inputs, op->getOperand(input)) -
-                                     inputs.begin());
+  Value pointer = pagedInputs.lookup_or(input, pointerOf(input));
   Type element = cast<tile::GlobalType>(pointer.getType()).getElementType();
   if (!config[Key::Producer])
     view = getAttr<tile::ViewAttr>(view.getValue().simplified());
@@ -207,8 +221,8 @@ void KernelBuilder::store(Value value, TileIndex index, unsigned result) {
         *this, tile::tileType(tile::shapeOf(value), getI8Type()), value);
   tile::StoreOp::create(*this, value,
                         kernel.getArgument(inputs.size() + result), index.batch,
-                        index.row, index.col, /*enable=*/Value(),
-                        /*end=*/Value(), resultViewOf(op, result),
+                        index.row, index.col, /*enable=*/Value(), storedRows,
+                        resultViewOf(op, result),
                         /*step=*/IntegerAttr(), /*common=*/UnitAttr());
 }
 

@@ -54,6 +54,11 @@ public:
   /// From such a tile of `input` to one of its own type.
   Value decode(unsigned input, Value stored);
   void store(Value value, TileIndex index, unsigned result = 0);
+  /// Later stores leave out the rows from `end` on.
+  void endStoresAt(Value end) { storedRows = end; }
+  /// Later loads of `input` find its pages, of `length`, in a `row` of the
+  /// input `table`. Its first batch axis counts the pages.
+  void lookUpPages(unsigned input, unsigned table, Value row, int length);
 
   Value unfold(Value source, const View &view, Value batch, Value col,
                Coord shape);
@@ -114,6 +119,7 @@ public:
   LogicalResult finish();
 
 private:
+  Value pointerOf(unsigned input);
   Value loadStored(unsigned input, TileIndex index, Coord shape,
                    std::optional<Dim> step, Value end, tile::ViewAttr view);
 
@@ -124,6 +130,8 @@ private:
   /// What is done for each work item.
   Block *body;
   SetVector<Value> inputs;
+  DenseMap<unsigned, Value> pagedInputs;
+  Value storedRows;
   Size blocks;
   DenseMap<Attribute, Value> knownSizes;
 };

@@ -22,6 +22,7 @@ Placement::Placement(GlobalAccess access)
       elementBytes(bytesOf(access.getTensor().getType().getElementType())),
       batch(access.getBatch()), row(access.getRow()), col(access.getCol()),
       enable(access.getEnable()), end(access.getEnd()),
+      paged(base.getDefiningOp<PagedOp>()),
       fitsInt32(view.fitsInt32(symbolRanges(access))) {
   if (access.getStep())
     step = Dim(*access.getStep());
@@ -67,7 +68,7 @@ ViewAddresses::ViewAddresses(Emitter &emitter, Placement placement, Coord shape,
     batch.offset =
         emitter.add(batch.offset, emitter.multiply(emitter.intOf(access.slot),
                                                    access.slotElements));
-  if (access.end) {
+  if (access.end && access.step && !access.paged) {
     shift = emitter.shiftTo(access.end, shape[stepping]);
     batch.offset = emitter.add(
         batch.offset,
@@ -124,7 +125,7 @@ Value ViewAddresses::inRange(Dim dim, int place) {
     return emitter.add(emitter.add(tileOrigin[dim], threadOrigin[dim]),
                        {{}, place});
   };
-  if (dim == stepping && access.end)
+  if (access.end && dim == access.step.value_or(Rows))
     return emitter.below(emitter.add(index(), emitter.multiply(shift, -1)),
                          emitter.intOf(access.end));
   Size extent = view.extent(dim);
@@ -187,11 +188,64 @@ Int ViewAddresses::lookUp(Dim dim, int64_t first) {
   return {choose(choose, first, layout.threadBits(dim)), common};
 }
 
+/// A thread looks a page up once for all of its lines in that page.
+void ViewAddresses::findInPage(Line &line, int place) {
+  PagedOp paged = access.paged;
+  int page = paged.getLength(),
+      length = std::min(page, powerOfTwoIn(shape[stepping]));
+  const Size &stride = view.dims[stepping].front().stride;
+  auto [outer, inner] = emitter.divide(threadOrigin[stepping], length);
+  if (layout.threadBits(stepping) < length)
+    outer = {};
+  Value enable = emitter.scalars.lookupOrNull(access.enable);
+
+  auto [entry, isNew] = runs.try_emplace(place & -length);
+  Line &run = entry->second;
+  if (isNew) {
+    Int first = emitter.add(
+        emitter.add(tileOrigin[stepping], emitter.multiply(outer, length)),
+        {{}, entry->first});
+    auto [number, within] = emitter.divide(first, page);
+    const View &table = paged.getView();
+    Type wide = emitter.getI64Type();
+    Int cell = emitter.add(
+        emitter.add(emitter.size(table.offset, wide),
+                    emitter.multiply(emitter.intOf(paged.getRow()),
+                                     table.dims[Batch][0].stride, wide)),
+        emitter.multiply(number, table.dims[Cols][0].stride, wide));
+    Value listed =
+        loadOrFill(
+            emitter,
+            {emitter.advance(emitter.scalars.lookup(paged.getTable()), cell,
+                             sizeof(int32_t)),
+             emitter.both(emitter.below(first, emitter.intOf(access.end)),
+                          enable)},
+            {emitter.getI32Type(), 1}, /*fill=*/0,
+            !emitter.fresh.contains(paged.getTable()))
+            .front();
+    run.exists = emitter.both(
+        emitter.below({listed},
+                      emitter.size(paged.getPages(), emitter.getI32Type())),
+        enable);
+    run.moving =
+        emitter.add(emitter.multiply({listed}, paged.getStride(), offsetType),
+                    emitter.multiply(within, stride, offsetType));
+  }
+  line.moving = run.moving;
+  line.fixed = emitter.multiply(emitter.add(inner, {{}, place % length}),
+                                stride, offsetType);
+  line.exists = emitter.both(run.exists, inRange(stepping, place));
+}
+
 const ViewAddresses::Line &ViewAddresses::lineAt(Dim dim, int place) {
   auto [entry, isNew] = lines[dim].try_emplace(place);
   Line &line = entry->second;
   if (!isNew)
     return line;
+  if (access.paged && dim == stepping) {
+    findInPage(line, place);
+    return line;
+  }
 
   // The index is the tile's origin, plus a multiple of the threads' period,
   // plus what lies within one period. Parts that cannot carry are decoded

@@ -24,6 +24,7 @@ struct Placement {
   /// Missing where they are zero, or have no meaning.
   Value batch, row, col, enable, end;
   std::optional<Dim> step;
+  PagedOp paged;
   /// Of a buffer: which slot, and how long each is.
   Value slot;
   int slotElements = 0;
@@ -94,6 +95,7 @@ private:
   void chooseTapBits();
   Position decode(Dim dim, Int index);
   Int lookUp(Dim dim, int64_t first);
+  void findInPage(Line &line, int place);
   Value inRange(Dim dim, int place);
   Value holds(unsigned guard, Int sum);
   Value wordOf(Dim dim, const Line &line);
@@ -114,6 +116,8 @@ private:
   /// The guards that mix rows and columns, and have no bits.
   SmallVector<unsigned, 3> compared;
   std::array<std::map<int, Line>, 2> lines;
+  /// The runs of lines that lie in one page, by their first place.
+  std::map<int, Line> runs;
 };
 
 /// The words at `address`, or each `fill` if that does not exist.

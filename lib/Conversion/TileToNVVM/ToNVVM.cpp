@@ -133,6 +133,11 @@ LogicalResult tile::lowerOp(Emitter &emitter, Operation *op) {
             emitter.rings.at(step.getRing())->lower(step);
             return success();
           })
+      .Case([&](PagedOp paged) {
+        if (emitter.fresh.contains(paged.getPool()))
+          emitter.fresh.insert(paged);
+        return becomes(emitter.scalars.lookup(paged.getPool()));
+      })
       .Case([&](BlockIdOp) {
         return becomes(NVVM::BlockIdXOp::create(emitter, emitter.getI32Type()));
       })

@@ -34,13 +34,9 @@ static std::pair<AttentionOp, Tensor> build(Tensors &b,
   }
   Shape shape = query.shape;
   shape[3] = value.shape[3];
-  auto op = AttentionOp::create(
-      b, tensorType(shape, query.element), operands[0], operands[1],
-      operands[2], hiding,
-      /*kv_lengths=*/Value(), /*layout=*/nullptr, /*scale=*/nullptr,
-      /*causal=*/nullptr, /*window=*/nullptr, /*softcap=*/nullptr,
-      /*precision=*/nullptr, /*config=*/nullptr);
-  return {op, b.wrap(op, shape)};
+  auto op = AttentionOp::create(b, tensorType(shape, query.element),
+                                operands[0], operands[1], operands[2], hiding);
+  return {op, b.wrap(op.getResult(), shape)};
 }
 
 //===----------------------------------------------------------------------===//

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch._C import DispatchKey
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
-from .._attention import MAX_HEAD_WIDTH
+from .._attention import MAX_KEY_WIDTH, MAX_VALUE_WIDTH
 from ._nodes import fix, hint, objection_to
 from ._tracing import define_op, traced_as
 
@@ -49,8 +49,9 @@ def objection_to_attention(
         return f"it has dropout_p = {dropout_p}, and our attention has no dropout"
     if objection := next(filter(None, map(objection_to, tensors)), None):
         return objection
-    if (width := max(hint(key.shape[-1]), hint(value.shape[-1]))) > MAX_HEAD_WIDTH:
-        return f"its heads are {width} wide, but the limit is {MAX_HEAD_WIDTH}"
+    for tensor, most in (key, MAX_KEY_WIDTH), (value, MAX_VALUE_WIDTH):
+        if (width := hint(tensor.shape[-1])) > most:
+            return f"its heads are {width} wide, but the limit is {most}"
     return None
 
 

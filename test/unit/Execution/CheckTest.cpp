@@ -18,7 +18,7 @@ protected:
     for (int i = 0; i < 2; ++i)
       operands.arguments.push_back(allocate(depth));
     operands.results.push_back(allocate(kSide));
-    must(operands.randomizeArguments(/*seed=*/1, /*reach=*/0));
+    must(operands.randomizeArguments(nullptr, /*seed=*/1, /*reach=*/0));
     must(operands.poisonResults());
 
     std::string text = llvm::formatv(

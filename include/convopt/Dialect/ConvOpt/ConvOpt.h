@@ -11,6 +11,10 @@ namespace convopt {
 
 /// The most features that a head of attention may have.
 constexpr int64_t kMaxHeadWidth = 256;
+/// Attention's heads. A V that is wider than a block can hold is cut in two.
+constexpr int64_t kMaxKeyWidth = 576, kMaxValueWidth = 2 * kMaxHeadWidth;
+/// That offsets may part, so that a search takes at most 16 steps.
+constexpr int64_t kMaxSequences = (1 << 16) - 2;
 
 /// What ops need of run-time extents. The nouns go into errors.
 struct Constraints {

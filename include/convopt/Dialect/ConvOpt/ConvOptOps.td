@@ -224,18 +224,30 @@ def ConvOpt_AttentionOp : ConvOpt_NamedOp<"attention", [ConvOpt_TunableOp,
     a float mask; and hidden keys taken out. The score matrix is never stored.
 
     - `layout`: `bhld` (the default) or `blhd`, for all of Q, K, V and the
-      result. Query head `h` reads key head `h / (Hq / Hkv)`. Widths are from 1
-      to 256, and V may have its own.
+      result. Query head `h` reads key head `h / (Hq / Hkv)`. Q and K are up to
+      576 wide, and V up to 512.
     - Row `i`'s diagonal is key `i`; with `causal = "bottom_right"` it is
       `i + Lk - Lq`. `causal`, that or `"top_left"`, hides the keys after it.
       `window = [left, right]` keeps those within that distance of it.
     - `mask` is `[B or 1, Hq or 1, Lq or 1, Lk]`. An `i1` keeps where true.
     - `kv_lengths` holds an `i32` for each batch entry that replaces `Lk`, and is
       clamped to `[0, Lk]`. What lies beyond it in K and V is never read.
+    - `sinks` is `[Hq]` in `f32`: one more score in each row's softmax, which has no value.
+    - `block_table` is `[B, pages]` in `i32`, and needs `kv_lengths`. K and V are then pools,
+      whose batch counts pages, and whose length is a page's: a power of two. Key `j` lies
+      in page `block_table[b, j / length]`. A page that the pool lacks holds zeros.
+    - `cu_seqlens_q` is `[B + 1]` in `i32`, with `B` from 1 to 65,534. Q and the result then
+      have no batch axis, and entry `b` has the queries from offset `b` up to the next.
+      Those of no entry give zeros. `cu_seqlens_k` says the same of K and V, and needs
+      `cu_seqlens_q`. Offsets are clamped to their tensor. If they fall, the result is
+      undefined, but no other memory is touched. There can be no `mask`.
     - `precision` and `config` are as for `convopt.conv`.
 
+    A second result, of `f32`, gets each row's natural log-sum-exp, with any sink. It is
+    `[B, Hq, Lq]` in either layout, or with offsets `[Hq, Lq]`.
+
     A hidden key's score is replaced, not offset, and a row with every key hidden
-    gives zeros. The batch and both lengths may be `?`.
+    gives zeros, and a log-sum-exp of its sink or `-inf`. The batch, the pages and both lengths may be `?`.
 
     ```mlir
     %o = convopt.attention %q, %k, %v kv_lengths(%n : tensor<4xi32>) {causal = "bottom_right"}
@@ -246,20 +258,33 @@ def ConvOpt_AttentionOp : ConvOpt_NamedOp<"attention", [ConvOpt_TunableOp,
   let arguments = !con(
       (ins AnyRankedTensor:$query, AnyRankedTensor:$key, AnyRankedTensor:$value,
            Optional<AnyRankedTensor>:$mask, Optional<AnyRankedTensor>:$kv_lengths,
+           Optional<AnyRankedTensor>:$sinks, Optional<AnyRankedTensor>:$block_table,
+           Optional<AnyRankedTensor>:$cu_seqlens_q, Optional<AnyRankedTensor>:$cu_seqlens_k,
            OptionalAttr<StrAttr>:$layout, OptionalAttr<AnyFloatAttr>:$scale,
            OptionalAttr<StrAttr>:$causal, OptionalAttr<I64ArrayAttr>:$window,
            OptionalAttr<AnyFloatAttr>:$softcap),
       tunableAttributes);
+  let results = (outs AnyRankedTensor:$result, Optional<AnyRankedTensor>:$lse);
+  let builders = [OpBuilder<(ins "::mlir::Type":$type, "::mlir::Value":$query, "::mlir::Value":$key,
+                                 "::mlir::Value":$value, "::mlir::Value":$mask), [{
+    build($_builder, $_state, type, {}, query, key, value, mask, {}, {}, {}, {}, {}, {}, {}, {},
+          {}, {}, {}, {});
+  }]>];
   let assemblyFormat = [{
     $query `,` $key `,` $value
     oilist(`mask` `(` $mask `:` type($mask) `)`
-           | `kv_lengths` `(` $kv_lengths `:` type($kv_lengths) `)`) attr-dict
-    `:` `(` type($query) `,` type($key) `,` type($value) `)` `->` type($result)
+           | `kv_lengths` `(` $kv_lengths `:` type($kv_lengths) `)`
+           | `sinks` `(` $sinks `:` type($sinks) `)`
+           | `block_table` `(` $block_table `:` type($block_table) `)`
+           | `cu_seqlens_q` `(` $cu_seqlens_q `:` type($cu_seqlens_q) `)`
+           | `cu_seqlens_k` `(` $cu_seqlens_k `:` type($cu_seqlens_k) `)`) attr-dict
+    `:` `(` type($query) `,` type($key) `,` type($value) `)` `->` type($result) (`,` type($lse)^)?
   }];
   let extraClassDeclaration = [{
     enum Axis : uint8_t { kBatch, kHead, kLength, kWidth };
-    /// Reorders a value for each axis between `layout` and that order, either way.
+    /// Puts a value for each axis of `layout` into that order. A missing batch gets 1.
     SmallVector<Size> reorder(SmallVector<Size> values);
+    SmallVector<Size> inferLseSizes();
     double getScaleOrDefault();
     void normalize();
     Owners getKeyOwners() { return {Owner::Tiling, Owner::TwoProducts, Owner::Attention}; }
@@ -502,8 +527,9 @@ def ConvOpt_AttendOp : ConvOpt_MultiResultViewOp<"attend"> {
     result[z, m, e] = sum over n of weight[z, m, n] * v[z, e, n] / sum over n of weight[z, m, n]
     ```
 
-    The inputs are `q`, `k`, `v`, any masks, any spans, and with `has_lengths` an
-    `i32` for each batch at which `n` ends. `factor` is positive. With `subtract_first`,
+    The inputs are `q`, `k`, `v`, any masks, and then those that it has of: sinks, spans, a
+    table of pages, the queries' offsets, the keys' offsets, and an `i32` for each batch at
+    which `n` ends. `factor` is positive. With `subtract_first`,
     the row's maximum is subtracted before it is applied. Otherwise one
     multiply-add does both, which needs 16-bit operands, and a `factor` below 2
     unless `factor * score` stays below 2^27.
@@ -516,6 +542,13 @@ def ConvOpt_AttendOp : ConvOpt_MultiResultViewOp<"attend"> {
     second on. From the third up to the fourth, they are all true or zero. So four
     zeros promise nothing.
 
+    Each sequence has `heads` batches. With offsets, a view's first batch axis is not the
+    sequence but the place at which it starts, and so overlaps the rows or the keys. With a
+    `page` length, that axis of `k` and `v` counts pages, as for `tile.paged`.
+
+    With a `finish`, that takes a row's greatest score, its sum of weights, of which that score's
+    is 1, and any sink. It gives the factor that replaces the division, and the second result.
+
     With `split_k = s` in the configuration, the result has `s` times the
     batches, each over its own part of the keys, and is not divided. A second
     result then has two columns: each row's greatest score, and its sum of weights.
@@ -525,13 +558,21 @@ def ConvOpt_AttendOp : ConvOpt_MultiResultViewOp<"attend"> {
                             ConfinedAttr<I32Attr, [IntPositive]>:$group, UnitAttr:$from_end,
                             OptionalAttr<ConfinedAttr<I32Attr, [IntNonNegative]>>:$before,
                             OptionalAttr<ConfinedAttr<I32Attr, [IntNonNegative]>>:$after,
-                            OptionalAttr<ConfinedAttr<I32Attr, [IntPositive]>>:$span_rows),
+                            OptionalAttr<ConfinedAttr<I32Attr, [IntPositive]>>:$span_rows,
+                            UnitAttr:$has_sinks, UnitAttr:$has_query_offsets, UnitAttr:$has_key_offsets,
+                            OptionalAttr<ConfinedAttr<I32Attr, [IntPowerOf2]>>:$page,
+                            OptionalAttr<ConfinedAttr<I32Attr, [IntPositive]>>:$heads),
                        tunableAttributes);
+  let regions = (region SizedRegion<1>:$region, MaxSizedRegion<1>:$finish);
+  let assemblyFormat = viewsFormat # "$region (`finish` $finish^)?" # typesFormat;
   let extraClassDeclaration = viewMethods # [{
     enum Bound : uint8_t { kFirstShown, kHiddenTail, kFirstPlain, kPlainEnd, kBounds };
-    /// The spans and the lengths.
-    unsigned getIntegerCount() { return (getSpanRows() ? kBounds : 0) + getHasLengths(); }
-    OperandRange getMasks() { return getInputs().drop_front(3).drop_back(getIntegerCount()); }
+    /// The inputs after the masks, in order. From the spans on they are integers.
+    enum Extra : uint8_t { kSinks, kSpans, kTable, kQueryOffsets, kKeyOffsets, kLengths };
+    /// How many inputs there are from that one on.
+    unsigned countFrom(Extra first);
+    unsigned numberOf(Extra extra) { return getInputs().size() - countFrom(extra); }
+    OperandRange getMasks() { return getInputs().drop_front(3).drop_back(countFrom(kSinks)); }
   }];
 }
 

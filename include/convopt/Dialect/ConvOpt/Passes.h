@@ -106,6 +106,8 @@ SmallVector<Fusion> fusionsOf(func::FuncOp function);
 /// What `conv` can apply to its halo: a norm over whole images, elementwise
 /// work on one image, or one after the other. It is their only reader.
 SmallVector<Operation *> prologueOf(ConvLike conv);
+/// Whether each image has scales of its own in that. There must be one.
+bool prologueDiffersByImage(ConvLike conv);
 
 /// Why `config`'s way of arranging the operands does not suit `conv`.
 Error checkArrangement(ConvLike conv, const Config &config);

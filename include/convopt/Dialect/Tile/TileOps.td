@@ -102,6 +102,7 @@ def Tile_LoadOp : Tile_GlobalOp<"load", [MemoryEffects<[MemRead]>]> {
     computed once, before the loop. `until` ends that dimension early, at an
     index in elements. Its tiles then move back so that the last one ends there,
     and the first may start before the view. So even TMA reads nothing beyond.
+    With no `step`, it ends the rows, and no tile moves.
     `common` promises that all blocks of a cluster load the same tile.
     With a `fill`, elements that do not exist read as that, not as zero.
 
@@ -134,6 +135,29 @@ def Tile_IndexedLoadOp : Tile_GlobalOp<"indexed_load", [MemoryEffects<[MemRead]>
     `at` `(` $indices `:` type($indices) `)` `strides` $strides `extents` $extents
     attr-dict `:` qualified(type($tensor)) `->` type($result)
   }];
+}
+
+def Tile_PagedOp : Tile_Op<"paged", [Pure, AllTypesMatch<["pool", "result"]>]> {
+  let summary = "A pool of pages, as a tensor whose pages a table lists";
+  let description = [{
+    A load or a copy of the result must have a `step` and an `until`, which moves no tile. Index
+    `j` along that step lies at `j mod length` in page `table[row, j / length]`. There are `pages`,
+    `stride` apart, and any other reads as zeros. The table is not read beyond the end.
+
+    ```mlir
+    %keys = tile.paged %pool through #rows of %table[%b] length 16 pages <900> stride <2048>
+        : !tile.global<f16, align 16>, !tile.global<i32, align 16>
+    ```
+  }];
+  let arguments = (ins Tile_GlobalType:$pool, Tile_GlobalType:$table, I32:$row, Tile_ViewAttr:$view,
+                       ConfinedAttr<I32Attr, [IntPowerOf2]>:$length, Tile_SizeAttr:$pages,
+                       Tile_SizeAttr:$stride);
+  let results = (outs Tile_GlobalType:$result);
+  let assemblyFormat = [{
+    $pool `through` qualified($view) `of` $table `[` $row `]` `length` $length `pages` $pages
+    `stride` $stride attr-dict `:` qualified(type($pool)) `,` qualified(type($table))
+  }];
+  let hasVerifier = 1;
 }
 
 def Tile_OffsetsOp : Tile_Op<"offsets", [Pure]> {

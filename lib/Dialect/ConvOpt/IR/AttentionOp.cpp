@@ -9,6 +9,8 @@
 using namespace convopt;
 
 SmallVector<Size> AttentionOp::reorder(SmallVector<Size> values) {
+  if (values.size() == 3)
+    values.insert(values.begin(), 1);
   if (getLayout() == "blhd")
     std::swap(values[kHead], values[kLength]);
   return values;
@@ -32,18 +34,35 @@ static SmallVector<Size> resultSizes(AttentionOp op, SizesOf sizes) {
   return result;
 }
 
+static SmallVector<Size> lseSizes(AttentionOp op, SizesOf sizes) {
+  SmallVector<Size> query = op.reorder(sizes(op.getQuery()));
+  return SmallVector<Size>(
+      ArrayRef(query).drop_back().drop_front(bool(op.getCuSeqlensQ())));
+}
+
 /// The extents that must be equal.
 static std::vector<Constraints::Tie> tiesOf(AttentionOp op, SizesOf sizes) {
   using enum AttentionOp::Axis;
   SmallVector<Size> q = op.reorder(sizes(op.getQuery())),
                     k = op.reorder(sizes(op.getKey())),
                     v = op.reorder(sizes(op.getValue()));
-  std::vector<Constraints::Tie> ties = {
-      {q[kBatch], k[kBatch], "the query's batch", "the key's"},
-      {k[kBatch], v[kBatch], "the key's batch", "the value's"},
-      {k[kHead], v[kHead], "the key's head count", "the value's"},
-      {k[kLength], v[kLength], "the key's length", "the value's"},
-      {q[kWidth], k[kWidth], "the query's head width", "the key's"}};
+  Value offsets = op.getCuSeqlensQ(), table = op.getBlockTable();
+  Size batch = offsets ? sizes(offsets).front() - 1 : q[kBatch];
+  std::vector<Constraints::Tie> ties;
+  if (Value others = op.getCuSeqlensK())
+    ties.push_back({sizes(others).front(), batch + 1,
+                    "the size of cu_seqlens_k", "that of cu_seqlens_q"});
+  else
+    ties.push_back({batch, table ? sizes(table).front() : k[kBatch],
+                    offsets ? "the batch of cu_seqlens_q" : "the query's batch",
+                    table ? "that of block_table" : "the key's"});
+  ties.insert(
+      ties.end(),
+      {{k[kBatch], v[kBatch],
+        table ? "the key's page count" : "the key's batch", "the value's"},
+       {k[kHead], v[kHead], "the key's head count", "the value's"},
+       {k[kLength], v[kLength], "the key's length", "the value's"},
+       {q[kWidth], k[kWidth], "the query's head width", "the key's"}});
   if (op.getMask()) {
     SmallVector<Size> mask = sizes(op.getMask());
     for (auto [axis, noun] : {std::pair{kBatch, "batch"},
@@ -52,12 +71,22 @@ static std::vector<Constraints::Tie> tiesOf(AttentionOp op, SizesOf sizes) {
       if (mask[axis] != 1)
         ties.push_back({mask[axis], q[axis], std::string("the mask's ") + noun,
                         "the query's"});
-    ties.push_back(
-        {mask.back(), k[kLength], "the mask's key length", "the key's"});
+    ties.push_back({mask.back(), k[kLength] * (table ? sizes(table).back() : 1),
+                    "the mask's key length",
+                    table ? "that of block_table's pages" : "the key's"});
   }
   if (op.getKvLengths())
-    ties.push_back({sizes(op.getKvLengths()).front(), q[kBatch],
+    ties.push_back({sizes(op.getKvLengths()).front(), batch,
                     "the size of kv_lengths", "the batch"});
+  if (op.getSinks())
+    ties.push_back({sizes(op.getSinks()).front(), q[kHead], "the size of sinks",
+                    "the query's head count"});
+  if (op.getLse())
+    for (auto [declared, size] :
+         llvm::zip_equal(declaredSizes(op.getLse()), lseSizes(op, sizes)))
+      if (declared.constant())
+        ties.push_back(
+            {declared, size, "an extent of the log-sum-exp", "the query's"});
   return ties;
 }
 
@@ -65,8 +94,16 @@ SmallVector<Size> AttentionOp::inferSizes() {
   return resultSizes(*this, sizesOf);
 }
 
+SmallVector<Size> AttentionOp::inferLseSizes() {
+  return lseSizes(*this, sizesOf);
+}
+
 void AttentionOp::constrainSizes(Constraints &constraints) {
   llvm::append_range(constraints.ties, tiesOf(*this, sizesOf));
+  if (Value offsets = getCuSeqlensQ())
+    constraints.bounds.push_back({sizesOf(offsets).front(),
+                                  {2, kMaxSequences + 1},
+                                  "the size of cu_seqlens_q"});
 }
 
 static LogicalResult verifyAttributes(AttentionOp op) {
@@ -98,47 +135,85 @@ static LogicalResult verifyAttributes(AttentionOp op) {
   return verifyPrecision(op, op.getPrecision());
 }
 
+/// Which of the optional operands go together.
+static LogicalResult verifyCombination(AttentionOp op) {
+  if (op.getBlockTable() && !op.getKvLengths())
+    return errorAt(op,
+                   "block_table needs kv_lengths, to say where the keys end");
+  if (op.getCuSeqlensK() && !op.getCuSeqlensQ())
+    return errorAt(op, "cu_seqlens_k needs cu_seqlens_q");
+  if (op.getCuSeqlensK() && op.getKvLengths())
+    return errorAt(op,
+                   "cu_seqlens_k says where the keys are, and how many; drop "
+                   "it, or kv_lengths and any block_table");
+  if (op.getCuSeqlensQ() && op.getMask())
+    return errorAt(op,
+                   "a mask needs a batch axis, which cu_seqlens_q leaves out; "
+                   "use causal and window");
+  return success();
+}
+
 static LogicalResult verifyTypes(AttentionOp op) {
-  for (auto [tensor, name] : {std::pair{op.getQuery(), "query"},
-                              {op.getKey(), "key"},
-                              {op.getValue(), "value"},
-                              {op.getMask(), "mask"}})
-    if (tensor && tensor.getType().getRank() != 4)
-      return errorAt(op, "the {0} has rank {1}, but needs 4", name,
-                     tensor.getType().getRank());
+  int queries = op.getCuSeqlensQ() ? 3 : 4, keys = op.getCuSeqlensK() ? 3 : 4;
+  for (auto [tensor, name, rank] : {std::tuple{op.getQuery(), "query", queries},
+                                    {op.getKey(), "key", keys},
+                                    {op.getValue(), "value", keys},
+                                    {op.getMask(), "mask", 4}})
+    if (tensor && tensor.getType().getRank() != rank)
+      return errorAt(op, "the {0} has rank {1}, but needs {2}{3}", name,
+                     tensor.getType().getRank(), rank,
+                     rank == 3 ? ": with offsets it has no batch axis" : "");
+  Builder types(op);
+  Type i32 = types.getI32Type(), f32 = types.getF32Type();
+  for (auto [tensor, name, rank, element, meaning] :
+       {std::tuple{op.getKvLengths(), "kv_lengths", 1, i32,
+                   "one i32 for each batch entry"},
+        {op.getSinks(), "sinks", 1, f32, "one f32 for each query head"},
+        {op.getBlockTable(), "block_table", 2, i32,
+         "a row of i32 for each batch entry"},
+        {op.getCuSeqlensQ(), "cu_seqlens_q", 1, i32, "a list of i32"},
+        {op.getCuSeqlensK(), "cu_seqlens_k", 1, i32, "a list of i32"},
+        {op.getLse(), "the log-sum-exp", queries - 1, f32,
+         "one f32 for each query of each head"}})
+    if (tensor && (tensor.getType().getRank() != rank ||
+                   getElementTypeOrSelf(tensor) != element))
+      return errorAt(op, "{0} is {1}, but must be {2}", name, tensor.getType(),
+                     meaning);
   if (Value mask = op.getMask();
       mask && !getElementTypeOrSelf(mask).isSignlessInteger(1) &&
       !formatOf(getElementTypeOrSelf(mask)))
     return errorAt(op, "the mask is {0}, but must be i1, {1}",
                    getElementTypeOrSelf(mask), listFloatTypes());
-  if (auto lengths = op.getKvLengths();
-      lengths && (lengths.getType().getRank() != 1 ||
-                  !getElementTypeOrSelf(lengths).isSignlessInteger(32)))
-    return errorAt(
-        op, "kv_lengths is {0}, but must be one i32 for each batch entry",
-        lengths.getType());
   return verifyFloats(op, {op.getQuery(), op.getKey(), op.getValue()},
                       op.getResult());
 }
 
 LogicalResult AttentionOp::verify() {
   if (failed(verifyLimitsAndNames(*this)) || failed(verifyAttributes(*this)) ||
-      failed(verifyTypes(*this)))
+      failed(verifyCombination(*this)) || failed(verifyTypes(*this)))
     return failure();
-  for (auto [tensor, name] : {std::pair{getQuery(), "the query's"},
-                              {getKey(), "the key's"},
-                              {getValue(), "the value's"}}) {
+  for (auto [tensor, name, widest] :
+       {std::tuple{getQuery(), "the query's", kMaxKeyWidth},
+        {getKey(), "the key's", kMaxKeyWidth},
+        {getValue(), "the value's", kMaxValueWidth}}) {
     SmallVector<Size> sizes = reorder(declaredSizes(tensor));
     if (failed(
             verifyStatic(*this, sizes[kHead], Twine(name) + " head count")) ||
         failed(verifyStatic(*this, sizes[kWidth], Twine(name) + " head width")))
       return failure();
-    if (sizes[kWidth].constant() > kMaxHeadWidth)
+    if (sizes[kWidth].constant() > widest)
       return errorAt(*this,
                      "{0} head width {1} exceeds the limit of {2}; use more, "
                      "narrower heads",
-                     name, sizes[kWidth], kMaxHeadWidth);
+                     name, sizes[kWidth], widest);
   }
+  if (Size page = reorder(declaredSizes(getKey()))[kLength];
+      getBlockTable() && !llvm::isPowerOf2_64(page.constant().value_or(0)))
+    return errorAt(*this,
+                   "a page's length is {0}, but must be a power of two; check "
+                   "layout \"{1}\"",
+                   page.constant() ? page.str() : "'?'",
+                   getLayout().value_or("bhld"));
   for (const auto &[a, b, nounA, nounB] : tiesOf(*this, declaredSizes))
     if (conflict(a, b))
       return errorAt(*this,

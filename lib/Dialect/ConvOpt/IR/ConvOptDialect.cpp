@@ -205,9 +205,56 @@ static LogicalResult verifyViewsAndRegion(Op op, SmallVector<Type> leading,
                             yielded);
 }
 
+unsigned AttendOp::countFrom(Extra first) {
+  unsigned counts[] = {getHasSinks(),      getSpanRows() ? kBounds : 0u,
+                       bool(getPage()),    getHasQueryOffsets(),
+                       getHasKeyOffsets(), getHasLengths()};
+  return llvm::sum_of(ArrayRef(counts).drop_front(first));
+}
+
+static LogicalResult verifyEnding(AttendOp op) {
+  Type f32 = Float32Type::get(op.getContext());
+  bool splits = op.getConfig().value_or(Config())[Key::SplitK] > 1,
+       finishes = !op.getFinish().empty();
+  size_t others = op.getOthers().size();
+  if (others < size_t(splits) || others > size_t(splits || finishes) ||
+      (others && (!getElementTypeOrSelf(op.getOthers().front()).isF32() ||
+                  resultViewOf(op, 1).getValue().extent(Cols) != 1 + splits)))
+    return op.emitOpError("needs a second result, of two f32 columns, if it is "
+                          "split; with a finish it may have one of one column");
+  if (splits ? finishes || op.getHasSinks() : op.getHasSinks() && !finishes)
+    return op.emitOpError(
+        "needs a finish for sinks, and has neither if it is split");
+  return finishes ? verifyScalarRegion(
+                        op.getFinish(), {f32, f32},
+                        op.getInputs().slice(op.numberOf(AttendOp::kSinks),
+                                             op.getHasSinks()),
+                        {f32, f32})
+                  : success();
+}
+
+static LogicalResult verifySequences(AttendOp op) {
+  auto hasOne = [&](unsigned input, Dim dim) {
+    return op.getView(input).dims[dim].size() == 1;
+  };
+  if ((op.getHasQueryOffsets() || op.getPage()) && !op.getHeads())
+    return op.emitOpError("needs its heads to have offsets or pages");
+  if (op.getHasKeyOffsets() && (!op.getHasQueryOffsets() || op.getHasLengths()))
+    return op.emitOpError(
+        "needs the queries' offsets, and no lengths, beside the keys' offsets");
+  if (unsigned table = op.numberOf(AttendOp::kTable);
+      op.getPage() &&
+      (!op.getHasLengths() || !hasOne(table, Batch) || !hasOne(table, Cols) ||
+       op.getView(1).dims[Batch].empty() || op.getView(2).dims[Batch].empty()))
+    return op.emitOpError(
+        "needs lengths to have pages, a table with one axis of "
+        "batches and one of columns, and pools with batches");
+  return success();
+}
+
 LogicalResult AttendOp::verifyRegions() {
-  if (getInputs().size() < 3 + getIntegerCount() ||
-      !llvm::all_of(getInputs().take_back(getIntegerCount()), [](Value input) {
+  if (getInputs().size() < 3 + countFrom(kSinks) ||
+      !llvm::all_of(getInputs().take_back(countFrom(kSpans)), [](Value input) {
         return getElementTypeOrSelf(input).isInteger(32);
       }))
     return emitOpError(
@@ -217,21 +264,16 @@ LogicalResult AttendOp::verifyRegions() {
       failed(verifyViewsAndRegion(*this, {f32}, getMasks(), {f32})))
     return failure();
   const View &q = getView(0), &k = getView(1), &v = getView(2);
-  auto isWidth = [](const Size &size) {
-    return size.range({}).within({1, kMaxHeadWidth}) && size.constant();
+  auto isUpTo = [](const Size &size, int64_t most) {
+    return size.range({}).within({1, most}) && size.constant();
   };
   if (q.extent(Cols) != k.extent(Cols) || k.extent(Rows) != v.extent(Cols) ||
-      !isWidth(q.extent(Cols)) || !isWidth(v.extent(Rows)))
-    return emitOpError("needs views of shapes MxD, NxD and ExN, with D and E "
-                       "from 1 to ")
-           << kMaxHeadWidth;
-  bool splits = getConfig().value_or(Config())[Key::SplitK] > 1;
-  if (getOthers().size() != size_t(splits) ||
-      (splits && (!getElementTypeOrSelf(getOthers().front()).isF32() ||
-                  resultViewOf(*this, 1).getValue().extent(Cols) != 2)))
-    return emitOpError("needs a second result, of two f32 columns, if it is "
-                       "split, and otherwise none");
-  return success();
+      !isUpTo(q.extent(Cols), kMaxKeyWidth) ||
+      !isUpTo(v.extent(Rows), kMaxHeadWidth))
+    return emitOpError(
+               "needs views of shapes MxD, NxD and ExN, with D from 1 to ")
+           << kMaxKeyWidth << " and E from 1 to " << kMaxHeadWidth;
+  return failure(failed(verifyEnding(*this)) || failed(verifySequences(*this)));
 }
 
 static bool isStatic(const View &view) {

@@ -287,6 +287,41 @@ static void addLoops(BackToBackOp op, KernelDescription &kernel) {
     hidden.isEachStep = true;
 }
 
+/// Describes what is read and written of packed sequences and of pages, and not
+/// every place at which those might start.
+static void describeSequences(AttendOp op, KernelDescription &kernel) {
+  auto replaceStarts = [&](tile::GlobalView &global, const Size &sequences) {
+    auto &axes = global.view.dims[Batch];
+    Size stride = axes.empty() ? 0 : axes.back().stride;
+    axes = {{"b", sequences, global.elements}, {"h", *op.getHeads(), stride}};
+    global.view = global.view.simplified();
+    global.hasLoadedEnd = true;
+  };
+  MutableArrayRef<tile::Stream> pools =
+      MutableArrayRef(kernel.streams).slice(1, 2);
+  if (op.getHasQueryOffsets()) {
+    kernel.sequences =
+        op.getView(op.numberOf(AttendOp::kQueryOffsets)).extent(Batch) - 1;
+    kernel.loops.front().hasLoadedSteps = true;
+    replaceStarts(kernel.streams[0], 1);
+    for (tile::Output &output : kernel.outputs)
+      replaceStarts(output, 1);
+  }
+  if (op.getHasKeyOffsets()) {
+    kernel.loops.front().sequences = kernel.sequences;
+    for (tile::Stream &pool : pools)
+      replaceStarts(pool, 1);
+  }
+  if (op.getPage()) {
+    kernel.loops.front().isRagged = true;
+    for (tile::Stream &pool : pools) {
+      replaceStarts(pool,
+                    op.getView(op.numberOf(AttendOp::kTable)).extent(Batch));
+      pool.isPaged = true;
+    }
+  }
+}
+
 static void addLoops(AttendOp op, KernelDescription &kernel) {
   addTwoProducts(op, kernel);
   tile::Loop &keys = kernel.loops.front();
@@ -298,15 +333,21 @@ static void addLoops(AttendOp op, KernelDescription &kernel) {
   streams[1].hasLoadedEnd = streams[2].hasLoadedEnd = op.getHasLengths();
   for (tile::Stream &mask : streams.slice(3, op.getMasks().size())) {
     mask.cadence = Cadence::EachStep;
-    mask.hasLoadedEnd = op.getHasLengths() && !mask.view.dims[Cols].empty();
+    mask.hasLoadedEnd =
+        op.getHasLengths() && !op.getPage() && !mask.view.dims[Cols].empty();
     if (arrangementOf(op)[Key::StageMask])
       stage(mask);
   }
-  for (tile::Stream &integer : streams.take_back(op.getIntegerCount())) {
+  for (tile::Stream &integer :
+       streams.take_back(op.countFrom(AttendOp::kSpans))) {
     integer.tile = {Side(1), Side(1)};
     integer.cadence = Cadence::Once;
     keys.hasLoadedSteps |= !integer.view.dims[Rows].empty();
   }
+
+  if (op.getHasSinks())
+    streams[op.numberOf(AttendOp::kSinks)].tile.cols = Side(1);
+  describeSequences(op, kernel);
 
   // The online softmax weighs the scores, and keeps each row's maximum,
   // total and any rate. It seldom rescales the sum. Within a band, a row also
@@ -324,7 +365,8 @@ static void addLoops(AttendOp op, KernelDescription &kernel) {
   result.instructions = 2;
   result.partialColumns = {result.tile.cols.length, 2};
   for (tile::Output &statistics : llvm::drop_begin(kernel.outputs))
-    statistics.tile = {Key::TileM, Side(2)};
+    statistics.tile = {Key::TileM,
+                       Side(*statistics.view.extent(Cols).constant())};
 }
 
 static void addLoops(AggregateOp op, KernelDescription &kernel) {

@@ -160,6 +160,9 @@ static SmallVector<Size> inferSizesOf(Value tensor) {
     return llvm::to_vector(sizes.getValues());
   return llvm::TypeSwitch<Operation *, SmallVector<Size>>(
              tensor.getDefiningOp())
+      .Case([&](AttentionOp op) {
+        return tensor == op.getLse() ? op.inferLseSizes() : op.inferSizes();
+      })
       .Case([](SizedOp op) { return op.inferSizes(); })
       .Case(
           [](tensor::EmptyOp op) { return sizesOfIndices(op.getMixedSizes()); })

@@ -253,7 +253,8 @@ Epilogue::Epilogue(Operation *op, const Reach &reach, Value bias,
     tensor = gate->op;
   }
 
-  while (readersOf(tensor).size() == 1) {
+  // A second result may be read before the chain ends.
+  while (op->getNumResults() == 1 && readersOf(tensor).size() == 1) {
     OpOperand *use = readersOf(tensor).front();
     auto user = dyn_cast<ElementwiseOp>(use->getOwner());
     if (user ? !add({user, {use->getOperandNumber()}}, digits, reach)

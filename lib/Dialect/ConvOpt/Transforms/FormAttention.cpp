@@ -1,97 +1,75 @@
 // Turns convopt.attention into convopt.attend.
 //
-//   batch  b, key head     rows  query, head of the group     keys  j
+//   batch  b, key head, half of V     rows  query, head of the group     keys j
 //
 // The query heads that share a key head are rows of one matrix, so they share
 // each load of K and V, and a single query still fills part of a tile. With
 // `split_k`, a reduction then merges the parts in a fixed order.
+//
+// A V that is too wide for a block's registers is cut in two halves, which each
+// compute the scores. With offsets, `b` gives way to the place at which a
+// sequence starts.
 
 #include "Form.h"
+#include "Scores.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/IR/TypeUtilities.h"
 
 #include <numbers>
 
 using namespace convopt;
 using enum AttentionOp::Axis;
 
-static Value constant(ImplicitLocOpBuilder &builder, float value) {
-  return arith::ConstantOp::create(builder, builder.getF32FloatAttr(value));
-}
-
-/// Up to this cap, a sigmoid's rounding moves a score by less than 2^-14.
-constexpr double kMostSigmoidCap = 128;
+/// Each half of V starts at a multiple of this, if V's width is one.
+constexpr int kHalfAlignment = 8;
 
 namespace {
-/// What is done to a product of Q and K before the softmax. A last positive
-/// factor is kept out of the region, since the exponential takes it for
-/// nothing.
-///
-/// The softmax also ignores what is added to all of a row. So a soft cap can be
-/// `cap * (1 + tanh(x))`, or `2 * cap * sigmoid(2 * x)`, which takes a third of
-/// the instructions. Its error is then a share of the cap and not of the score,
-/// which suits 16-bit weights and the usual caps.
-struct Scores {
-  explicit Scores(AttentionOp op)
-      : scale(op.getScaleOrDefault()), cap(op.getSoftcap()),
-        addsMask(op.getMask() &&
-                 !getElementTypeOrSelf(op.getMask()).isInteger(1)),
-        capsBySigmoid(cap && *cap <= kMostSigmoidCap &&
-                      !getElementTypeOrSelf(op.getQuery()).isF32()) {}
+/// How the kernels see each of the op's tensors.
+class Views {
+public:
+  explicit Views(AttentionOp op);
 
-  double lastFactor() const {
-    return capsBySigmoid ? 2 * *cap : cap.value_or(scale);
-  }
-  bool defersFactor() const {
-    return !addsMask && lastFactor() > 1e-30 && lastFactor() < 1e30;
-  }
-  Value operator()(OpBuilder &outer, Location loc, ValueRange elements) const;
+  /// As convopt.attend orders them.
+  SmallVector<Viewed, 0> inputs(ValueRange spans, bool withSinks) const;
+  Viewed sinks() const;
+  Destination result(const Epilogue &epilogue) const;
+  /// For a kernel that has `columns` in each row, of which the first writes it.
+  Destination lse(const Size &columns) const;
+  /// From a view of all the queries to one of a sequence's, if they are packed.
+  View perSequence(View view) const;
 
-  double scale;
-  std::optional<double> cap;
-  bool addsMask, capsBySigmoid;
+  int64_t group, heads;
+
+private:
+  Storage logical(Value tensor) const;
+  Viewed byQueries(Storage tensor) const;
+  Viewed byKeys(Value tensor, Dim keys) const;
+  Viewed bySpans(Value bounds) const;
+  Viewed byEntries(Value list, int64_t repeats) const;
+  Axis half(const Size &stride = 0) const { return {"e", halves, stride}; }
+
+  mutable AttentionOp op;
+  SmallVector<Size> query;
+  /// Of a half of V, and where the second starts. They may overlap.
+  int64_t halves, width, second;
 };
 } // namespace
 
-/// Of `x * rate`.
-static Value sigmoid(ImplicitLocOpBuilder &builder, Value x, double rate) {
-  auto fast = arith::FastMathFlags::afn;
-  Value one = constant(builder, 1),
-        power = math::Exp2Op::create(
-            builder,
-            arith::MulFOp::create(
-                builder, x, constant(builder, -rate * std::numbers::log2e)),
-            fast);
-  return arith::DivFOp::create(
-      builder, one, arith::AddFOp::create(builder, power, one), fast);
+Views::Views(AttentionOp op)
+    : op(op), query(op.reorder(sizesOf(op.getQuery()))) {
+  SmallVector<Size> value = op.reorder(sizesOf(op.getValue()));
+  int64_t whole = *value[kWidth].constant();
+  halves = llvm::divideCeil(whole, kMaxHeadWidth);
+  width = halves == 1
+              ? whole
+              : llvm::alignTo(llvm::divideCeil(whole, halves), kHalfAlignment);
+  second = whole - width;
+  group = *query[kHead].constant() / *value[kHead].constant();
+  heads = *value[kHead].constant() * halves;
 }
 
-Value Scores::operator()(OpBuilder &outer, Location loc,
-                         ValueRange elements) const {
-  ImplicitLocOpBuilder builder(loc, outer);
-  Value score = elements[0];
-  if (capsBySigmoid)
-    score = sigmoid(builder, score, 2 * scale / *cap);
-  else if (cap)
-    score = math::TanhOp::create(
-        builder,
-        arith::MulFOp::create(builder, score, constant(builder, scale / *cap)));
-  if (addsMask)
-    return math::FmaOp::create(
-        builder, score, constant(builder, lastFactor()),
-        convertFloat(builder, loc, elements[1], score.getType()));
-  if (!defersFactor())
-    score =
-        arith::MulFOp::create(builder, score, constant(builder, lastFactor()));
-  if (elements.size() > 1)
-    score = arith::SelectOp::create(builder, elements[1], score,
-                                    constant(builder, -INFINITY));
-  return score;
-}
-
-static Storage logicalStorage(AttentionOp op, Value tensor) {
+Storage Views::logical(Value tensor) const {
   Storage storage = storageOf(tensor);
   storage.sizes = op.reorder(storage.sizes);
   storage.strides = op.reorder(storage.strides);
@@ -100,74 +78,138 @@ static Storage logicalStorage(AttentionOp op, Value tensor) {
 
 /// Sees a tensor that has the query's first three axes, or broadcasts along
 /// them.
-static Viewed byQueries(Storage tensor, ArrayRef<Size> query, int64_t group) {
+Viewed Views::byQueries(Storage tensor) const {
   for (auto [size, stride] : llvm::zip_equal(tensor.sizes, tensor.strides))
     stride = size == 1 ? 0 : stride;
   View view{.offset = tensor.offset};
-  view.dims[Batch] = {
-      {"b", query[kBatch], tensor.strides[kBatch]},
-      {"h", query[kHead].floorDiv(group), tensor.strides[kHead] * group}};
+  view.dims[Batch] = {{"b", query[kBatch], tensor.strides[kBatch]},
+                      {"h", heads / halves, tensor.strides[kHead] * group},
+                      half()};
   view.dims[Rows] = {{"i", query[kLength], tensor.strides[kLength]},
                      {"g", group, tensor.strides[kHead]}};
   view.dims[Cols] = {{"d", tensor.sizes[kWidth], tensor.strides[kWidth]}};
   return {tensor.base, view};
 }
 
-static Viewed byKeys(const Storage &tensor, Dim keys) {
-  View view{.offset = tensor.offset};
-  view.dims[Batch] = {{"b", tensor.sizes[kBatch], tensor.strides[kBatch]},
-                      {"h", tensor.sizes[kHead], tensor.strides[kHead]}};
-  view.dims[keys] = {{"j", tensor.sizes[kLength], tensor.strides[kLength]}};
+Viewed Views::byKeys(Value tensor, Dim keys) const {
+  auto [base, sizes, strides, offset] = logical(tensor);
+  bool isValue = keys == Cols;
+  Axis key = {"j", sizes[kLength], strides[kLength]},
+       batch = {"b", sizes[kBatch], strides[kBatch]};
+  if (op.getCuSeqlensK())
+    batch = {"start", key.extent + 1, key.stride};
+  if (Value table = op.getBlockTable())
+    key.extent *= sizesOf(table).back();
+  View view{.offset = offset};
+  view.dims[Batch] = {batch,
+                      {"h", sizes[kHead], strides[kHead]},
+                      half(strides[kWidth] * second * isValue)};
+  view.dims[keys] = {key};
   view.dims[across(keys)] = {
-      {"d", tensor.sizes[kWidth], tensor.strides[kWidth]}};
-  return {tensor.base, view};
+      {"d", isValue ? width : sizes[kWidth], strides[kWidth]}};
+  return {base, view, /*keepsForm=*/bool(op.getBlockTable())};
 }
 
 /// Sees one of the tensors that `scanMask` gives.
-static Viewed bySpans(Value bounds, ArrayRef<Size> query, int64_t group) {
+Viewed Views::bySpans(Value bounds) const {
   SmallVector<Size> sizes = sizesOf(bounds);
   View view;
   view.dims[Batch] = {{"b", query[kBatch], sizes[0] == 1 ? 0 : sizes[1]},
-                      {"h", query[kHead].floorDiv(group), 0}};
+                      {"h", heads, 0}};
   if (sizes[1] != 1)
     view.dims[Rows] = {{"run", sizes[1], 1}};
   return {bounds, view};
 }
 
-static SmallVector<Viewed, 0> inputsOf(AttentionOp op, int64_t group,
-                                       ValueRange spans) {
-  Storage q = logicalStorage(op, op.getQuery());
-  SmallVector<Viewed, 0> inputs = {
-      byQueries(q, q.sizes, group),
-      byKeys(logicalStorage(op, op.getKey()), Rows),
-      byKeys(logicalStorage(op, op.getValue()), Cols)};
-  if (op.getMask())
-    inputs.emplace_back(byQueries(storageOf(op.getMask()), q.sizes, group))
-        .view.dropBroadcasts();
-  for (Value bounds : spans)
-    inputs.push_back(bySpans(bounds, q.sizes, group));
-  if (op.getKvLengths()) {
-    Storage lengths = storageOf(op.getKvLengths());
-    View view{.offset = lengths.offset};
-    view.dims[Batch] = {{"b", q.sizes[kBatch], lengths.strides[0]},
-                        {"h", q.sizes[kHead].floorDiv(group), 0}};
-    inputs.push_back({lengths.base, view});
-  }
-  return inputs;
+/// Sees a list with `repeats` batches for each of its elements.
+Viewed Views::byEntries(Value list, int64_t repeats) const {
+  Storage storage = storageOf(list);
+  View view{.offset = storage.offset};
+  view.dims[Batch] = {{"b", storage.sizes[0], storage.strides[0]}};
+  if (repeats > 1)
+    view.dims[Batch].push_back({"h", repeats, 0});
+  if (storage.sizes.size() > 1)
+    view.dims[Cols] = {{"page", storage.sizes[1], storage.strides[1]}};
+  return {storage.base, view, /*keepsForm=*/storage.sizes.size() > 1};
 }
 
-static View resultCoordinates(AttentionOp op, int64_t group) {
-  SmallVector<Size> sizes = op.reorder(sizesOf(op));
-  auto [head, length] = op.getLayout() == "blhd" ? std::pair(kLength, kHead)
-                                                 : std::pair(kHead, kLength);
-  View view = coordinatesOf(sizesOf(op));
-  view.dims[Batch] = {
-      coordinate("b", sizes[kBatch], kBatch),
-      coordinate("h", sizes[kHead].floorDiv(group), head, group)};
-  view.dims[Rows] = {coordinate("i", sizes[kLength], length),
-                     coordinate("g", group, head)};
-  view.dims[Cols] = {coordinate("d", sizes[kWidth], kWidth)};
+View Views::perSequence(View view) const {
+  if (!op.getCuSeqlensQ())
+    return view;
+  // The rows may have been merged, as those of partial results are.
+  const Axis &outer = view.dims[Rows].front();
+  Size stride =
+      outer.extent == query[kLength] ? outer.stride : outer.stride * group;
+  view.dims[Batch].insert(view.dims[Batch].begin(),
+                          {"start", query[kLength] + 1, stride});
   return view;
+}
+
+Viewed Views::sinks() const {
+  Storage own = storageOf(op.getSinks());
+  Viewed viewed = byQueries({own.base,
+                             {1, own.sizes[0], 1, 1},
+                             {0, own.strides[0], 0, 0},
+                             own.offset});
+  viewed.view.dims[Cols].clear();
+  return viewed;
+}
+
+SmallVector<Viewed, 0> Views::inputs(ValueRange spans, bool withSinks) const {
+  SmallVector<Viewed, 0> all = {byQueries(logical(op.getQuery())),
+                                byKeys(op.getKey(), Rows),
+                                byKeys(op.getValue(), Cols)};
+  all.front().view = perSequence(all.front().view);
+  if (op.getMask())
+    all.emplace_back(byQueries(storageOf(op.getMask()))).view.dropBroadcasts();
+  if (withSinks)
+    all.push_back({sinks().base, perSequence(sinks().view)});
+  for (Value bounds : spans)
+    all.push_back(bySpans(bounds));
+  for (Value list :
+       {op.getBlockTable(), op.getCuSeqlensQ(), op.getCuSeqlensK()})
+    if (list)
+      all.push_back(byEntries(list, 1));
+  if (op.getKvLengths())
+    all.push_back(byEntries(op.getKvLengths(), heads));
+  return all;
+}
+
+Destination Views::result(const Epilogue &epilogue) const {
+  SmallVector<Size> sizes = sizesOf(op.getResult());
+  unsigned last = sizes.size() - 1;
+  auto [head, length] = op.getLayout() == "blhd"
+                            ? std::pair(last - 1, last - 2)
+                            : std::pair(last - 2, last - 1);
+  View view = coordinatesOf(sizes);
+  view.dims[Batch] = {
+      coordinate("b", query[kBatch], kBatch, !op.getCuSeqlensQ()),
+      coordinate("h", heads / halves, head, group),
+      coordinate("e", halves, last, second)};
+  view.dims[Rows] = {coordinate("i", query[kLength], length),
+                     coordinate("g", group, head)};
+  view.dims[Cols] = {coordinate("d", width, last)};
+  // The second half leaves out the columns that the first has too.
+  if (halves > 1) {
+    unsigned fresh = view.addGuard(0, width);
+    view.dims[Cols].back().setWeight(fresh, 1);
+    view.dims[Batch].back().setWeight(fresh, second - width);
+  }
+  return epilogue.destination(view);
+}
+
+Destination Views::lse(const Size &columns) const {
+  Storage own = storageOf(op.getLse());
+  SmallVector<Size> sizes = own.sizes;
+  for (SmallVector<Size> *axes : {&own.sizes, &own.strides}) {
+    axes->insert(axes->begin(), 3 - axes->size(), 1);
+    axes->push_back(1);
+  }
+  View view = byQueries(own).view;
+  view.dims[Cols] = {{"d", columns, 0}};
+  for (Dim dim : {Cols, Batch})
+    view.dims[dim].back().setWeight(view.addGuard(0, 1), 1);
+  return {op.getLse().getType(), sizes, view};
 }
 
 static void setBand(AttendOp attend, AttentionOp op) {
@@ -183,9 +225,9 @@ static void setBand(AttendOp attend, AttentionOp op) {
 }
 
 /// Each part's output and sum are scaled to the greatest of the parts' maxima.
-static Value buildMerge(OpBuilder &builder, AttendOp attend,
-                        ArrayRef<Destination> partials,
-                        const Destination &destination) {
+static ValueRange buildMerge(OpBuilder &builder, AttentionOp op,
+                             AttendOp attend, ArrayRef<Destination> partials,
+                             const Destination &whole) {
   auto statistic = [&](int column) {
     View view = partials[1].view;
     view.dims[Cols].clear();
@@ -214,58 +256,109 @@ static Value buildMerge(OpBuilder &builder, AttendOp attend,
   };
   auto divide = [&](OpBuilder &outer, Location loc, ValueRange totals) {
     ImplicitLocOpBuilder inner(loc, outer);
-    Value output = totals[1], sum = totals[2], zero = constant(inner, 0);
-    Value isEmpty =
-        arith::CmpFOp::create(inner, arith::CmpFPredicate::OEQ, sum, zero);
-    Value quotient = arith::SelectOp::create(
-        inner, isEmpty, zero, arith::DivFOp::create(inner, output, sum));
-    return convertFloat(inner, loc, quotient,
-                        destination.type.getElementType());
+    SmallVector<Value> row = totals;
+    row.erase(row.begin() + 1);
+    Value output = totals[1], sum = totals[2],
+          zero = arith::ConstantOp::create(inner, inner.getF32FloatAttr(0)),
+          isEmpty = arith::CmpFOp::create(inner, arith::CmpFPredicate::OEQ, sum,
+                                          zero);
+    row = Scores(op).finish(inner, loc, row);
+    if (op.getSinks())
+      output = arith::MulFOp::create(inner, output, row.front());
+    else
+      output = arith::DivFOp::create(inner, output, sum);
+    row.front() = convertFloat(
+        inner, loc, arith::SelectOp::create(inner, isEmpty, zero, output),
+        whole.type.getElementType());
+    row.truncate(op.getNumResults());
+    return row;
   };
-  return buildReduce(
-      builder, attend.getLoc(), "merge", parts,
-      {{"max", maximum}, {"sum", weighted(kOutput)}, {"sum", weighted(kSum)}},
-      {}, destination, divide);
+
+  Views views(op);
+  SmallVector<Viewed, 0> sinks;
+  if (op.getSinks())
+    sinks.push_back(views.sinks());
+  SmallVector<Destination, 0> written = {whole};
+  if (op.getLse())
+    written.push_back(views.lse(whole.view.extent(Cols)));
+  return buildAggregate(
+      builder, attend.getLoc(), "merge",
+      {parts,
+       {{"max", maximum}, {"sum", weighted(kOutput)}, {"sum", weighted(kSum)}},
+       sinks,
+       /*batchAxes=*/1},
+      written, divide);
 }
 
-Value convopt::formAttention(OpBuilder &builder, AttentionOp op,
-                             const Epilogue &epilogue) {
-  SmallVector<Size> query = op.reorder(sizesOf(op.getQuery()));
-  int64_t group = *query[kHead].constant() /
-                  *op.reorder(sizesOf(op.getKey()))[kHead].constant();
-  Config config = op.getConfig().value_or(Config());
-  ValueRange spans = op.getMask() && config[Key::ScanMask]
-                         ? scanMask(builder, op)
-                         : ValueRange();
-  SmallVector<Viewed, 0> inputs = inputsOf(op, group, spans);
-  Destination whole = epilogue.destination(resultCoordinates(op, group));
-  int splits = config[Key::SplitK];
-  SmallVector<Destination, 0> written = {whole};
-  if (splits > 1)
-    written = {partialResults(op.getContext(), whole.view, splits,
-                              whole.view.extent(Cols)),
-               partialResults(op.getContext(), whole.view, splits, 2)};
-
+static void setAttributes(AttendOp attend, AttentionOp op, const Views &views) {
   Scores scores(op);
-  auto attend = cast<AttendOp>(
-      buildOverViews(builder, successorOf(op, AttendOp::getOperationName()),
-                     "attention", inputs, written,
-                     elementTypes(ArrayRef(inputs).slice(3, bool(op.getMask())),
-                                  {builder.getF32Type()}),
-                     scores));
-  double factor =
-      std::numbers::log2e * (scores.defersFactor() ? scores.lastFactor() : 1);
-  attend.setFactorAttr(builder.getF32FloatAttr(factor));
+  double factor = std::numbers::log2e * scores.deferredFactor();
+  attend.setFactorAttr(Builder(op).getF32FloatAttr(factor));
   // A row of a mask may hold the lowest float throughout. In f32, the
   // subtraction costs next to nothing. A capped score is at most 1.
   attend.setSubtractFirst(scores.addsMask ||
                           op.getQuery().getType().getElementType().isF32() ||
                           factor >= (scores.cap ? 0x1p27 : 2));
   attend.setHasLengths(bool(op.getKvLengths()));
-  attend.setGroup(group);
-  if (!spans.empty())
-    attend.setSpanRows(kSpanQueries * group);
+  attend.setHasQueryOffsets(bool(op.getCuSeqlensQ()));
+  attend.setHasKeyOffsets(bool(op.getCuSeqlensK()));
+  if (op.getBlockTable())
+    attend.setPage(*op.reorder(sizesOf(op.getKey()))[kLength].constant());
+  if (op.getBlockTable() || op.getCuSeqlensQ())
+    attend.setHeads(views.heads);
+  attend.setGroup(views.group);
   setBand(attend, op);
-  return splits > 1 ? buildMerge(builder, attend, written, whole)
-                    : attend.getResult();
+}
+
+static void addFinish(AttendOp attend, AttentionOp op) {
+  attend.setHasSinks(bool(op.getSinks()));
+  OpBuilder builder(op.getContext());
+  size_t count = 2 + attend.getHasSinks();
+  Block *body = builder.createBlock(
+      &attend.getFinish(), {}, SmallVector<Type>(count, builder.getF32Type()),
+      SmallVector<Location>(count, op.getLoc()));
+  YieldOp::create(
+      builder, op.getLoc(),
+      Scores(op).finish(builder, op.getLoc(), body->getArguments()));
+}
+
+Value convopt::formAttention(OpBuilder &builder, AttentionOp op,
+                             const Epilogue &epilogue) {
+  Views views(op);
+  Config config = op.getConfig().value_or(Config());
+  int splits = config[Key::SplitK];
+  ValueRange spans = op.getMask() && config[Key::ScanMask]
+                         ? scanMask(builder, op)
+                         : ValueRange();
+  SmallVector<Viewed, 0> inputs =
+      views.inputs(spans, op.getSinks() && splits == 1);
+  Destination whole = views.result(epilogue);
+  SmallVector<Destination, 0> all = {whole};
+  if (splits > 1)
+    all = {partialResults(op.getContext(), whole.view, splits,
+                          whole.view.extent(Cols)),
+           partialResults(op.getContext(), whole.view, splits, 2)};
+  else if (op.getLse())
+    all.push_back(views.lse(1));
+  SmallVector<Destination, 0> written = all;
+  for (Destination &each : written)
+    each.view = views.perSequence(each.view);
+
+  OperationState state = successorOf(op, AttendOp::getOperationName());
+  state.addRegion();
+  auto attend = cast<AttendOp>(
+      buildOverViews(builder, std::move(state), "attention", inputs, written,
+                     elementTypes(ArrayRef(inputs).slice(3, bool(op.getMask())),
+                                  {builder.getF32Type()}),
+                     Scores(op)));
+  setAttributes(attend, op, views);
+  if (!spans.empty())
+    attend.setSpanRows(kSpanQueries * views.group);
+  if (splits == 1 && (op.getSinks() || op.getLse()))
+    addFinish(attend, op);
+  ValueRange results = splits > 1 ? buildMerge(builder, op, attend, all, whole)
+                                  : attend.getResults();
+  if (op.getLse())
+    op.getLse().replaceAllUsesWith(results.back());
+  return results.front();
 }

@@ -37,18 +37,30 @@ static bool isHalf(const Storage &half, Value whole, int64_t width,
   return own.size() == 2 ? product(sizes) == product(own) : sizes == own;
 }
 
+bool convopt::canBeGate(ElementwiseOp op, ArrayRef<unsigned> halves,
+                        Value input, int64_t width) {
+  // The first product of a back-to-back pair has one sum.
+  SmallVector<OpOperand *> readers;
+  collectReaders(op, readers);
+  auto startsPair = [](OpOperand *use) {
+    return use->getOperandNumber() == 0 && isBackToBack(use->getOwner());
+  };
+  return width % tile::kGateColumns == 0 &&
+         !getElementTypeOrSelf(input).isF32() &&
+         llvm::none_of(readers, startsPair) && canBeEpilogue(op, halves);
+}
+
 std::optional<Gate> convopt::gateAfter(MatmulOp matmul) {
   SmallVector<OpOperand *> readers;
   collectReaders(matmul, readers);
   int64_t columns = matmul.getType().getShape().back(), width = columns / 2;
   if (readers.size() != 2 || readers[0]->getOwner() != readers[1]->getOwner() ||
-      columns <= 0 || width % tile::kGateColumns != 0 || columns % 2 != 0 ||
-      getElementTypeOrSelf(matmul.getA()).isF32() || isBackToBack(matmul))
+      columns <= 0 || columns % 2 != 0 || isBackToBack(matmul))
     return std::nullopt;
   Gate gate = {
       dyn_cast<ElementwiseOp>(readers[0]->getOwner()),
       {readers[0]->getOperandNumber(), readers[1]->getOperandNumber()}};
-  if (!gate.op || !canBeEpilogue(gate.op, gate.halves))
+  if (!gate.op || !canBeGate(gate.op, gate.halves, matmul.getA(), width))
     return std::nullopt;
   if (storageOf(gate.op, gate.halves[0]).offset != 0)
     std::swap(gate.halves[0], gate.halves[1]);

@@ -6,7 +6,8 @@
 //   q = matmul(x, wq)             y = matmul(x, concat(wq, wk))
 //   k = matmul(x, wk)      =>     q = y[..., :n]; k = y[..., n:]
 //
-// A gated MLP's two are siblings too. Their gate becomes the epilogue of both.
+// A gated MLP's two are siblings too. Their gate can then be the epilogue of
+// both.
 //
 // Products that are added, as with a residual's projection, never store a part
 // of the sum. The kernels before them write the concatenation in place:
@@ -337,13 +338,11 @@ static bool suitsGate(MatmulOp matmul, int64_t outputs) {
   auto ranges = tile::symbolRanges(matmul);
   SmallVector<Size> sizes = sizesOf(matmul);
   int64_t rows = product(ArrayRef(sizes).drop_back()).range(ranges).min;
-  return !getElementTypeOrSelf(matmul.getA()).isF32() &&
-         outputs % tile::kGateColumns == 0 &&
-         (sizesOf(matmul.getA())[matmul.getAAxes().second].range(ranges).max <=
-              kShortSum ||
-          std::max<int64_t>(rows / kWarpgroupRows, 1) *
-                  (outputs / tile::kGateColumns) >=
-              kLeastTiles);
+  return sizesOf(matmul.getA())[matmul.getAAxes().second].range(ranges).max <=
+             kShortSum ||
+         std::max<int64_t>(rows / kWarpgroupRows, 1) *
+                 (outputs / tile::kGateColumns) >=
+             kLeastTiles;
 }
 
 /// The matmul whose whole result `op`'s `input` is, but for reshapes, if
@@ -364,12 +363,46 @@ static std::optional<Product> matmulBefore(ElementwiseOp op, unsigned input,
              : std::nullopt;
 }
 
+/// Whether `op` gives the sum of its two inputs, in whatever precision.
+static bool isAddition(ElementwiseOp op) {
+  auto others = llvm::make_filter_range(
+      op.getBody()->without_terminator(), [](Operation &inner) {
+        return !isa<arith::ExtFOp, arith::TruncFOp>(inner);
+      });
+  return op.getNumOperands() == 2 && llvm::hasSingleElement(others) &&
+         isa<arith::AddFOp>(*others.begin()) &&
+         llvm::all_of(op.getBody()->getArguments(),
+                      std::mem_fn(&Value::hasOneUse));
+}
+
+/// Exporters add a bias in an op of its own, which would hide a matmul's halves
+/// from their gate.
+static void absorbBias(ElementwiseOp op, const Stages &stages) {
+  if (!isAddition(op) || readersOf(op).size() != 2)
+    return;
+  AffineMap column = AffineMap::getMinorIdentityMap(op.getType().getRank(), 1,
+                                                    op.getContext());
+  for (unsigned side : {0, 1}) {
+    Value sums = op.getOperand(side), bias = op.getOperand(1 - side);
+    auto matmul = sums.getDefiningOp<MatmulOp>();
+    if (matmul && !matmul.getBias() && sums.getType() == op.getType() &&
+        readersOf(sums).size() == 1 && op.getMap(side).isIdentity() &&
+        op.getMap(1 - side) == column && stages.lookup(bias) != Stage::Call &&
+        getElementTypeOrSelf(bias) == getElementTypeOrSelf(matmul.getA())) {
+      hoist(bias, matmul);
+      matmul.getBiasMutable().assign(bias);
+      return op.replaceAllUsesWith(sums);
+    }
+  }
+}
+
 static void mergeGated(func::FuncOp function) {
   SmallVector<std::array<Sibling, 2>, 0> pairs;
   {
     SizeCache sizes(&function.front());
     Stages stages = stagesOf(function.front());
     for (ElementwiseOp op : function.getOps<ElementwiseOp>()) {
+      absorbBias(op, stages);
       SmallVector<unsigned> inputs;
       SmallVector<Sibling, 0> siblings;
       for (unsigned input : llvm::seq(op.getNumOperands()))
@@ -383,7 +416,8 @@ static void mergeGated(func::FuncOp function) {
       if (b.op->isBeforeInBlock(a.op))
         std::swap(a, b);
       if (a.input() == b.input() && a.outputs() == b.outputs() &&
-          a.isLike(b, a.weightOutputs) && canBeEpilogue(op, inputs) &&
+          a.isLike(b, a.weightOutputs) &&
+          canBeGate(op, inputs, a.input(), a.outputs()) &&
           suitsGate(cast<MatmulOp>(a.op), a.outputs()))
         pairs.push_back({a, b});
     }
@@ -391,13 +425,6 @@ static void mergeGated(func::FuncOp function) {
   for (MutableArrayRef<Sibling> pair : pairs)
     mergeSiblings(pair);
   tile::eraseDeadOps(function.front());
-
-  SizeCache sizes(&function.front());
-  for (MatmulOp matmul : function.getOps<MatmulOp>())
-    if (!matmul.getConfig() && !matmul->hasAttr(kGatedAttr) &&
-        gateAfter(matmul) &&
-        suitsGate(matmul, matmul.getType().getShape().back() / 2))
-      matmul->setAttr(kGatedAttr, BoolAttr::get(matmul.getContext(), true));
 }
 
 //===----------------------------------------------------------------------===//

@@ -12,6 +12,10 @@
 
 using namespace convopt;
 
+/// Storing a moment of fewer terms costs more than reading those again, unless
+/// there are so few that a launch's latency hides it.
+constexpr int kLeastTerms = 64, kFewMoments = 1 << 15;
+
 /// The tiles along `product`'s batches and rows that make one of `image`, if
 /// none holds pixels of two.
 static std::optional<Size> tilesOfImage(ContractOp product, const Axis &image) {
@@ -86,6 +90,8 @@ convopt::addMoments(Value tensor, const View &rows, bool hasSquares) {
   Size width = rows.extent(Batch);
   std::optional<int64_t> channels = (group.extent * width).constant();
   auto isBroadcast = [](const Axis &axis) { return axis.stride == 0; };
+  // Each row must be one image's group of neighbouring channels, and the rows
+  // must hold each of the product's elements once.
   if (rows.dims[Rows].size() > 2 || !rows.simplified().guards.empty() ||
       !(channels > 0) ||
       llvm::any_of(llvm::concat<const Axis>(rows.dims[Rows], rows.dims[Cols],
@@ -108,6 +114,9 @@ convopt::addMoments(Value tensor, const View &rows, bool hasSquares) {
   Size runs = result.extent(Cols).floorDiv(run),
        down = result.extent(Rows).ceilDiv(config[Key::TileM]),
        line = result.extent(Batch) * down * slots, elements = runs * line;
+  if (run * config[Key::TileM] / warps < kLeastTerms &&
+      elements.range(tile::symbolRanges(product)).max > kFewMoments)
+    return std::nullopt;
   View written, read;
   written.dims[Batch] = {{"z", result.extent(Batch), down * slots}};
   written.dims[Rows] = {{"tile", down, slots}, {"warp", slots, 1}};

@@ -87,6 +87,9 @@ static bool normalizesImages(ConvLike conv, NormOp norm) {
 /// Whether elementwise work on `tensor` would be its kernel's epilogue.
 static bool endsKernel(Value tensor) {
   Operation *source = tensor.getDefiningOp();
+  if (Operation *base = storageOf(tensor).base.getDefiningOp();
+      base && gateOf(base))
+    return true;
   if (readersOf(tensor).size() != 1)
     return false;
   return isViewOp(source) || isa_and_present<ElementwiseOp>(source)
@@ -113,6 +116,18 @@ SmallVector<Operation *> convopt::prologueOf(ConvLike conv) {
   else if (endsKernel(tensor))
     return {};
   return ops;
+}
+
+bool convopt::prologueDiffersByImage(ConvLike conv) {
+  SmallVector<Operation *> ops = prologueOf(conv);
+  auto work = dyn_cast<ElementwiseOp>(ops.front());
+  return !work ||
+         llvm::any_of(llvm::seq(work.getNumOperands()), [&](unsigned input) {
+           Storage storage = storageOf(work, input);
+           unsigned axis = conv.getInputOrder().positionOf(AxisOrder::kBatch);
+           return input != imageOf(conv, work) && storage.sizes[axis] != 1 &&
+                  storage.strides[axis] != 0;
+         });
 }
 
 bool convopt::canBeEpilogue(ElementwiseOp op, ArrayRef<unsigned> sums) {

@@ -22,6 +22,9 @@ std::optional<unsigned> leadingInputOf(ElementwiseOp op);
 /// Whether `op` is sure to be the epilogue of the kernel that computes its
 /// inputs `sums`, and keeps their axes.
 bool canBeEpilogue(ElementwiseOp op, ArrayRef<unsigned> sums);
+/// The same for two `halves`, each `width` columns of a product of `input`.
+bool canBeGate(ElementwiseOp op, ArrayRef<unsigned> halves, Value input,
+               int64_t width);
 
 /// The elementwise op that `op` computes as it loads its input, if any.
 ElementwiseOp prologueOf(ReducingOp op);

@@ -55,7 +55,7 @@ Layout tile::layoutOf(Value tile) {
 //===----------------------------------------------------------------------===//
 
 int tile::vectorWidth(GlobalAccess access, Dim dim) {
-  if (access.getEnd() && access.getStep() == dim)
+  if (access.getEnd() && access.getStep().value_or(Rows) == dim)
     return 1;
   GlobalType pointer = access.getTensor().getType();
   int bytes =
@@ -77,10 +77,8 @@ static LogicalResult verifyAccess(GlobalAccess access, Type element) {
   if (pointer.getElementType() != element)
     return access.emitOpError("moves ")
            << element << ", but the tensor holds " << pointer.getElementType();
-  if (access.getEnd() && !access.getStep())
-    return access.emitOpError("needs a step to have an end");
   if (const View &view = access.getView();
-      access.getEnd() &&
+      access.getEnd() && access.getStep() &&
       (view.dims[*access.getStep()].size() != 1 || !view.guards.empty()))
     return access.emitOpError(
         "needs one axis along its step, and no guards, to have an end");
@@ -111,6 +109,20 @@ LogicalResult IndexedLoadOp::verify() {
     return emitOpError("needs indices of i32 or i64 in the result's shape and "
                        "layout, each with a stride and an extent");
   return verifyAccess(*this, getType().getElementType());
+}
+
+LogicalResult PagedOp::verify() {
+  const View &view = getView();
+  if (!getTable().getType().getElementType().isInteger(32) ||
+      view.dims[Batch].size() != 1 || view.dims[Cols].size() != 1)
+    return emitOpError(
+        "needs a table of i32, with one axis of batches and one of columns");
+  for (Operation *user : getResult().getUsers())
+    if (auto access = dyn_cast<GlobalAccess>(user);
+        !isa<CopyOp, LoadOp>(user) || !access.getStep() || !access.getEnd())
+      return emitOpError(
+          "serves only loads and copies that have a step and an end");
+  return success();
 }
 
 LogicalResult OffsetsOp::verify() {

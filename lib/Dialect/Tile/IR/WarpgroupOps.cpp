@@ -152,6 +152,8 @@ Expected<Tma> tile::planTma(GlobalAccess access, const SharedLayout &layout) {
   if (!storedTypeOf(tensor.getElementType()))
     return makeError("it holds {0}, but a tensor map takes {1}",
                      tensor.getElementType(), listElementTypes());
+  if (access.getEnd() && !access.getStep())
+    return makeError("its rows end at a length");
   return Tma::plan(access.getView(), tensor.getAlignment(), layout,
                    sharesOf(access));
 }

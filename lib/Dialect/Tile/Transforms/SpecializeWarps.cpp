@@ -231,7 +231,8 @@ static bool isConsumersCopy(Operation *op) {
 /// The buffer in which TMA could take what `store` stages, if there is one.
 static SharedType bufferForTma(StoreOp store) {
   auto read = store.getValue().getDefiningOp<ReadOp>();
-  if (!read || !read->hasOneUse() || read.getBuffer().getNumUses() != 2 ||
+  if (!read || store.getEnd() || !read->hasOneUse() ||
+      read.getBuffer().getNumUses() != 2 ||
       !isa_and_present<WriteOp>(read->getPrevNode()) ||
       !isWarpgroupSum(cast<WriteOp>(read->getPrevNode()).getValue(),
                       warpsOf(store)))

@@ -138,9 +138,9 @@ func.func @dynamic_width(%t: !t, %k: tensor<1x4x8x?xf16>) {
 // -----
 
 !t = tensor<1x4x8x16xf16>
-func.func @too_wide(%t: !t, %v: tensor<1x4x8x512xf16>) {
-  // expected-error @+1 {{the value's head width 512 exceeds the limit of 256}}
-  %o = convopt.attention %t, %t, %v : (!t, !t, tensor<1x4x8x512xf16>) -> !t
+func.func @too_wide(%t: !t, %v: tensor<1x4x8x520xf16>) {
+  // expected-error @+1 {{the value's head width 520 exceeds the limit of 512}}
+  %o = convopt.attention %t, %t, %v : (!t, !t, tensor<1x4x8x520xf16>) -> !t
   return
 }
 
@@ -249,5 +249,82 @@ func.func @head_ratio(%t: !t, %q: tensor<1x6x8x16xf16>) {
 func.func @result(%t: !t) {
   // expected-error @+1 {{the result has shape 1x8x4x16, but the operands and attributes give 1x4x8x16}}
   %o = convopt.attention %t, %t, %t : (!t, !t, !t) -> tensor<1x8x4x16xf16>
+  return
+}
+
+// -----
+
+!q = tensor<2x4x1x16xf16>
+!k = tensor<9x2x16x16xf16>
+func.func @table_alone(%q: !q, %k: !k, %t: tensor<2x3xi32>) {
+  // expected-error @+1 {{block_table needs kv_lengths}}
+  %o = convopt.attention %q, %k, %k block_table(%t : tensor<2x3xi32>)
+      : (!q, !k, !k) -> !q
+  return
+}
+
+// -----
+
+!q = tensor<2x4x1x16xf16>
+!k = tensor<9x2x16x16xf16>
+func.func @table_rows(%q: !q, %k: !k, %n: tensor<2xi32>, %t: tensor<5x3xi32>) {
+  // expected-error @+1 {{the query's batch is 2, but that of block_table is 5}}
+  %o = convopt.attention %q, %k, %k kv_lengths(%n : tensor<2xi32>) block_table(%t : tensor<5x3xi32>)
+      : (!q, !k, !k) -> !q
+  return
+}
+
+// -----
+
+!q = tensor<2x4x1x16xf16>
+!k = tensor<9x2x12x16xf16>
+func.func @odd_page(%q: !q, %k: !k, %n: tensor<2xi32>, %t: tensor<2x3xi32>) {
+  // expected-error @+1 {{a page's length is 12, but must be a power of two}}
+  %o = convopt.attention %q, %k, %k kv_lengths(%n : tensor<2xi32>) block_table(%t : tensor<2x3xi32>)
+      : (!q, !k, !k) -> !q
+  return
+}
+
+// -----
+
+!q = tensor<2x4x1x16xf16>
+!k = tensor<9x2x16x16xf16>
+func.func @offsets_with_batch(%q: !q, %k: !k, %s: tensor<3xi32>) {
+  // expected-error @+1 {{the query has rank 4, but needs 3}}
+  %o = convopt.attention %q, %k, %k cu_seqlens_q(%s : tensor<3xi32>)
+      : (!q, !k, !k) -> !q
+  return
+}
+
+// -----
+
+!q = tensor<4x7x16xf16>
+!k = tensor<2x9x16xf16>
+func.func @unlike_offsets(%q: !q, %k: !k, %s: tensor<3xi32>, %t: tensor<4xi32>) {
+  // expected-error @+1 {{the size of cu_seqlens_k is 4, but that of cu_seqlens_q is 3}}
+  %o = convopt.attention %q, %k, %k cu_seqlens_q(%s : tensor<3xi32>) cu_seqlens_k(%t : tensor<4xi32>)
+      : (!q, !k, !k) -> !q
+  return
+}
+
+// -----
+
+!q = tensor<2x4x1x16xf16>
+!k = tensor<2x2x16x16xf16>
+func.func @sinks_of_key_heads(%q: !q, %k: !k, %s: tensor<2xf32>) {
+  // expected-error @+1 {{is 2, but the query's}}
+  %o = convopt.attention %q, %k, %k sinks(%s : tensor<2xf32>)
+      : (!q, !k, !k) -> !q
+  return
+}
+
+// -----
+
+!q = tensor<2x4x1x16xf16>
+!k = tensor<2x2x16x16xf16>
+func.func @narrow_lse(%q: !q, %k: !k) {
+  // expected-error @+1 {{the log-sum-exp is tensor<2x4x1xf16>}}
+  %o, %lse = convopt.attention %q, %k, %k
+      : (!q, !k, !k) -> !q, tensor<2x4x1xf16>
   return
 }

@@ -194,7 +194,7 @@ func.func @attend_float_lengths(%x: !t) {
 #wide = #tile.view<[], [i = 2], [j = 8] -> i * 8 + j>
 !t = tensor<4x4xf32>
 func.func @attend_shapes(%x: !t) {
-  // expected-error @+1 {{needs views of shapes MxD, NxD and ExN, with D and E from 1 to 256}}
+  // expected-error @+1 {{needs views of shapes MxD, NxD and ExN, with D from 1 to 576 and E from 1 to 256}}
   %y = convopt.attend "attend"(%x, %x, %x) as [#v, #wide, #v] into #v sizes <4, 4> {
   ^bb0(%e: f32):
     convopt.yield %e : f32
@@ -207,7 +207,7 @@ func.func @attend_shapes(%x: !t) {
 #v = #tile.view<[], [i = 4], [j = 4] -> i * 4 + j>
 !t = tensor<4x4xf32>
 func.func @attend_split(%x: !t) {
-  // expected-error @+1 {{needs a second result, of two f32 columns, if it is split, and otherwise none}}
+  // expected-error @+1 {{needs a second result, of two f32 columns, if it is split; with a finish it may have one of one}}
   %y = convopt.attend "attend"(%x, %x, %x) as [#v, #v, #v] into #v sizes <4, 4> {
   ^bb0(%e: f32):
     convopt.yield %e : f32

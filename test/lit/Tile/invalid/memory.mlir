@@ -31,9 +31,12 @@ func.func @end_of_two_axes(%x: !tile.global<f16, align 16>, %i: i32) {
 // -----
 
 #view = #tile.view<[], [m = 64], [k = 64] -> m * 64 + k>
-func.func @end_without_step(%x: !tile.global<f16, align 16>, %i: i32) {
-  // expected-error @+1 {{needs a step to have an end}}
-  %a = tile.load #view of %x[%i, %i, %i] until %i : !tile.global<f16, align 16> -> tensor<8x8xf16>
+#table = #tile.view<[b = 2], [], [p = 4] -> b * 4 + p>
+func.func @pages_without_end(%x: !tile.global<f16, align 16>, %t: !tile.global<i32, align 16>, %i: i32) {
+  // expected-error @+1 {{serves only loads and copies that have a step and an end}}
+  %p = tile.paged %x through #table of %t[%i] length 16 pages <9> stride <1024>
+      : !tile.global<f16, align 16>, !tile.global<i32, align 16>
+  %a = tile.load #view of %p[%i, %i, %i] : !tile.global<f16, align 16> -> tensor<8x8xf16>
   return
 }
 
