@@ -122,6 +122,20 @@ def _wide_heads(bench: Bench) -> Record:
     return agree((convopt.attention(q, k, v), _attend(q, k, v, lambda scores: scores)))
 
 
+def _neighborhood(bench: Bench) -> Record:
+    q, k, v = _attention_operands(bench)
+
+    def near(extent: int) -> Tensor:
+        distance = torch.arange(extent) - (torch.arange(extent)[:, None] - 2).clamp(0, extent - 5)
+        return (distance >= 0) & (distance < 5)
+
+    shown = torch.kron(near(10), near(_KEYS // 10))
+    wanted = _attend(q, k, v, lambda scores: scores.masked_fill(~shown, -math.inf))
+    images = [each.transpose(1, 2).unflatten(1, (10, -1)) for each in (q, k, v)]
+    got = convopt.neighborhood_attention(images[0], images[1], images[2], kernel_size=5)
+    return agree((got.flatten(1, 2).transpose(1, 2), wanted))
+
+
 _ATTENTION_PATHS = {
     "scanned_mask": "scan_mask=1,stage_mask=0",
     "staged_mask_mma": "atom=mma,stage_mask=1,width_align=32",
@@ -141,4 +155,5 @@ CASES: Cases = {
     "packed_sequences": _packed,
     "sinks_and_lse": _sinks_and_lse,
     "wide_heads": _wide_heads,
+    "neighborhood": _neighborhood,
 }

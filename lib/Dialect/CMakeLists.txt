@@ -59,6 +59,7 @@ add_convopt_library(ConvOptDialect IR
   ConvOpt/Transforms/Im2win.cpp
   ConvOpt/Transforms/InsertCopies.cpp
   ConvOpt/Transforms/Moments.cpp
+  ConvOpt/Transforms/Neighborhood.cpp
   ConvOpt/Transforms/Nest.cpp
   ConvOpt/Transforms/PlaceParts.cpp
   ConvOpt/Transforms/Prologue.cpp

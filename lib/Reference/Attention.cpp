@@ -56,6 +56,7 @@ private:
                 int64_t position) const;
   std::optional<int64_t> startOfKey(const Tensor &tensor, const Row &row,
                                     int64_t key) const;
+  bool isNeighbor(int64_t query, int64_t key) const;
   Estimate maskAt(const Row &row, int64_t key) const;
   Estimate score(const Row &row, int64_t key) const;
   Softmax softmaxOf(const Row &row) const;
@@ -65,7 +66,7 @@ private:
   unsigned headAxis = 1, lengthAxis = 2;
   double scale, softcap;
   std::string causal;
-  Shape window;
+  Shape window, image, kernel, dilations;
   Precision precision;
   /// The weights meet V in V's own type.
   double weightEpsilon;
@@ -81,7 +82,10 @@ Attention::Attention(mlir::Operation *op, ArrayRef<TensorRef> operands)
     : q(operands[0]), k(operands[1]), v(operands[2]),
       scale(real(op, "scale", 1 / std::sqrt(q->shape().back()))),
       softcap(real(op, "softcap", 0)), causal(word(op, "causal", "")),
-      window(integers(op, "window", {})), precision(op),
+      window(integers(op, "window", {})), image(integers(op, "image", {})),
+      kernel(integers(op, "kernel_size", {})),
+      dilations(integers(op, "dilations", Shape(image.size(), 1))),
+      precision(op),
       weightEpsilon(std::max(formatOf(op->getOperand(2)).epsilon(), 0x1p-16)) {
   if (word(op, "layout", "bhld") == "blhd")
     std::swap(headAxis, lengthAxis);
@@ -161,6 +165,22 @@ Attention::startOfKey(const Tensor &tensor, const Row &row, int64_t key) const {
   return start(tensor, page, row.head, key % length);
 }
 
+/// True if there is no image.
+bool Attention::isNeighbor(int64_t query, int64_t key) const {
+  for (auto [extent, taps, step] :
+       llvm::reverse(llvm::zip_equal(image, kernel, dilations))) {
+    int64_t first = query % extent - taps / 2 * step, at = key % extent;
+    while (first < 0)
+      first += step;
+    while (first + (taps - 1) * step >= extent)
+      first -= step;
+    if (at < first || at >= first + taps * step || (at - first) % step != 0)
+      return false;
+    query /= extent, key /= extent;
+  }
+  return true;
+}
+
 Estimate Attention::maskAt(const Row &row, int64_t key) const {
   int64_t index = 0;
   for (auto [at, extent] : llvm::zip_equal(
@@ -204,7 +224,8 @@ Softmax Attention::softmaxOf(const Row &row) const {
     if (!window.empty() &&
         (diagonal - key > window[0] || key - diagonal > window[1]))
       continue;
-    if (maskIsBoolean && maskAt(row, key).value == 0)
+    if (!isNeighbor(row.position, key) ||
+        (maskIsBoolean && maskAt(row, key).value == 0))
       continue;
     if (Estimate estimate = score(row, key); estimate.value != -INFINITY)
       softmax.scores.push_back({key, estimate});

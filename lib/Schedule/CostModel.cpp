@@ -25,6 +25,8 @@ constexpr double kDramEfficiency = 0.85;
 constexpr double kExchangeLatency = 1250;
 /// What a multiprocessor can take in a cycle: from one other, or from several.
 constexpr double kPairBytes = 16, kClusterBytes = 13;
+/// The longest of a server's sequences is taken for so many times their mean.
+constexpr double kRaggedness = 4;
 /// Where it is free to, ptxas takes so many more registers than it needs.
 constexpr int kSpareRegisters = 16;
 
@@ -161,7 +163,7 @@ static void addKernel(Prediction &total, const ConfiguredBlock &configured,
     others += mergeSeconds(kernel, config, gpu) - hidden;
   // The longest blocks may start last, and the others are far shorter.
   if (llvm::any_of(kernel.loops, std::mem_fn(&tile::Loop::isRagged)))
-    others += together(compute, memory) /
+    others += kRaggedness * together(compute, memory) /
               std::max(1.0, block.blocks / gpu.multiprocessors / resident);
   if (config[Key::ClusterSum])
     others += exchangeCycles(kernel, config, block.ownBlocks) * cycle;

@@ -1,7 +1,8 @@
 """Compiles convolution and attention for NVIDIA GPUs, and runs them on arrays."""
 
 from ._function import Function, Prepared, compile, export
-from ._functional import attention, conv, conv_transpose
+from ._functional import conv, conv_transpose
+from ._functional_attention import attention, neighborhood_attention
 from ._library import CompileError, DeviceError, Error, installation, stats, version
 from ._plans import forget, sources
 
@@ -18,6 +19,7 @@ __all__ = [
     "export",
     "forget",
     "installation",
+    "neighborhood_attention",
     "sources",
     "stats",
     "version",

@@ -108,7 +108,16 @@ class Attention(NamedTuple):
     layout: str
     result_order: str
     precision: str | None
-    has_lse: bool
+    # The image's extents, then the kernel's, and then the dilations.
+    neighborhood: Shape | None = None
+    has_lse: bool = False
+
+    def _neighbors(self) -> dict[str, Shape]:
+        """As the op's attributes."""
+        sides = self.neighborhood or ()
+        rank = len(sides) // 3
+        lists = sides[:rank], sides[rank:-rank], sides[-rank:]
+        return dict(zip(("image", "kernel_size", "dilations"), lists, strict=True)) if rank else {}
 
     def _check(self) -> None:
         if self.layout not in (*LAYOUTS, "bld", "hld", "lhd", "ld"):
@@ -121,6 +130,12 @@ class Attention(NamedTuple):
         if self.softcap is not None and not 0 < self.softcap < _MAX_F32:
             raise ValueError(f"softcap is {self.softcap}, but must be positive and finite, or None")
         check_precision(self.precision)
+        for extent, kernel, dilation in zip(*self._neighbors().values(), strict=True):
+            if min(kernel, dilation) < 1 or kernel * dilation > extent:
+                raise ValueError(
+                    f"a kernel_size of {kernel} with a dilation of {dilation} does not fit an "
+                    f"image of {extent}"
+                )
 
     def _named(self, *views: View | None) -> Operands:
         given = Operands(*views)
@@ -206,7 +221,12 @@ class Attention(NamedTuple):
             view.seen_as(axes, _QUERIES)
             for view, axes in zip(self.results(*views), orders, strict=False)
         ]
-        attributes = {
+        if self.neighborhood:
+            operands, results = (
+                [view.seen_as(view.axes, {"b": "b"}) for view in each]
+                for each in (operands, results)
+            )
+        attributes = self._neighbors() | {
             "layout": order,
             "scale": self.scale,
             "causal": self.causal,

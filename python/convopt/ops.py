@@ -145,12 +145,15 @@ def _read_filter_gradient(x: Tensor, dy: Tensor, *rest: Any) -> tuple[Operation,
 
 def _read_attention(has_lse: bool) -> Callable[..., tuple[Operation, Tensors]]:
     def read(*given: Any) -> tuple[Operation, Tensors]:
-        scale, causal, window, softcap, layout, order, precision, *later = given[_LEADING:]
-        window = None if window is None else tuple(window)
-        precision = _precision(precision, given[0], "matmul")
+        scale, causal, window, softcap, layout, order, precision, *rest = given[_LEADING:]
         # The dispatcher leaves out the last arguments, if they are None.
-        tensors = Operands(*given[:_LEADING], *later)
-        return Attention(scale, causal, window, softcap, layout, order, precision, has_lse), tensors
+        sides, *later = rest or [None]
+        window, sides = (None if each is None else tuple(each) for each in (window, sides))
+        precision = _precision(precision, given[0], "matmul")
+        operation = Attention(
+            scale, causal, window, softcap, layout, order, precision, sides, has_lse
+        )
+        return operation, Operands(*given[:_LEADING], *later)
 
     return read
 
@@ -170,8 +173,8 @@ _define(
 _ATTENTION = (
     "Tensor q, Tensor k, Tensor v, Tensor? attn_mask, Tensor? kv_lengths, float? scale, "
     "str? causal, int[]? window, float? softcap, str layout, str result_order, str? precision, "
-    "Tensor? sinks=None, Tensor? block_table=None, Tensor? cu_seqlens_q=None, "
-    "Tensor? cu_seqlens_k=None"
+    "int[]? neighborhood=None, Tensor? sinks=None, Tensor? block_table=None, "
+    "Tensor? cu_seqlens_q=None, Tensor? cu_seqlens_k=None"
 )
 _define("attention", _ATTENTION, _read_attention(has_lse=False))
 _define("attention_with_lse", _ATTENTION, _read_attention(has_lse=True), "(Tensor, Tensor)")

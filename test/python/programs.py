@@ -1,5 +1,6 @@
 """Programs of one op, as MLIR text and as NumPy's answer. No index code is the compiler's."""
 
+import functools
 import itertools
 import json
 from dataclasses import dataclass, field
@@ -312,6 +313,13 @@ class Gated:
         return result * np.prod(inputs[-self.count :], axis=0).astype(result.dtype)
 
 
+def neighbors(extent, kernel, dilation):
+    """By query and key: the `kernel` nearest on the query's grid, and of two the earlier."""
+    distance = np.r_[:extent] - np.c_[:extent]
+    rank = np.where(distance % dilation == 0, abs(distance + 0.25), np.inf)
+    return rank <= np.sort(rank)[:, kernel - 1 : kernel]
+
+
 @dataclass
 class Attention:
     batch: int
@@ -328,6 +336,15 @@ class Attention:
     mask_shape: tuple | None = None
     kv_lengths: tuple | None = None
     precision: str | None = None
+    image: tuple | None = None
+    kernel_size: tuple | None = None
+    dilations: tuple | None = None
+
+    @property
+    def options(self):
+        names = ["layout", "scale", "softcap", "causal", "window", "precision"]
+        names += ["image", "kernel_size", "dilations"]
+        return {name: getattr(self, name) for name in names}
 
     @property
     def shapes(self):
@@ -343,9 +360,7 @@ class Attention:
             "mask": self.mask and tensor(self.mask_shape, self.mask),
             "kv_lengths": self.kv_lengths and tensor([self.batch], "i32"),
         }
-        names = ["layout", "scale", "softcap", "causal", "window", "precision"]
-        values = {name: getattr(self, name) for name in names}
-        return program("attention", operands, result, extras, **values)
+        return program("attention", operands, result, extras, **self.options)
 
     def inputs(self, random):
         """Values that every type holds exactly, and NaN where nothing may be read."""
@@ -364,6 +379,11 @@ class Attention:
 
     def visible(self):
         """By batch entry, query and key, before any mask."""
+        if self.image:
+            steps = self.dilations or [1] * len(self.image)
+            return functools.reduce(np.kron, map(neighbors, self.image, self.kernel_size, steps))[
+                None
+            ]
         queries, keys = self.lengths
         ends = np.clip(self.kv_lengths or [keys] * self.batch, 0, keys).reshape(-1, 1, 1)
         diagonal = np.arange(queries)[:, None] + (ends - queries) * (self.causal == "bottom_right")

@@ -76,11 +76,6 @@ class Served:
     def inputs(self):
         return list(self.operands.values())
 
-    @property
-    def options(self):
-        names = ["layout", "scale", "softcap", "causal", "window", "precision"]
-        return {name: getattr(self.dense, name) for name in names}
-
     def mlir(self):
         dense = self.dense
         elements = dict.fromkeys("qkv", dense.dtype) | {"mask": dense.mask, "sinks": "f32"}
@@ -97,7 +92,7 @@ class Served:
         names, returned = ", ".join(["%out", "%lse"][: len(results)]), ", ".join(results)
         return f"""\
 func.func @main({", ".join(f"%{name}: {own}" for name, own in types.items())}) -> ({returned}) {{
-  {names} = convopt.attention %q, %k, %v{clauses} {attributes(**self.options)}
+  {names} = convopt.attention %q, %k, %v{clauses} {attributes(**dense.options)}
       : ({types["q"]}, {types["k"]}, {types["v"]}) -> {returned}
   return {names} : {returned}
 }}

@@ -25,7 +25,8 @@ def call(served, convert=np.asarray, function=convopt.attention, **changes):
         for name, array in served.operands.items()
     }
     named["attn_mask"] = named.pop("mask", None)
-    results = function(**(named | served.options | changes), return_lse=served.has_lse)
+    named |= {name: value for name, value in served.dense.options.items() if value is not None}
+    results = function(**(named | changes), return_lse=served.has_lse)
     return results if served.has_lse else (results,)
 
 

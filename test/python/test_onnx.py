@@ -487,8 +487,8 @@ def test_a_bias_of_its_own_does_not_hide_a_gate(tools):
     text = f"(float[N,20,64] x) => (float[N,20,96] gated) {{ {GEGLU} }}"
     model = model_of(text, w=normal(64, 192), b=normal(192))
     path = check(tools, model, normal(2, 20, 64), flags=["--precision=f16"], tolerance=4e-3)
-    assert launches(tools, path, "--precision=f16").count("matmul") == 1
-    assert "elementwise" not in launches(tools, path, "--precision=f16")[2:]
+    # The first converts the input.
+    assert launches(tools, path, "--precision=f16", "--dim=N=2") == ["elementwise", "matmul"]
 
 
 def test_the_work_after_a_gate_is_not_a_prologue_too(tools):

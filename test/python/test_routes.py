@@ -19,7 +19,7 @@ import convopt
 import convopt.ops
 import layers
 from benchmarks import null_gpus
-from convopt import _functional, _plans, _routes, _torch
+from convopt import _functional, _functional_attention, _plans, _routes, _torch
 from functional import compilations, expected_attention, integers, isolated, normal  # noqa: F401
 from harness import ROOT
 from pretend_gpu import OnGpu, Plain, pretending
@@ -30,7 +30,11 @@ def gpu(monkeypatch):
     """`checked` counts the calls that Python has had to look at."""
     with pretending(monkeypatch) as pretend:
         pretend.checked = mock.Mock()
-        for module, name in (_functional, "adopt"), (_torch, "_check"):
+        for module, name in (
+            (_functional, "adopt"),
+            (_functional_attention, "adopt"),
+            (_torch, "_check"),
+        ):
             monkeypatch.setattr(module, name, counting(getattr(module, name), pretend.checked))
         yield pretend
 

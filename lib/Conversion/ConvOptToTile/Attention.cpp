@@ -329,7 +329,7 @@ Value Attention::applyRegion(Value products, Value n) {
   };
   auto inputs = llvm::seq<unsigned>(3, 3 + op.getMasks().size());
   Tiles staged;
-  if (getConfig()[Key::StageMask])
+  if (getConfig()[Key::StageMask] && inputs.size() == 1)
     staged = llvm::map_to_vector(inputs, fetch);
 
   auto masked = [&] {

@@ -241,6 +241,11 @@ def ConvOpt_AttentionOp : ConvOpt_NamedOp<"attention", [ConvOpt_TunableOp,
       Those of no entry give zeros. `cu_seqlens_k` says the same of K and V, and needs
       `cu_seqlens_q`. Offsets are clamped to their tensor. If they fall, the result is
       undefined, but no other memory is touched. There can be no `mask`.
+    - `image` makes it neighbourhood attention: both lengths count the pixels of an image with
+      those 1 to 3 extents, row by row. Along each axis a query sees `kernel_size` keys,
+      `dilations` apart (by default 1), of which `kernel_size / 2` come before it. At a border
+      the window moves inward, so `kernel_size * dilation` must fit the image. A kernel is at
+      most 256 long in three dimensions, and 16,384 in two. No other way of hiding keys can be added.
     - `precision` and `config` are as for `convopt.conv`.
 
     A second result, of `f32`, gets each row's natural log-sum-exp, with any sink. It is
@@ -262,13 +267,14 @@ def ConvOpt_AttentionOp : ConvOpt_NamedOp<"attention", [ConvOpt_TunableOp,
            Optional<AnyRankedTensor>:$cu_seqlens_q, Optional<AnyRankedTensor>:$cu_seqlens_k,
            OptionalAttr<StrAttr>:$layout, OptionalAttr<AnyFloatAttr>:$scale,
            OptionalAttr<StrAttr>:$causal, OptionalAttr<I64ArrayAttr>:$window,
-           OptionalAttr<AnyFloatAttr>:$softcap),
+           OptionalAttr<AnyFloatAttr>:$softcap, OptionalAttr<I64ArrayAttr>:$image,
+           OptionalAttr<I64ArrayAttr>:$kernel_size, OptionalAttr<I64ArrayAttr>:$dilations),
       tunableAttributes);
   let results = (outs AnyRankedTensor:$result, Optional<AnyRankedTensor>:$lse);
   let builders = [OpBuilder<(ins "::mlir::Type":$type, "::mlir::Value":$query, "::mlir::Value":$key,
                                  "::mlir::Value":$value, "::mlir::Value":$mask), [{
     build($_builder, $_state, type, {}, query, key, value, mask, {}, {}, {}, {}, {}, {}, {}, {},
-          {}, {}, {}, {});
+          {}, {}, {}, {}, {}, {}, {});
   }]>];
   let assemblyFormat = [{
     $query `,` $key `,` $value
@@ -285,6 +291,9 @@ def ConvOpt_AttentionOp : ConvOpt_NamedOp<"attention", [ConvOpt_TunableOp,
     /// Puts a value for each axis of `layout` into that order. A missing batch gets 1.
     SmallVector<Size> reorder(SmallVector<Size> values);
     SmallVector<Size> inferLseSizes();
+    struct Neighbors { int64_t extent, kernel, dilation; };
+    /// For each axis of the `image`, if there is one.
+    SmallVector<Neighbors, 3> getNeighbors();
     double getScaleOrDefault();
     void normalize();
     Owners getKeyOwners() { return {Owner::Tiling, Owner::TwoProducts, Owner::Attention}; }

@@ -21,7 +21,22 @@ double AttentionOp::getScaleOrDefault() {
                              std::sqrt(getQuery().getType().getShape().back()));
 }
 
+SmallVector<AttentionOp::Neighbors, 3> AttentionOp::getNeighbors() {
+  SmallVector<Neighbors, 3> all;
+  for (size_t axis : llvm::seq(getImage() ? getImage()->size() : 0)) {
+    auto at = [&](ArrayAttr list) {
+      return list ? cast<IntegerAttr>(list[axis]).getInt() : 1;
+    };
+    all.push_back(
+        {at(getImageAttr()), at(getKernelSizeAttr()), at(getDilationsAttr())});
+  }
+  return all;
+}
+
 void AttentionOp::normalize() {
+  if (getImage() && !getDilations())
+    setDilationsAttr(Builder(*this).getI64ArrayAttr(
+        SmallVector<int64_t>(getImage()->size(), 1)));
   setLayout(getLayout().value_or("bhld"));
   setPrecision(getPrecision().value_or("f32"));
 }
@@ -188,9 +203,51 @@ static LogicalResult verifyTypes(AttentionOp op) {
                       op.getResult());
 }
 
+static LogicalResult verifyNeighborhood(AttentionOp op) {
+  ArrayAttr image = op.getImageAttr(), kernel = op.getKernelSizeAttr(),
+            dilations = op.getDilationsAttr();
+  if (!image && !kernel && !dilations)
+    return success();
+  if (!image || !kernel || image.empty() || image.size() > 3 ||
+      kernel.size() != image.size() ||
+      (dilations && dilations.size() != image.size()))
+    return errorAt(op, "image, kernel_size and any dilations must each have a "
+                       "number for the same 1 to 3 axes");
+  if (op.getMask() || op.getKvLengths() || op.getCuSeqlensQ() ||
+      op.getCausal() || op.getWindow())
+    return errorAt(op, "an image rules out mask, causal, window, kv_lengths "
+                       "and offsets; drop them");
+  // Half of an axis's field of bits is left for the patch of queries.
+  int64_t pixels = 1, longest = int64_t(1) << (32 / image.size() - 2);
+  for (auto [extent, taps, dilation] : op.getNeighbors()) {
+    if (taps < 1 || dilation < 1 || extent < 1 || taps > extent / dilation)
+      return errorAt(
+          op,
+          "a kernel of {0} with a dilation of {1} does not fit an image of {2}",
+          taps, dilation, extent);
+    if (taps > longest)
+      return errorAt(op,
+                     "a kernel of {0} exceeds the limit of {1} for {2} axes",
+                     taps, longest, image.size());
+    pixels =
+        std::min(pixels * std::min(extent, kMaxExtent + 1), kMaxExtent + 1);
+  }
+  for (auto [tensor, name] :
+       {std::pair{op.getQuery(), "query"}, {op.getKey(), "key"}})
+    if (Size length = op.reorder(declaredSizes(tensor))[AttentionOp::kLength];
+        length != pixels)
+      return errorAt(op,
+                     "the image has {0} pixels, but the {1}'s length is {2}; "
+                     "check layout \"{3}\"",
+                     pixels, name, length.constant() ? length.str() : "'?'",
+                     op.getLayout().value_or("bhld"));
+  return success();
+}
+
 LogicalResult AttentionOp::verify() {
   if (failed(verifyLimitsAndNames(*this)) || failed(verifyAttributes(*this)) ||
-      failed(verifyCombination(*this)) || failed(verifyTypes(*this)))
+      failed(verifyCombination(*this)) || failed(verifyTypes(*this)) ||
+      failed(verifyNeighborhood(*this)))
     return failure();
   for (auto [tensor, name, widest] :
        {std::tuple{getQuery(), "the query's", kMaxKeyWidth},

@@ -335,7 +335,7 @@ static void addLoops(AttendOp op, KernelDescription &kernel) {
     mask.cadence = Cadence::EachStep;
     mask.hasLoadedEnd =
         op.getHasLengths() && !op.getPage() && !mask.view.dims[Cols].empty();
-    if (arrangementOf(op)[Key::StageMask])
+    if (arrangementOf(op)[Key::StageMask] && op.getMasks().size() == 1)
       stage(mask);
   }
   for (tile::Stream &integer :

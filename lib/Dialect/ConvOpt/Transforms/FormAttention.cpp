@@ -11,6 +11,7 @@
 // sequence starts.
 
 #include "Form.h"
+#include "Neighborhood.h"
 #include "Scores.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -31,7 +32,10 @@ public:
   explicit Views(AttentionOp op);
 
   /// As convopt.attend orders them.
-  SmallVector<Viewed, 0> inputs(ValueRange spans, bool withSinks) const;
+  SmallVector<Viewed, 0> inputs(ArrayRef<Viewed> masks, ValueRange spans,
+                                bool withSinks) const;
+  /// The op's own, or those that a neighbourhood's test takes.
+  SmallVector<Viewed, 0> buildMasks(OpBuilder &builder) const;
   Viewed sinks() const;
   Destination result(const Epilogue &epilogue) const;
   /// For a kernel that has `columns` in each row, of which the first writes it.
@@ -40,6 +44,7 @@ public:
   View perSequence(View view) const;
 
   int64_t group, heads;
+  Neighborhood neighborhood;
 
 private:
   Storage logical(Value tensor) const;
@@ -56,17 +61,21 @@ private:
 };
 } // namespace
 
+static int64_t headsOf(AttentionOp op, Value tensor) {
+  return *op.reorder(sizesOf(tensor))[kHead].constant();
+}
+
 Views::Views(AttentionOp op)
-    : op(op), query(op.reorder(sizesOf(op.getQuery()))) {
-  SmallVector<Size> value = op.reorder(sizesOf(op.getValue()));
-  int64_t whole = *value[kWidth].constant();
+    : group(headsOf(op, op.getQuery()) / headsOf(op, op.getKey())),
+      neighborhood(op, group), op(op),
+      query(op.reorder(sizesOf(op.getQuery()))) {
+  int64_t whole = op.getValue().getType().getShape().back();
   halves = llvm::divideCeil(whole, kMaxHeadWidth);
   width = halves == 1
               ? whole
               : llvm::alignTo(llvm::divideCeil(whole, halves), kHalfAlignment);
   second = whole - width;
-  group = *query[kHead].constant() / *value[kHead].constant();
-  heads = *value[kHead].constant() * halves;
+  heads = headsOf(op, op.getKey()) * halves;
 }
 
 Storage Views::logical(Value tensor) const {
@@ -88,6 +97,7 @@ Viewed Views::byQueries(Storage tensor) const {
   view.dims[Rows] = {{"i", query[kLength], tensor.strides[kLength]},
                      {"g", group, tensor.strides[kHead]}};
   view.dims[Cols] = {{"d", tensor.sizes[kWidth], tensor.strides[kWidth]}};
+  neighborhood.cutQueries(view);
   return {tensor.base, view};
 }
 
@@ -107,6 +117,7 @@ Viewed Views::byKeys(Value tensor, Dim keys) const {
   view.dims[keys] = {key};
   view.dims[across(keys)] = {
       {"d", isValue ? width : sizes[kWidth], strides[kWidth]}};
+  neighborhood.cutKeys(view, keys);
   return {base, view, /*keepsForm=*/bool(op.getBlockTable())};
 }
 
@@ -155,13 +166,30 @@ Viewed Views::sinks() const {
   return viewed;
 }
 
-SmallVector<Viewed, 0> Views::inputs(ValueRange spans, bool withSinks) const {
+SmallVector<Viewed, 0> Views::buildMasks(OpBuilder &builder) const {
+  SmallVector<Viewed, 0> masks;
+  if (op.getMask())
+    masks.push_back(byQueries(storageOf(op.getMask())));
+  if (op.getImage()) {
+    Value places = neighborhood.buildPlaces(builder, op.getLoc()),
+          starts = neighborhood.buildStarts(builder, op.getLoc());
+    masks.emplace_back(places).view.dims[Cols] = {
+        {"j", sizesOf(places).front(), 1}};
+    masks.push_back(
+        byQueries({starts, {1, 1, query[kLength], 1}, {0, 0, 1, 0}}));
+  }
+  for (Viewed &mask : masks)
+    mask.view.dropBroadcasts();
+  return masks;
+}
+
+SmallVector<Viewed, 0> Views::inputs(ArrayRef<Viewed> masks, ValueRange spans,
+                                     bool withSinks) const {
   SmallVector<Viewed, 0> all = {byQueries(logical(op.getQuery())),
                                 byKeys(op.getKey(), Rows),
                                 byKeys(op.getValue(), Cols)};
   all.front().view = perSequence(all.front().view);
-  if (op.getMask())
-    all.emplace_back(byQueries(storageOf(op.getMask()))).view.dropBroadcasts();
+  llvm::append_range(all, masks);
   if (withSinks)
     all.push_back({sinks().base, perSequence(sinks().view)});
   for (Value bounds : spans)
@@ -189,6 +217,7 @@ Destination Views::result(const Epilogue &epilogue) const {
   view.dims[Rows] = {coordinate("i", query[kLength], length),
                      coordinate("g", group, head)};
   view.dims[Cols] = {coordinate("d", width, last)};
+  neighborhood.cutQueries(view);
   // The second half leaves out the columns that the first has too.
   if (halves > 1) {
     unsigned fresh = view.addGuard(0, width);
@@ -330,8 +359,9 @@ Value convopt::formAttention(OpBuilder &builder, AttentionOp op,
   ValueRange spans = op.getMask() && config[Key::ScanMask]
                          ? scanMask(builder, op)
                          : ValueRange();
-  SmallVector<Viewed, 0> inputs =
-      views.inputs(spans, op.getSinks() && splits == 1);
+  SmallVector<Viewed, 0> masks = views.buildMasks(builder),
+                         inputs = views.inputs(masks, spans,
+                                               op.getSinks() && splits == 1);
   Destination whole = views.result(epilogue);
   SmallVector<Destination, 0> all = {whole};
   if (splits > 1)
@@ -344,13 +374,19 @@ Value convopt::formAttention(OpBuilder &builder, AttentionOp op,
   for (Destination &each : written)
     each.view = views.perSequence(each.view);
 
+  auto score = [&](OpBuilder &outer, Location loc, ValueRange elements) {
+    if (!op.getImage())
+      return Scores(op)(outer, loc, elements);
+    ImplicitLocOpBuilder inner(loc, outer);
+    return Scores(op)(inner, loc,
+                      {elements[0], views.neighborhood.buildIsInWindow(
+                                        inner, elements[1], elements[2])});
+  };
   OperationState state = successorOf(op, AttendOp::getOperationName());
   state.addRegion();
   auto attend = cast<AttendOp>(
       buildOverViews(builder, std::move(state), "attention", inputs, written,
-                     elementTypes(ArrayRef(inputs).slice(3, bool(op.getMask())),
-                                  {builder.getF32Type()}),
-                     Scores(op)));
+                     elementTypes(masks, {builder.getF32Type()}), score));
   setAttributes(attend, op, views);
   if (!spans.empty())
     attend.setSpanRows(kSpanQueries * views.group);

@@ -385,12 +385,18 @@ static void absorbBias(ElementwiseOp op, const Stages &stages) {
   for (unsigned side : {0, 1}) {
     Value sums = op.getOperand(side), bias = op.getOperand(1 - side);
     auto matmul = sums.getDefiningOp<MatmulOp>();
-    if (matmul && !matmul.getBias() && sums.getType() == op.getType() &&
+    auto suits = [&](Value tensor) {
+      Type element = getElementTypeOrSelf(tensor);
+      return element.isF32() || element == getElementTypeOrSelf(matmul.getA());
+    };
+    if (matmul && !matmul.getBias() &&
+        typeOf(sums).getShape() == op.getType().getShape() && suits(op) &&
         readersOf(sums).size() == 1 && op.getMap(side).isIdentity() &&
         op.getMap(1 - side) == column && stages.lookup(bias) != Stage::Call &&
-        getElementTypeOrSelf(bias) == getElementTypeOrSelf(matmul.getA())) {
+        suits(bias)) {
       hoist(bias, matmul);
       matmul.getBiasMutable().assign(bias);
+      sums.setType(op.getType());
       return op.replaceAllUsesWith(sums);
     }
   }

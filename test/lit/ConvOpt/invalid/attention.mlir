@@ -328,3 +328,39 @@ func.func @narrow_lse(%q: !q, %k: !k) {
       : (!q, !k, !k) -> !q, tensor<2x4x1xf16>
   return
 }
+
+// -----
+
+!t = tensor<1x2x64x16xf16>
+func.func @kernel_alone(%t: !t) {
+  // expected-error @+1 {{must each have a number for the same 1 to 3 axes}}
+  %o = convopt.attention %t, %t, %t {kernel_size = [3]} : (!t, !t, !t) -> !t
+  return
+}
+
+// -----
+
+!t = tensor<1x2x64x16xf16>
+func.func @other_image(%t: !t) {
+  // expected-error @+1 {{the image has 72 pixels, but the query's length is 64}}
+  %o = convopt.attention %t, %t, %t {image = [8, 9], kernel_size = [3, 3]} : (!t, !t, !t) -> !t
+  return
+}
+
+// -----
+
+!t = tensor<1x2x64x16xf16>
+func.func @long_kernel(%t: !t) {
+  // expected-error @+1 {{a kernel of 33 with a dilation of 2 does not fit an image of 64}}
+  %o = convopt.attention %t, %t, %t {image = [64], kernel_size = [33], dilations = [2]} : (!t, !t, !t) -> !t
+  return
+}
+
+// -----
+
+!t = tensor<1x2x64x16xf16>
+func.func @causal_image(%t: !t) {
+  // expected-error @+1 {{an image rules out mask, causal}}
+  %o = convopt.attention %t, %t, %t {image = [64], kernel_size = [3], causal = "top_left"} : (!t, !t, !t) -> !t
+  return
+}
