@@ -32,12 +32,13 @@ _ROWS = _IN_PYTHON | _WHOLE | _IN_C
 _SIZES = {False: "fixed", True: "changing"}
 
 
-def measure(folder: Path) -> list[Record]:
+def measure(folder: Path, module: str = "host_calls", *arguments: str) -> list[Record]:
+    """Runs one of this package's modules in a process that has null GPUs."""
     private = {"CONVOPT_CACHE": str(folder / "tuning.sqlite"), "CONVOPT_KERNEL_CACHE": "off"}
     # Inductor has no kernel to compile here, so it needs no workers.
     private["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
     done = subprocess.run(
-        [sys.executable, "-m", "benchmarks.host_calls", folder],
+        [sys.executable, "-m", f"benchmarks.{module}", folder, *arguments],
         cwd=TOP,
         env=os.environ | null_gpus.environment(folder) | private,
         capture_output=True,
@@ -82,19 +83,33 @@ def describe(records: list[Record]) -> str:
     return f"{table(header, cells)}\n\n{verdict}"
 
 
+def describe_models(records: list[Record]) -> str:
+    rows: dict[str, list[str]] = {}
+    for record in records:
+        row = rows.setdefault(record["network"], [record["network"], str(record["parameters"])])
+        row.append(f"{record['seconds'] * 1e6:.0f} ({record['calls']})")
+    return table(["µs (Python's calls)", "Parameters and buffers", "Default", "Packed"], rows.values())
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.host_time", description=__doc__)
     parser.add_argument("--json", action="store_true", help="print JSON, not a table")
     parser.add_argument("--docs", action="store_true", help="rewrite docs/benchmarks.md")
+    parser.add_argument("--models", action="store_true", help="time whole models in CUDA graphs")
     options = parser.parse_args()
+    module, section, spell = (
+        ("host_models", "host time of models", describe_models)
+        if options.models
+        else ("host_calls", "host time", describe)
+    )
     try:
         with tempfile.TemporaryDirectory() as folder:
-            records = measure(Path(folder))
+            records = measure(Path(folder), module)
         if options.docs:
-            replace_section(PAGE, "host time", describe(records))
+            replace_section(PAGE, section, spell(records))
     except SetupError as error:
         sys.exit(f"error: {error}")
-    print(json.dumps(records, indent=1) if options.json else describe(records))
+    print(json.dumps(records, indent=1) if options.json else spell(records))
 
 
 if __name__ == "__main__":

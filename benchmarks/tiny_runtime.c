@@ -1,7 +1,7 @@
 /* As much of the CUDA runtime as PyTorch needs to allocate and copy CUDA
- * tensors, and to keep streams. With this in LD_PRELOAD, it does so with no
- * GPU, over a driver whose memory is the host's: null_driver.c or the emulator.
- * PyTorch's own kernels do not run. */
+ * tensors, and to keep streams and graphs. With this in LD_PRELOAD, it does so
+ * with no GPU, over a driver whose memory is the host's: null_driver.c or the
+ * emulator. PyTorch's own kernels do nothing, and nor does a graph's replay. */
 
 #include <stddef.h>
 #include <string.h>
@@ -9,6 +9,7 @@
 int cuInit(unsigned flags);
 int cuDevicePrimaryCtxRetain(void **context, int device);
 int cuCtxSetCurrent(void *context);
+int cuDriverGetVersion(int *version);
 int cuDeviceGetCount(int *count);
 int cuDeviceGetAttribute(int *value, int attribute, int device);
 int cuMemAlloc_v2(void **address, size_t bytes);
@@ -18,10 +19,36 @@ int cuStreamCreate(void **stream, unsigned flags);
 enum { SUCCESS = 0, CAPABILITY_MAJOR = 75 };
 
 static __thread int current;
+/* The stream that is being captured, if any, and how many have been. */
+static void *captured;
+static unsigned long long captures;
 
-int cudaGetLastError(void) { return SUCCESS; }
-int cudaDeviceSynchronize(void) { return SUCCESS; }
-int cudaStreamSynchronize(void *stream) { return SUCCESS; }
+/* A C function may be given more arguments than it reads. */
+#define DOES_NOTHING(name)                                                     \
+  int name(void) { return SUCCESS; }
+/* No such handle is ever read, but PyTorch checks that it is not null. */
+#define GIVES_HANDLE(name)                                                     \
+  int name(void **handle) {                                                    \
+    *handle = &captures;                                                       \
+    return SUCCESS;                                                            \
+  }
+
+DOES_NOTHING(cudaDeviceSynchronize)
+DOES_NOTHING(cudaEventDestroy)
+DOES_NOTHING(cudaEventRecordWithFlags)
+DOES_NOTHING(cudaGetLastError)
+DOES_NOTHING(cudaGraphDestroy)
+DOES_NOTHING(cudaGraphExecDestroy)
+DOES_NOTHING(cudaGraphLaunch)
+DOES_NOTHING(cudaLaunchKernel)
+DOES_NOTHING(cudaStreamSynchronize)
+DOES_NOTHING(cudaStreamWaitEvent)
+DOES_NOTHING(cudaThreadExchangeStreamCaptureMode)
+DOES_NOTHING(__cudaGetKernel)
+DOES_NOTHING(__cudaLaunchKernel)
+
+GIVES_HANDLE(cudaEventCreateWithFlags)
+GIVES_HANDLE(cudaGraphInstantiateWithFlags)
 
 int cudaSetDevice(int device) {
   void *context = NULL;
@@ -71,11 +98,33 @@ int cudaStreamCreateWithPriority(void **stream, unsigned flags, int priority) {
   return cudaSetDevice(current) || cuStreamCreate(stream, flags);
 }
 
-int cudaStreamIsCapturing(void *stream, int *status) {
-  *status = 0;
+int cudaStreamBeginCapture(void *stream, int mode) {
+  captured = stream;
+  ++captures;
   return SUCCESS;
 }
 
-int cudaStreamGetCaptureInfo(void *stream, int *status) {
+int cudaStreamEndCapture(void *stream, void **graph) {
+  captured = NULL;
+  *graph = &captures;
+  return SUCCESS;
+}
+
+int cudaStreamIsCapturing(void *stream, int *status) {
+  *status = stream && stream == captured;
+  return SUCCESS;
+}
+
+int cudaStreamGetCaptureInfo(void *stream, int *status,
+                             unsigned long long *capture) {
+  if (capture)
+    *capture = captures;
   return cudaStreamIsCapturing(stream, status);
 }
+
+int cudaGraphGetNodes(void *graph, void **nodes, size_t *count) {
+  *count = 1;
+  return SUCCESS;
+}
+
+int cudaDriverGetVersion(int *version) { return cuDriverGetVersion(version); }

@@ -13,3 +13,13 @@ def test_every_interface_launches_and_hopper_encodes_tensor_maps(tmp_path):
         if record["interface"] != "decoding":
             assert (record["tensor_maps"] >= 3) == (record["gpu"] == "h100"), record
     assert host_time.describe(records).count("\n| ") == 1 + len(ours) // 4 + 1
+
+
+def test_a_replayed_model_runs_no_python_for_each_parameter(tmp_path):
+    records = host_time.measure(tmp_path, "host_models", "toys")
+    assert [record["launches_outside_graph"] for record in records] == [0] * 4
+    for packs in False, True:
+        small, large = (record for record in records if record["packs"] == packs)
+        assert large["parameters"] > 2 * small["parameters"]
+        assert large["calls"] == small["calls"]
+    assert host_time.describe_models(records).count("\n| ") == 1 + 2

@@ -6,12 +6,13 @@ CUDA graph holds no packing, and still sees what is packed later.
 """
 
 import functools
+import itertools
 import operator
 import threading
 import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -141,9 +142,25 @@ def take_out_packing(graph: Graph, weights: Collection[Node]) -> dict[Node, Reci
     return recipes
 
 
-def _stamp(weight: Tensor) -> tuple[int, int, int]:
-    """Changes with each write that PyTorch counts. It counts none of an inference tensor's."""
-    return id(weight), weight.data_ptr(), 0 if weight.is_inference() else weight._version
+class _Stamp(NamedTuple):
+    """Of some weights. It changes with each write that PyTorch counts."""
+
+    identities: tuple[int, ...] = ()
+    addresses: tuple[int, ...] = ()
+    versions: tuple[int, ...] = ()
+
+
+_VERSION = operator.attrgetter("_version")
+
+
+def _stamp(weights: Sequence[Tensor]) -> _Stamp:
+    """Every call takes one of hundreds of weights, so no Python code may run for each."""
+    try:
+        versions = tuple(map(_VERSION, weights))
+    except RuntimeError:
+        # An inference tensor has no version. Asking each weight first would slow all other models.
+        versions = tuple(map(_VERSION, itertools.filterfalse(Tensor.is_inference, weights)))
+    return _Stamp(tuple(map(id, weights)), tuple(map(Tensor.data_ptr, weights)), versions)
 
 
 class _Pack:
@@ -156,13 +173,13 @@ class _Pack:
 
         self.tensor: Tensor | None = None
         # Of its weights when it was filled, or empty if it must be filled again.
-        self.stamps: list[tuple[int, int, int]] = []
+        self.stamp = _Stamp()
         self._watchers = [weakref.ref(weight.untyped_storage(), forget) for weight in weights]
 
 
 # By their recipe's name and their weights' addresses.
 _PACKS: dict[object, _Pack] = {}
-# A shortcut to all the packed tensors of a graph, by it and its weights' stamps.
+# A shortcut to all the packed tensors of a graph, by it and its weights' stamp.
 _KNOWN: dict[object, list[Tensor]] = {}
 _LOCK = threading.RLock()
 
@@ -170,7 +187,7 @@ _LOCK = threading.RLock()
 def _expire(is_stale: Callable[[_Pack], bool]) -> None:
     with _LOCK:
         for pack in filter(is_stale, list(_PACKS.values())):
-            pack.stamps = []
+            pack.stamp = _Stamp()
             _KNOWN.clear()
 
 
@@ -184,7 +201,7 @@ def repack() -> None:
 
 def _after_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
     stepped = {id(tensor) for group in optimizer.param_groups for tensor in group["params"]}
-    _expire(lambda pack: any(identity in stepped for identity, *_ in pack.stamps))
+    _expire(lambda pack: not stepped.isdisjoint(pack.stamp.identities))
 
 
 @functools.cache
@@ -201,13 +218,14 @@ def _is_capturing() -> bool:
 
 def _packed(recipe: Recipe, inputs: Sequence[Tensor], is_capturing: bool) -> Tensor:
     weights = [inputs[place] for place in recipe.places]
-    key = recipe.name, *(weight.data_ptr() for weight in weights)
-    pack, stamps = _PACKS.get(key) or _Pack(key, weights), list(map(_stamp, weights))
-    if pack.tensor is None or pack.stamps != stamps:
+    stamp = _stamp(weights)
+    key = recipe.name, stamp.addresses
+    pack = _PACKS.get(key) or _Pack(key, weights)
+    if pack.tensor is None or pack.stamp != stamp:
         if is_capturing:
             # This is recorded and not run, so nobody else may count on it.
             return recipe.pack(inputs)
-        pack.tensor, pack.stamps = recipe.pack(inputs, pack.tensor), stamps
+        pack.tensor, pack.stamp = recipe.pack(inputs, pack.tensor), stamp
         _PACKS[key] = pack
         _KNOWN.clear()
         if pack.tensor.is_cuda:
@@ -225,7 +243,7 @@ class WithPackedWeights:
         _watch_optimizers()
 
     def __call__(self, inputs: list[Any]) -> Any:
-        key = self, *[_stamp(inputs[place]) for place in self._places]
+        key = self, _stamp([inputs[place] for place in self._places])
         if (tensors := _KNOWN.get(key)) is None:
             is_capturing = _is_capturing()
             with _LOCK:
