@@ -150,7 +150,8 @@ def compile(
 def export(program: Any, path: str | os.PathLike[str]) -> None:
     """Writes a `torch.export.ExportedProgram` as one function of MLIR, with its weights.
 
-    The function takes the program's inputs and gives its outputs, in order and contiguous.
+    The function takes the program's inputs and gives its outputs, in order and contiguous. The
+    file is bytecode if its name ends in .mlirbc or the weights exceed 1 GiB, and otherwise text.
     """
     from .backend import _export  # The rest of the package works without PyTorch.
 

@@ -16,6 +16,7 @@ from backend_harness import (  # noqa: F401
     unfused,
 )
 from convopt import backend
+from convopt.backend import _export
 
 IDS = torch.tensor([[0, 2, -1], [3, 3, 1], [-4, 0, 2]])
 LINKS = {
@@ -111,6 +112,35 @@ def test_export_writes_one_function_with_its_weights(tools):
         (tools.folder / "model.mlir").read_text(), [x.numpy() for x in others], results=2
     )
     assert_same(list(map(torch.from_numpy, got)), [y.contiguous() for y in model(*others)])
+
+
+@pytest.mark.parametrize("name", ["model.mlirbc", "large.mlir"])
+@torch.no_grad()
+def test_export_writes_bytecode_with_the_weights_as_they_are(tools, monkeypatch, name):
+    def forward(m, x):
+        # In another order than the weights', one of which has an odd size.
+        return m.wide(m.conv(x.where(m.mask, m.number)).flatten(1)) + m.brackets
+
+    members = {"wide": nn.Linear(8, 5000), "conv": nn.Conv2d(3, 8, 3)}
+    members["mask"] = nn.Buffer(torch.tensor([True, False, True]))
+    members["number"] = nn.Buffer(torch.tensor(0.5))
+    # Data that would nest too deep if it were taken for text.
+    members["brackets"] = nn.Buffer(torch.full([20000], ord("<")).byte().view(torch.float32))
+    model = Model(forward, **members).to(memory_format=torch.channels_last)
+    x, path = torch.randn(2, 3, 3, 3), tools.folder / name
+    if name == "large.mlir":
+        monkeypatch.setattr(_export, "_MOST_BYTES_AS_TEXT", model.wide.weight.nbytes)
+    convopt.export(torch.export.export(model, (x,)), path)
+    assert model.wide.weight.numpy().tobytes() in path.read_bytes()
+    assert path.stat().st_size < 1.05 * sum(each.nbytes for each in model.state_dict().values())
+    assert_same(convopt.compile(path, device="emulator")(x), model(x))
+
+
+@pytest.mark.parametrize("name", ["model.mlir", "model.mlirbc"])
+def test_export_without_weights(tools, name):
+    x = torch.randn(2, 8)
+    convopt.export(torch.export.export(nn.Softmax(1), (x,)), tools.folder / name)
+    assert_same(convopt.compile(tools.folder / name, device="emulator")(x), x.softmax(1))
 
 
 def test_export_lists_all_that_it_cannot_compile(tools):

@@ -1,9 +1,11 @@
 """Writes a `torch.export` program as one function, through the backend's own translation."""
 
+import itertools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import torch
 from torch._functorch.aot_autograd import aot_export_module
@@ -12,6 +14,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import GraphModule, Node
 
+from .. import _bytecode
 from .._library import CompileError
 from ._attention import attention_kept_whole
 from ._builder import Builder, Value, as_it_lies
@@ -31,7 +34,7 @@ from ._written_attention import fuse_written_attention
 
 # An exported model computes in f32, until the tools' --precision says otherwise.
 _EXACT = Precision(cuda_conv=False, cpu_conv=False, cuda_matmul=False, cpu_matmul=False)
-_CHUNK_BYTES = 1 << 24
+_CHUNK_BYTES, _MOST_BYTES_AS_TEXT = 1 << 24, 1 << 30
 
 
 def _in_aten(program: ExportedProgram) -> GraphModule:
@@ -95,19 +98,30 @@ def _partition(module: GraphModule, weights: Mapping[Node, Any]) -> tuple[Partit
     return partition, [node for node in module.graph.nodes if node in needed]
 
 
-def _hexadecimal(tensor: torch.Tensor) -> Iterator[str]:
-    flat = tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8)
-    return (part.numpy().tobytes().hex() for part in torch.split(flat, _CHUNK_BYTES))
+def _bytes_of(tensor: torch.Tensor) -> memoryview:
+    """The tensor's own memory, if that is the host's and is dense."""
+    return tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data
 
 
-def _write_resources(file: TextIO, resources: Mapping[str, torch.Tensor]) -> None:
-    file.write("\n{-#\n  dialect_resources: {builtin: {")
-    for index, (name, tensor) in enumerate(resources.items()):
-        # A blob starts with its alignment.
-        file.write(f'{"," * bool(index)}\n    {name}: "0x10000000')
-        file.writelines(_hexadecimal(tensor))
-        file.write('"')
-    file.write("\n  }}\n#-}\n")
+def _resources_text(blobs: Iterable[bytes | memoryview]) -> Iterator[str]:
+    # A blob starts with its alignment.
+    alignment = _bytecode.ALIGNMENT.to_bytes(4, "little").hex()
+    yield "\n{-#\n  dialect_resources: {builtin: {"
+    for index, blob in enumerate(blobs):
+        yield f'{"," * bool(index)}\n    weights_{index}: "0x{alignment}'
+        yield from (blob[at : at + _CHUNK_BYTES].hex() for at in range(0, len(blob), _CHUNK_BYTES))
+        yield '"'
+    yield "\n  }}\n#-}\n"
+
+
+def _write(path: Path, text: str, weights: Sequence[torch.Tensor]) -> None:
+    if path.suffix == ".mlirbc" or sum(each.nbytes for each in weights) > _MOST_BYTES_AS_TEXT:
+        text += "".join(_resources_text(map(_bytecode.stand_in, range(len(weights)))))
+        resources = [_bytecode.Resource(each.nbytes, partial(_bytes_of, each)) for each in weights]
+        _bytecode.write(path, text, resources)
+    else:
+        with path.open("w", encoding="ascii") as file:
+            file.writelines(itertools.chain([text], _resources_text(map(_bytes_of, weights))))
 
 
 def export(program: ExportedProgram, path: str | os.PathLike[str]) -> None:
@@ -125,11 +139,11 @@ def export(program: ExportedProgram, path: str | os.PathLike[str]) -> None:
 
     builder = Builder()
     values: dict[Node, Value] = {}
-    resources: dict[str, torch.Tensor] = {}
+    resources: list[torch.Tensor] = []
     for node in module.graph.nodes:
         if node in weights and node in nodes:
-            resources[name := f"weights_{len(resources)}"] = weights[node]
-            text = f"arith.constant dense_resource<{name}> :"
+            text = f"arith.constant dense_resource<weights_{len(resources)}> :"
+            resources.append(weights[node])
             values[node] = as_it_lies(builder.op(text, shape_of(node), example(node).dtype))
         elif node.op == "placeholder" and node not in weights:
             if objection := objection_to(example(node)):
@@ -143,6 +157,4 @@ def export(program: ExportedProgram, path: str | os.PathLike[str]) -> None:
             "tensor's; return tensors, and export it with static shapes"
         )
     text = builder.finish([builder.arrange(values[node]) for node in outputs], {})
-    with Path(path).open("w", encoding="ascii") as file:
-        file.write(text)
-        _write_resources(file, resources)
+    _write(Path(path), text, resources)
