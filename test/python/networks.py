@@ -86,7 +86,7 @@ def detector():
     return Model(forward, **members), [torch.randn(2, 3, 32, 48)]
 
 
-def unet():
+def unet(**options):
     from diffusers import UNet2DConditionModel
 
     model = UNet2DConditionModel(
@@ -97,6 +97,7 @@ def unet():
         norm_num_groups=8,
         cross_attention_dim=32,
         attention_head_dim=2,
+        **options,
     )
     inputs = [torch.randn(2, 4, 8, 8), torch.tensor([10, 500]), torch.randn(2, 7, 32)]
     return Model(lambda m, *inputs: m.unet(*inputs).sample, unet=model), inputs

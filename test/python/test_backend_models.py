@@ -1,5 +1,7 @@
 """Pretrained models through torch.compile, on the emulator. They come from Hugging Face's hub."""
 
+import re
+
 import pytest
 import timm
 import torch
@@ -15,10 +17,11 @@ from backend_harness import (
     launches,
     layers,
     left_to_inductor,
+    plans,
     unfused,
 )
 from convopt import backend
-from networks import NETWORKS
+from networks import NETWORKS, unet, vae_decoder
 
 
 def count(model, kind):
@@ -70,6 +73,17 @@ def test_swin_attention_is_fused():
     assert (layers()["attention"], backend.fallbacks()) == (2, [])
 
 
+@pytest.mark.parametrize("projects_linearly", [False, True])
+@torch.no_grad()
+def test_no_kernel_of_a_unet_only_copies(projects_linearly):
+    model, (x, steps, text) = unet(use_linear_projection=projects_linearly)
+    model, inputs = model.half(), (x.half(), steps, text.half())
+    ours = compiled(model, options={"pack_weights": True, "target": "h100"})
+    assert_same(ours(*inputs), model(*inputs), 1e-2)
+    [plan] = plans()
+    assert not [each for each in plan["launches"] if re.search("copy|pack", each["kernel"])]
+
+
 @pytest.mark.parametrize("network", NETWORKS)
 @torch.no_grad()
 def test_a_whole_network_is_one_call(tools, network):
@@ -77,6 +91,8 @@ def test_a_whole_network_is_one_call(tools, network):
     wanted = model(*inputs)
     assert_same(compiled(model)(*inputs), wanted, 1e-4)
     assert (len(backend.subgraphs()), left_to_inductor()) == (1, [])
+    if network in {unet, vae_decoder}:
+        assert not [name for name in unfused() if "copy" in name]
 
     convopt.export(torch.export.export(model, tuple(inputs)), tools.folder / "model.mlir")
     exported = convopt.compile(tools.folder / "model.mlir", device="emulator")

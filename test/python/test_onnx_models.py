@@ -36,7 +36,9 @@ def test_a_network_matches_pytorch(tools, network):
     check(tools, path, model, inputs)
     check(tools, path, model, inputs, "--precision=f16", "--target=h100", tolerance=1e-2)
     if network in {unet, vae_decoder}:
-        assert not [name for name in launches(tools, path, "--target=h100") if "copy" in name]
+        for precision in "f32", "f16":
+            kernels = launches(tools, path, "--target=h100", f"--precision={precision}")
+            assert not [name for name in kernels if "copy" in name]
 
 
 @pytest.mark.parametrize("network", [detector, unet, vae_decoder])

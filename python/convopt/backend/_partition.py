@@ -239,9 +239,10 @@ class Partition:
             else:
                 yield user
 
-    @staticmethod
-    def _is_image(group: Group) -> bool:
-        return group.layer.gives_image and shape_of(group.result) == shape_of(group.layer.node)
+    def _is_image(self, group: Group) -> bool:
+        """A linear layer's result is one too if it is read as one, as in a UNet's transformer."""
+        is_given = group.layer.gives_image and shape_of(group.result) == shape_of(group.layer.node)
+        return is_given or group.result in self._images
 
     def order(self, node: Node) -> Order:
         """How a tensor lies that we write, or that Inductor writes for us.
