@@ -88,7 +88,9 @@ def describe_models(records: list[Record]) -> str:
     for record in records:
         row = rows.setdefault(record["network"], [record["network"], str(record["parameters"])])
         row.append(f"{record['seconds'] * 1e6:.0f} ({record['calls']})")
-    return table(["µs (Python's calls)", "Parameters and buffers", "Default", "Packed"], rows.values())
+    return table(
+        ["µs (Python's calls)", "Parameters and buffers", "Default", "Packed"], rows.values()
+    )
 
 
 def main() -> None:

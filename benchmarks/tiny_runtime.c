@@ -35,6 +35,7 @@ static unsigned long long captures;
 
 DOES_NOTHING(cudaDeviceSynchronize)
 DOES_NOTHING(cudaEventDestroy)
+DOES_NOTHING(cudaEventRecord)
 DOES_NOTHING(cudaEventRecordWithFlags)
 DOES_NOTHING(cudaGetLastError)
 DOES_NOTHING(cudaGraphDestroy)

@@ -22,4 +22,8 @@ def test_a_replayed_model_runs_no_python_for_each_parameter(tmp_path):
         small, large = (record for record in records if record["packs"] == packs)
         assert large["parameters"] > 2 * small["parameters"]
         assert large["calls"] == small["calls"]
+        # Dynamo's own, which fetches the parameters.
+        assert large["large_frames"] == 1
+    # The image, and 14 convolutions' filters, scales and shifts, and the linear layer's two.
+    assert large["graph_inputs"] == 1 + 14 * 3 + 2
     assert host_time.describe_models(records).count("\n| ") == 1 + 2

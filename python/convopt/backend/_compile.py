@@ -3,13 +3,13 @@
 import functools
 import sys
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch._guards import detect_fake_mode
 from torch._inductor.compile_fx import compile_fx
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
 
 from . import _report
 from ._attention import attention_kept_whole
@@ -17,7 +17,8 @@ from ._cache import key_setting, tracing_conditions
 from ._decompositions import decompositions
 from ._fallbacks import note_layer, note_the_rest
 from ._inductor import safe_passes
-from ._layers import Layer, layer_of
+from ._layers import layer_of
+from ._merging import merge_added_convolutions
 from ._moving import link_of
 from ._nodes import UnsupportedError, example, is_static, objection_to, shape_of
 from ._options import Options, parse_options
@@ -31,7 +32,7 @@ from ._rounding import round_in_inductor
 from ._sizes import Sizes
 from ._subgraphs import Compiler, compile_subgraphs
 from ._tracing import expose_layers
-from ._weights import take_out_packing
+from ._weights import Recipe, drop_packed_inputs, take_out_packing
 
 
 def compile_graph(
@@ -76,15 +77,35 @@ def _reset() -> None:
 compile_graph.reset = _reset  # type: ignore[attr-defined]
 
 
-def _layers(module: GraphModule, precision: Precision, phase: str) -> Iterator[Layer]:
-    for node in module.graph.nodes:
+def _partition(
+    graph: Graph,
+    weights: Sequence[Node],
+    precision: Precision,
+    phase: str,
+    note_refusal: Callable[[Node, str], None],
+) -> Partition:
+    layers = []
+    for node in graph.nodes:
         try:
             # In training, Inductor fuses a reduction with the work for its gradient.
             reducing = reducing_layer_of(node) if phase == "inference" else None
             if layer := reducing or layer_of(node, precision):
-                yield layer
+                layers.append(layer)
         except UnsupportedError as error:
-            note_layer(node, str(error))
+            note_refusal(node, str(error))
+    links = list(filter(None, map(link_of, graph.nodes))) if phase == "inference" else []
+    return Partition(graph, layers, weights, links)
+
+
+def _pack_once(
+    graph: Graph, weights: Sequence[Node], precision: Precision, options: Options
+) -> dict[Node, Recipe]:
+    if not (options.pack_weights and weights):
+        return {}
+    trial = functools.partial(_partition, graph, weights, precision, "inference", lambda *_: None)
+    # As in the compiler, pins keep layers apart.
+    joined = [] if options.config else merge_added_convolutions(graph, weights, trial)
+    return take_out_packing(graph, weights, joined)
 
 
 def _weights(inputs: Sequence[Node], static: Sequence[int]) -> Iterator[Node]:
@@ -94,6 +115,17 @@ def _weights(inputs: Sequence[Node], static: Sequence[int]) -> Iterator[Node]:
             writers = (user for user in node.users if user.is_impure(impure_random=False))
             if not any(writer.args[0] is node for writer in writers):
                 yield node
+
+
+def _as_one_cuda_graph(inputs: Sequence[Any]) -> dict[str, Any]:
+    """Inductor's settings for a graph that is all ours, and so has no op to partition it at.
+
+    Partitions are replayed from a function with a variable for each parameter. A frame of that size
+    tends to overflow a chunk of CPython's stack, and each call then maps and unmaps another.
+    """
+    devices = {each.device for each in inputs if isinstance(each, torch.Tensor)}
+    is_replayed = torch._inductor.config.triton.cudagraphs and len(devices) == 1
+    return {"graph_partition": False} if is_replayed else {}
 
 
 def _compile_aten(
@@ -113,10 +145,8 @@ def _compile_aten(
     module.graph.eliminate_dead_code()
     # In training, parameters change between any two calls, and gradients need the work on them.
     weights = list(_weights(inputs, static_input_idxs)) if phase == "inference" else []
-    packed = take_out_packing(module.graph, weights) if options.pack_weights else {}
-    layers = list(_layers(module, precision, phase))
-    links = list(filter(None, map(link_of, module.graph.nodes))) if phase == "inference" else []
-    partition = Partition(module.graph, layers, [*weights, *packed], links)
+    packed = _pack_once(module.graph, weights, precision, options)
+    partition = _partition(module.graph, [*weights, *packed], precision, phase, note_layer)
 
     mode: Any = detect_fake_mode(example_inputs)
     compiler = Compiler(options)
@@ -128,6 +158,9 @@ def _compile_aten(
         calls.append((source, Counter(kind for kind in kinds if kind != "elementwise")))
     round_in_inductor(module.graph)
     rewriter.finish()
+    recipes = list(packed.values())
+    dropped = drop_packed_inputs(module.graph, recipes)
+    module.recompile()
     note_the_rest(module, phase)
 
     if "get_decomp_fn" in keywords:
@@ -135,10 +168,13 @@ def _compile_aten(
         keywords["get_decomp_fn"] = functools.partial(
             decompositions, options.pack_weights, is_inference=False
         )
-    notes, recipes = notebook.take_notes(), list(packed.values())
-    record = Record(phase, options, calls, compiler.refusals, notes, recipes)
-    static = [*static_input_idxs, *range(len(inputs), len(inputs) + len(packed))]
-    given = [*example_inputs, *map(example, packed)]
+    kept = [place for place in range(len(inputs)) if place not in dropped]
+    given = [*map(example_inputs.__getitem__, kept), *map(example, packed)]
+    static = [index for index, place in enumerate(kept) if place in static_input_idxs]
+    static += range(len(kept), len(given))
+    notes = notebook.take_notes()
+    settings = _as_one_cuda_graph(given) if calls and not notes and phase == "inference" else {}
+    record = Record(phase, options, calls, compiler.refusals, notes, recipes, kept, settings)
     code = compile_with_record(module, given, record, static_input_idxs=static, **keywords)
     record.install(code, compiler)
     return code

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 import sympy
 import torch
+from torch import Tensor
 from torch.fx import Node
 
 from .. import _mlir
@@ -22,10 +23,28 @@ from ._nodes import (
     shape_of,
 )
 from ._resampling import PAD, RESIZE, fraction_of
+from ._tracing import define_op
 
 aten, prims = torch.ops.aten, torch.ops.prims
 
 _ONE = sympy.Integer(1)
+
+
+def _room_for_both(wide: Tensor, narrow: Tensor, _: list[int]) -> Tensor:
+    return wide.new_empty((wide.shape[0], wide.shape[1] + narrow.shape[1], *wide.shape[2:]))
+
+
+def _beside(wide: Tensor, narrow: Tensor, steps: list[int]) -> Tensor:
+    both, channels = _room_for_both(wide, narrow, steps).zero_(), wide.shape[1]
+    both[:, :channels] = wide
+    both[:, channels:, *(slice(None, None, step) for step in steps)] = narrow
+    return both
+
+
+# Joins two images' channels. The second has a pixel for each step along each axis of the first.
+BESIDE = define_op(
+    "beside(Tensor wide, Tensor narrow, int[] steps) -> Tensor", _beside, _room_for_both
+)
 
 
 class Link(Layer):
@@ -46,7 +65,7 @@ class Link(Layer):
     @property
     def is_optional(self) -> bool:
         """Whether Inductor can fuse it with work of its own."""
-        return self.node.target not in {PAD, RESIZE}
+        return self.node.target not in {PAD, RESIZE, BESIDE}
 
     def _shape_in(self, order: Order) -> Shape:
         return tuple(shape_of(self.node)[axis] for axis in order)
@@ -109,6 +128,21 @@ class Concatenation(Link):
     def write(self, builder: Builder, values: Sequence[Value], order: Order) -> Value:
         parts = [builder.arrange(value, order) for value in values]
         attributes = {"axis": order.index(self._axis)}
+        return Value(self._op(builder, parts, {}, attributes, self._shape_in(order)), order)
+
+
+class Beside(Link):
+    kind = "concat"
+
+    def __init__(self, node: Node) -> None:
+        *parts, steps = arguments_of(node).values()
+        super().__init__(node, parts)
+        self._steps = [1, 1, *steps]
+
+    def write(self, builder: Builder, values: Sequence[Value], order: Order) -> Value:
+        parts = [builder.arrange(value, order) for value in values]
+        steps = _mlir.Verbatim(f"array<i64: {', '.join(str(self._steps[axis]) for axis in order)}>")
+        attributes = {"axis": order.index(1), "steps": steps if max(self._steps) > 1 else None}
         return Value(self._op(builder, parts, {}, attributes, self._shape_in(order)), order)
 
 
@@ -223,6 +257,7 @@ class Gather(Link):
 
 _LINKS: dict[object, Callable[[Node], Link]] = {
     aten.cat.default: Concatenation,
+    BESIDE: Beside,
     aten.constant_pad_nd.default: Padding,
     PAD: Padding,
     RESIZE: Resizing,

@@ -45,6 +45,10 @@ class Record:
     refusals: Mapping[Source, str]
     notes: Sequence[_report.Note]
     recipes: Sequence[Recipe]
+    # Which of AOTAutograd's inputs Inductor's graph takes.
+    kept: Sequence[int]
+    # Changes to Inductor's configuration, for this graph alone.
+    settings: Mapping[str, Any]
 
     def compile(self) -> Compiler:
         """Raises unless the compiler takes and refuses the same subgraphs as it did.
@@ -70,7 +74,9 @@ class Record:
                 _say_that_this_is_the_emulator()
         _report.publish(self.notes)
         if self.recipes:
-            code.current_callable = WithPackedWeights(code.current_callable, self.recipes)
+            code.current_callable = WithPackedWeights(
+                code.current_callable, self.recipes, self.kept
+            )
 
 
 # Of the graph that Inductor is at work on.
@@ -92,7 +98,8 @@ class _Code(CompiledFxGraph):
         return super().after_deserialization(constants)
 
     def post_compile(self, *arguments: Any, **keywords: Any) -> None:
-        super().post_compile(*arguments, **keywords)
+        with config.patch(self._record.settings):
+            super().post_compile(*arguments, **keywords)
         if self._compiler:
             self._record.install(self, self._compiler)
 
@@ -105,7 +112,7 @@ def compile_with_record(
     try:
         # PyTorch has no hook for adding to an entry, nor for hearing that one has been loaded.
         with (
-            config.patch(key_setting(record)),
+            config.patch({**key_setting(record), **record.settings}),
             mock.patch.object(compile_fx, "CompiledFxGraph", _Code),
         ):
             return compile_fx.compile_fx_inner(module, example_inputs, **keywords)

@@ -97,10 +97,12 @@ def _readers(node: Node) -> Iterator[Node]:
         yield from _readers(user) if view_of(user) else [user]
 
 
-def take_out_packing(graph: Graph, weights: Collection[Node]) -> dict[Node, Recipe]:
-    """Replaces the work on weights by new inputs, which come after the others."""
+def take_out_packing(
+    graph: Graph, weights: Collection[Node], joined: Collection[Node]
+) -> dict[Node, Recipe]:
+    """Replaces work on weights, `joined` filters too, by new inputs that come after the others."""
     inputs = graph.find_nodes(op="placeholder")
-    fixed = {n for n in work_on_weights(graph, weights) if is_static(shape_of(n))}
+    fixed = {n for n in work_on_weights(graph, [*weights, *joined]) if is_static(shape_of(n))}
     recipes: dict[Node, Recipe] = {}
     # Each new input, with what it replaces and in which nodes.
     changes: list[tuple[Node, Node, list[Node]]] = []
@@ -140,6 +142,18 @@ def take_out_packing(graph: Graph, weights: Collection[Node]) -> dict[Node, Reci
         graph.erase_node(packed)
         del recipes[packed]
     return recipes
+
+
+def drop_packed_inputs(graph: Graph, recipes: Collection[Recipe]) -> set[int]:
+    """Erases the inputs that only the recipes read, and gives their places.
+
+    Inductor's code and its CUDA graphs would check each of them in every call.
+    """
+    inputs = graph.find_nodes(op="placeholder")
+    dropped = {place for recipe in recipes for place in recipe.places if not inputs[place].users}
+    for place in dropped:
+        graph.erase_node(inputs[place])
+    return dropped
 
 
 class _Stamp(NamedTuple):
@@ -235,10 +249,12 @@ def _packed(recipe: Recipe, inputs: Sequence[Tensor], is_capturing: bool) -> Ten
 
 
 class WithPackedWeights:
-    """Calls Inductor's graph with the packed tensors after its own inputs."""
+    """Calls Inductor's graph with the inputs that it has `kept`, and then the packed tensors."""
 
-    def __init__(self, graph: Callable[[list[Any]], Any], recipes: Collection[Recipe]) -> None:
-        self._graph, self._recipes = graph, recipes
+    def __init__(
+        self, graph: Callable[[list[Any]], Any], recipes: Collection[Recipe], kept: Sequence[int]
+    ) -> None:
+        self._graph, self._recipes, self._kept = graph, recipes, kept
         self._places = sorted({place for recipe in recipes for place in recipe.places})
         _watch_optimizers()
 
@@ -250,5 +266,5 @@ class WithPackedWeights:
                 tensors = [_packed(recipe, inputs, is_capturing) for recipe in self._recipes]
                 if not is_capturing:
                     _KNOWN[key] = tensors
-        inputs.extend(tensors)
+        inputs[:] = [inputs[place] for place in self._kept] + tensors
         return self._graph(inputs)
