@@ -208,14 +208,14 @@ class Comparer:
         # Importing Inductor takes seconds, and this process starts again after every fault.
         from . import compare_models
 
-        subgraphs = compare_models.list_subgraphs(model, self.bench, cache)
+        subgraphs = compare_models.list_subgraphs(model, self.bench, cache, self.use_graphs)
         _release_memory()
         return subgraphs
 
-    def compare_model(self, model: Model, cache: Path) -> Record:
+    def compare_model(self, model: Model, cache: Path, names: Sequence[str]) -> Record:
         from . import compare_models
 
-        return compare_models.compare(model, self.bench, cache, self.use_graphs)
+        return compare_models.compare(model, self.bench, cache, self.use_graphs, names)
 
     def list_features(self) -> list[str]:
         from . import features

@@ -1,6 +1,7 @@
 """Checks and times one network under each compiler, in one process and with the same weights."""
 
 from collections import Counter
+from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 from convopt import backend
 
 from . import networks
-from .models import EAGER, FROZEN, PACKED, Model
+from .models import EAGER, EVERYONE, FROZEN, PACKED, Model
 from .outcome import OURS, CaseError, Record
 from .timing import WARM_UP_CALLS, Bench, Call, take_turns
 
@@ -45,14 +46,19 @@ def compile_frozen(network: nn.Module, images: Tensor, options: dict[str, Any]) 
     return call
 
 
+def _common_options(bench: Bench, use_graphs: bool) -> dict[str, Any]:
+    return {"triton.cudagraphs": use_graphs and bench.device.type == "cuda"}
+
+
 @torch.no_grad()
-def list_subgraphs(model: Model, bench: Bench, cache: Path) -> list[str]:
-    """The MLIR of each distinct one."""
+def list_subgraphs(model: Model, bench: Bench, cache: Path, use_graphs: bool) -> list[str]:
+    """The MLIR of each distinct one. The options are `compare`'s, which so traces nothing again."""
     torch.compiler.reset()
     backend.clear_report()
     network, images = _build(model, bench.device)
+    common = _common_options(bench, use_graphs) | {"cache": cache}
     for options in _OUR_OPTIONS.values():
-        _compile(network, images, "convopt", options | {"cache": cache})()
+        _compile(network, images, "convopt", common | options)()
     return list(dict.fromkeys(subgraph.mlir for subgraph in backend.subgraphs()))
 
 
@@ -81,26 +87,32 @@ def _coverage() -> Record:
 
 
 @torch.no_grad()
-def compare(model: Model, bench: Bench, cache: Path, use_graphs: bool) -> Record:
+def compare(
+    model: Model, bench: Bench, cache: Path, use_graphs: bool, names: Collection[str] = EVERYONE
+) -> Record:
     torch.compiler.reset()
     network, images = _build(model, bench.device)
     on_gpu, wanted = bench.device.type == "cuda", network(images).float()
-    common: dict[str, Any] = {"triton.cudagraphs": use_graphs and on_gpu}
+    common = _common_options(bench, use_graphs)
     calls: dict[str, Call] = {}
     contenders: dict[str, Record] = {}
 
     def enter(name: str, call: Call) -> None:
         calls[name], contenders[name] = call, _warm_up_and_check(name, call, wanted)
 
-    for name, options in _OUR_OPTIONS.items():
+    for name in filter(names.__contains__, _OUR_OPTIONS):
         backend.clear_report()
-        enter(name, _compile(network, images, "convopt", common | options | {"cache": cache}))
+        options = common | _OUR_OPTIONS[name] | {"cache": cache}
+        enter(name, _compile(network, images, "convopt", options))
         contenders[name] |= _coverage()
-    enter("inductor", _compile(network, images, "inductor", common))
-    enter(FROZEN, compile_frozen(network, images, common))
+    if "inductor" in names:
+        enter("inductor", _compile(network, images, "inductor", common))
+    if FROZEN in names:
+        enter(FROZEN, compile_frozen(network, images, common))
     # Last, because whenever Inductor warms up or records a CUDA graph, it frees cuBLAS's
     # workspaces. A graph of eager's from before that would go on writing to freed memory.
-    enter(EAGER, bench.capture(partial(network, images)))
+    if EAGER in names:
+        enter(EAGER, bench.capture(partial(network, images)))
 
     times = take_turns({name: partial(bench.time, call) for name, call in calls.items()})
     for name, summary in times.items() if on_gpu else ():

@@ -1,8 +1,9 @@
-"""The stage that times whole networks through torch.compile, beside Inductor and eager PyTorch."""
+"""The stages that time whole networks through torch.compile, beside Inductor and eager PyTorch."""
 
+import itertools
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,16 +14,22 @@ from .outcome import OURS, Record
 from .tools import Tools
 from .worker import Worker
 
-NAME = "models"
-SUMMARY = "ResNet-50, ViT-B, a VAE decoder and a detector, beside Inductor"
+# The first takes two compilations for a model, and so gives all of them a result before the second
+# spends minutes on one.
+UNTUNED, NAME = "untuned-models", "models"
+SUMMARIES = {
+    UNTUNED: "ResNet-50, ViT-B, a VAE decoder and a detector, beside frozen Inductor",
+    NAME: "That stage, and then the same tuned, beside all their peers",
+}
 # For each distinct op.
 TUNING_SECONDS = 5
-# For one model: six compilations, and a tuning, which may take this share of it.
+# For one model: four compilations, and a tuning, which may take this share of it.
 PATIENCE, _TUNING_SHARE = 480, 1 / 3
 PACKED, FROZEN, EAGER = f"{OURS}-packed", "inductor-frozen", "eager"
 # Each of ours, and its peers: those that read the current parameters in every call, and then those
 # that prepare them once.
 CONTESTS = {OURS: ("inductor", EAGER), PACKED: (FROZEN,)}
+EVERYONE = (*CONTESTS, "inductor", FROZEN, EAGER)
 
 
 @dataclass(frozen=True)
@@ -53,13 +60,17 @@ class ModelJob:
     seconds_an_op: float
     alarm: tuning.Alarm
 
+    def run_untuned(self) -> Record:
+        return self._compare(self.patience, (PACKED, FROZEN))
+
     def run(self) -> Record:
         deadline = time.monotonic() + self.patience
         subgraphs = self.comparer.call(self.patience, "list_subgraphs", self.model, self.cache)
         tuned = self._tune(subgraphs, deadline)
-        left = deadline - time.monotonic()
-        record: Record = self.comparer.call(left, "compare_model", self.model, self.cache)
-        return {"tuning": tuned} | record
+        return {"tuning": tuned} | self._compare(deadline - time.monotonic(), EVERYONE)
+
+    def _compare(self, seconds: float, names: Sequence[str]) -> Record:
+        return dict(self.comparer.call(seconds, "compare_model", self.model, self.cache, names))
 
     def _tune(self, subgraphs: list[str], deadline: float) -> Record:
         """All in one search, which tunes equal ops once and gives the slowest the most time."""
@@ -78,17 +89,27 @@ class ModelJob:
             return tuning.follow(tune, self.alarm)
 
 
+def _seconds(record: Record) -> dict[str, float]:
+    """Of each contender that was timed."""
+    contenders = record.get("contenders", {}).items()
+    return {who: facts["time"]["seconds"] for who, facts in contenders if "time" in facts}
+
+
+def news(record: Record) -> str:
+    """What to print as soon as a model has ended."""
+    return "".join(f", {who} {each * 1e3:.3f} ms" for who, each in _seconds(record).items())
+
+
 def figures(results: Record) -> Iterator[str]:
-    """A table for each contest, if any model has been timed."""
-    records = results["stages"].get(NAME, {}) if results["measured"] else {}
-    timed = {
-        name: {who: facts["time"]["seconds"] for who, facts in record["contenders"].items()}
-        for name, record in records.items()
-        if record["status"] == "passed"
-    }
-    for ours, peers in CONTESTS.items() if timed else ():
+    """A table for each stage and contest in which any model has been timed."""
+    for stage, (ours, peers) in itertools.product(SUMMARIES, CONTESTS.items()):
         rows = []
-        for name, seconds in timed.items():
-            times = [f"{seconds[who] * 1e3:.2f}" for who in (ours, *peers)]
-            rows.append([name, *times, f"{min(seconds[p] for p in peers) / seconds[ours]:.2f}"])
-        yield table(["Model, in ms", ours, *peers, "To best peer"], rows)
+        for name, record in results["stages"].get(stage, {}).items():
+            if ours in (seconds := _seconds(record)):
+                times = [f"{seconds[who] * 1e3:.2f}" for who in (ours, *peers)]
+                rows.append(
+                    [name, *times, f"{min(map(seconds.__getitem__, peers)) / seconds[ours]:.2f}"]
+                )
+        if rows:
+            title = f"{'Untuned model' if stage == UNTUNED else 'Model'}, in ms"
+            yield table([title, ours, *peers, "To best peer"], rows)

@@ -37,12 +37,12 @@ def positive(text: str) -> float:
 
 def _parser() -> argparse.ArgumentParser:
     stages = "\n".join(
-        f"  {name:14}{stage.summary} ({stage.minutes:g} min{', if named' * stage.optional})"
+        f"  {name:16}{stage.summary} ({stage.minutes:g} min{', if named' * stage.optional})"
         for name, stage in STAGES.items()
     )
     for name, text in reversed(_SHAPELESS.items()):
-        stages = f"  {name:14}{text} (with --only, if named)\n{stages}"
-    stages += f"\n  {models.NAME:14}{models.SUMMARY} (if named)"
+        stages = f"  {name:16}{text} (with --only, if named)\n{stages}"
+    stages += "".join(f"\n  {name:16}{text} (if named)" for name, text in models.SUMMARIES.items())
     parser = argparse.ArgumentParser(
         "scripts/qualify",
         description=__doc__,
@@ -68,7 +68,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _stages(named: list[str]) -> list[str]:
-    if unknown := set(named) - set(known := [*STAGES, *_SHAPELESS, models.NAME]):
+    if unknown := set(named) - set(known := [*STAGES, *_SHAPELESS, *models.SUMMARIES]):
         raise SetupError(f"there is no stage '{min(unknown)}'; use {', '.join(known)}")
     if "sanitizer" in named and not shutil.which(SANITIZER):
         raise SetupError(f"the stage sanitizer needs the CUDA toolkit's {SANITIZER} on PATH")
@@ -106,7 +106,7 @@ def _models(patterns: list[str]) -> list[str]:
 def _qualify(flags: argparse.Namespace) -> bool:
     on_gpu, use_graphs = flags.device == "cuda", not flags.no_graphs
     stages, patterns = _stages(flags.stages), flags.only or ["*"]
-    wanted_models = _models(patterns) if models.NAME in flags.stages else []
+    wanted_models = _models(patterns) if models.SUMMARIES.keys() & flags.stages else []
     shapes = _shapes(patterns) if stages or not wanted_models else []
     if not on_gpu:
         shapes = [shape.shrunk(_TINY_FLOPS) for shape in shapes]
@@ -115,7 +115,9 @@ def _qualify(flags: argparse.Namespace) -> bool:
     with tempfile.TemporaryDirectory() as scratch, closing(comparer):
         run = Run(options, comparer, Path(scratch))
         cases = [(stage, shape.name) for stage in stages for shape in shapes]
-        cases += [(models.NAME, name) for name in wanted_models]
+        also_tuned = models.NAME in flags.stages
+        cases += [(models.UNTUNED, name) for name in wanted_models]
+        cases += [(models.NAME, name) for name in wanted_models if also_tuned]
         is_whole = not (flags.stages or flags.only)
         if is_whole or library.NAME in flags.stages:
             cases.append((library.NAME, library.CASE))
@@ -128,7 +130,7 @@ def _qualify(flags: argparse.Namespace) -> bool:
             cases += [(FEATURES, name) for name in run.results["stages"][FEATURES]]
         run.take(stages, shapes)
         if wanted_models:
-            run.take_models(wanted_models)
+            run.take_models(wanted_models, also_tuned)
         run.simulate()
     print(f"\n{summary.overview(run.results)}\n\nSaved in {flags.archive}.")
     return not any(run.has_failed(*case) for case in cases)

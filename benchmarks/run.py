@@ -148,7 +148,7 @@ class Run:
         calibration.simulate(self.results, self.cache, deadline)
         archive.save(self.options.archive, self.results, self.cache)
 
-    def take_models(self, names: list[str]) -> None:
+    def take_models(self, names: list[str], also_tuned: bool) -> None:
         jobs = {
             name: models.ModelJob(
                 models.MODELS[name],
@@ -161,9 +161,17 @@ class Run:
             )
             for name in names
         }
-        self._take_each(models.NAME, {name: job.run for name, job in jobs.items()})
+        untuned = {name: job.run_untuned for name, job in jobs.items()}
+        self._take_each(models.UNTUNED, untuned, models.news)
+        if also_tuned:
+            self._take_each(models.NAME, {name: job.run for name, job in jobs.items()}, models.news)
 
-    def _take_each(self, stage: str, cases: dict[str, Callable[[], Record]]) -> None:
+    def _take_each(
+        self,
+        stage: str,
+        cases: dict[str, Callable[[], Record]],
+        news: Callable[[Record], str] = lambda _: "",
+    ) -> None:
         """A case that has begun is finished, since compiling is most of its time."""
         records = self.results["stages"].setdefault(stage, {})
         for name, case in cases.items():
@@ -178,7 +186,7 @@ class Run:
                 record = CaseError.of(error).record()
             records[name] = record | {"build": self.build, "ended": time.time()}
             archive.save(self.options.archive, self.results, self.cache)
-            print(f"{stage} {name}: {record['status']}", flush=True)
+            print(f"{stage} {name}: {record['status']}{news(record)}", flush=True)
 
     def _parallelism(self, stage: Stage) -> int:
         fitting: int = self.results["host"]["memory_bytes"] // _BYTES_A_CASE

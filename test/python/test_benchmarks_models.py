@@ -10,7 +10,8 @@ import torch
 import torch._inductor.freezing
 from diffusers.models.autoencoders.vae import Decoder
 
-from benchmarks import archive, compare_models, models, networks
+import convopt
+from benchmarks import archive, compare_models, models, networks, run
 from benchmarks.timing import Bench
 from convopt import backend
 from harness import BUILD, PATIENCE, ROOT
@@ -34,7 +35,9 @@ def test_the_stage_runs_a_toy_under_every_compiler(tools):
     environment = {"PYTHON": sys.executable, "CONVOPT_BUILD_DIR": str(BUILD)}
     output = tools.succeed(ROOT / "scripts/qualify", *flags, env=environment)
     assert "No speed is reported" in output
-    [(name, record)] = archive.load(tools.folder / "qualify.zip")["stages"]["models"].items()
+    stages = archive.load(tools.folder / "qualify.zip")["stages"]
+    [first], [(name, record)] = stages["untuned-models"].values(), stages["models"].items()
+    assert list(first["contenders"]) == ["convopt-packed", "inductor-frozen"]
     contenders = record["contenders"]
     assert name == "vit_b16_batch128"
     assert list(contenders) == ["convopt", "convopt-packed", "inductor", "inductor-frozen", "eager"]
@@ -43,6 +46,36 @@ def test_the_stage_runs_a_toy_under_every_compiler(tools):
         assert (facts["calls"], facts["layers"]) == (1, 11)
         assert facts["origins"].keys() - {"fixed"} == {"predicted"}
     assert len(record["tuning"]["trials_by_op"]) == 6
+
+
+def test_every_model_is_saved_untuned_before_any_is_tuned(tools, capsys):
+    def call(_, method, *arguments):
+        if method == "describe":
+            return {"device": "a GPU"}
+        if method == "list_subgraphs":
+            raise KeyboardInterrupt
+        return {"contenders": {who: {"time": {"seconds": 0.002}} for who in arguments[-1]}}
+
+    options = run.Options(tools.folder / "qualify.zip", True, False, 1, None, None)
+    with pytest.raises(KeyboardInterrupt):
+        run.Run(options, SimpleNamespace(call=call), tools.folder).take_models(models.MODELS, True)
+    [table] = models.figures(archive.load(options.archive))
+    assert [name for name in models.MODELS if name in table] == list(models.MODELS)
+    assert capsys.readouterr().out.count("convopt-packed 2.000 ms") == len(models.MODELS)
+
+
+@pytest.mark.parametrize("batch", [1, 128])
+@torch.no_grad()
+def test_resnet50_takes_at_most_50_launches_on_an_h100(monkeypatch, batch):
+    # It is only compiled.
+    monkeypatch.setattr(convopt.Function, "__call__", lambda *_: torch.empty(batch, 1000).half())
+    torch.compiler.reset()
+    form = {"dtype": torch.float16, "memory_format": torch.channels_last}
+    options = {"pack_weights": True, "target": "h100"}
+    model = torch.compile(networks.resnet().eval().to(**form), backend="convopt", options=options)
+    model(torch.empty(batch, 3, 224, 224, **form))
+    [whole] = backend.subgraphs()
+    assert len(whole.function.explain()["functions"][0]["launches"]) <= 50
 
 
 @pytest.mark.parametrize("network", ["vae_decoder", "detector"])
