@@ -6,12 +6,13 @@ CUDA graph holds no packing, and still sees what is packed later.
 """
 
 import functools
+import itertools
 import operator
 import threading
 import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -96,10 +97,12 @@ def _readers(node: Node) -> Iterator[Node]:
         yield from _readers(user) if view_of(user) else [user]
 
 
-def take_out_packing(graph: Graph, weights: Collection[Node]) -> dict[Node, Recipe]:
-    """Replaces the work on weights by new inputs, which come after the others."""
+def take_out_packing(
+    graph: Graph, weights: Collection[Node], joined: Collection[Node]
+) -> dict[Node, Recipe]:
+    """Replaces work on weights, `joined` filters too, by new inputs that come after the others."""
     inputs = graph.find_nodes(op="placeholder")
-    fixed = {n for n in work_on_weights(graph, weights) if is_static(shape_of(n))}
+    fixed = {n for n in work_on_weights(graph, [*weights, *joined]) if is_static(shape_of(n))}
     recipes: dict[Node, Recipe] = {}
     # Each new input, with what it replaces and in which nodes.
     changes: list[tuple[Node, Node, list[Node]]] = []
@@ -141,9 +144,37 @@ def take_out_packing(graph: Graph, weights: Collection[Node]) -> dict[Node, Reci
     return recipes
 
 
-def _stamp(weight: Tensor) -> tuple[int, int, int]:
-    """Changes with each write that PyTorch counts. It counts none of an inference tensor's."""
-    return id(weight), weight.data_ptr(), 0 if weight.is_inference() else weight._version
+def drop_packed_inputs(graph: Graph, recipes: Collection[Recipe]) -> set[int]:
+    """Erases the inputs that only the recipes read, and gives their places.
+
+    Inductor's code and its CUDA graphs would check each of them in every call.
+    """
+    inputs = graph.find_nodes(op="placeholder")
+    dropped = {place for recipe in recipes for place in recipe.places if not inputs[place].users}
+    for place in dropped:
+        graph.erase_node(inputs[place])
+    return dropped
+
+
+class _Stamp(NamedTuple):
+    """Of some weights. It changes with each write that PyTorch counts."""
+
+    identities: tuple[int, ...] = ()
+    addresses: tuple[int, ...] = ()
+    versions: tuple[int, ...] = ()
+
+
+_VERSION = operator.attrgetter("_version")
+
+
+def _stamp(weights: Sequence[Tensor]) -> _Stamp:
+    """Every call takes one of hundreds of weights, so no Python code may run for each."""
+    try:
+        versions = tuple(map(_VERSION, weights))
+    except RuntimeError:
+        # An inference tensor has no version. Asking each weight first would slow all other models.
+        versions = tuple(map(_VERSION, itertools.filterfalse(Tensor.is_inference, weights)))
+    return _Stamp(tuple(map(id, weights)), tuple(map(Tensor.data_ptr, weights)), versions)
 
 
 class _Pack:
@@ -156,13 +187,13 @@ class _Pack:
 
         self.tensor: Tensor | None = None
         # Of its weights when it was filled, or empty if it must be filled again.
-        self.stamps: list[tuple[int, int, int]] = []
+        self.stamp = _Stamp()
         self._watchers = [weakref.ref(weight.untyped_storage(), forget) for weight in weights]
 
 
 # By their recipe's name and their weights' addresses.
 _PACKS: dict[object, _Pack] = {}
-# A shortcut to all the packed tensors of a graph, by it and its weights' stamps.
+# A shortcut to all the packed tensors of a graph, by it and its weights' stamp.
 _KNOWN: dict[object, list[Tensor]] = {}
 _LOCK = threading.RLock()
 
@@ -170,7 +201,7 @@ _LOCK = threading.RLock()
 def _expire(is_stale: Callable[[_Pack], bool]) -> None:
     with _LOCK:
         for pack in filter(is_stale, list(_PACKS.values())):
-            pack.stamps = []
+            pack.stamp = _Stamp()
             _KNOWN.clear()
 
 
@@ -184,7 +215,7 @@ def repack() -> None:
 
 def _after_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
     stepped = {id(tensor) for group in optimizer.param_groups for tensor in group["params"]}
-    _expire(lambda pack: any(identity in stepped for identity, *_ in pack.stamps))
+    _expire(lambda pack: not stepped.isdisjoint(pack.stamp.identities))
 
 
 @functools.cache
@@ -201,13 +232,14 @@ def _is_capturing() -> bool:
 
 def _packed(recipe: Recipe, inputs: Sequence[Tensor], is_capturing: bool) -> Tensor:
     weights = [inputs[place] for place in recipe.places]
-    key = recipe.name, *(weight.data_ptr() for weight in weights)
-    pack, stamps = _PACKS.get(key) or _Pack(key, weights), list(map(_stamp, weights))
-    if pack.tensor is None or pack.stamps != stamps:
+    stamp = _stamp(weights)
+    key = recipe.name, stamp.addresses
+    pack = _PACKS.get(key) or _Pack(key, weights)
+    if pack.tensor is None or pack.stamp != stamp:
         if is_capturing:
             # This is recorded and not run, so nobody else may count on it.
             return recipe.pack(inputs)
-        pack.tensor, pack.stamps = recipe.pack(inputs, pack.tensor), stamps
+        pack.tensor, pack.stamp = recipe.pack(inputs, pack.tensor), stamp
         _PACKS[key] = pack
         _KNOWN.clear()
         if pack.tensor.is_cuda:
@@ -217,20 +249,22 @@ def _packed(recipe: Recipe, inputs: Sequence[Tensor], is_capturing: bool) -> Ten
 
 
 class WithPackedWeights:
-    """Calls Inductor's graph with the packed tensors after its own inputs."""
+    """Calls Inductor's graph with the inputs that it has `kept`, and then the packed tensors."""
 
-    def __init__(self, graph: Callable[[list[Any]], Any], recipes: Collection[Recipe]) -> None:
-        self._graph, self._recipes = graph, recipes
+    def __init__(
+        self, graph: Callable[[list[Any]], Any], recipes: Collection[Recipe], kept: Sequence[int]
+    ) -> None:
+        self._graph, self._recipes, self._kept = graph, recipes, kept
         self._places = sorted({place for recipe in recipes for place in recipe.places})
         _watch_optimizers()
 
     def __call__(self, inputs: list[Any]) -> Any:
-        key = self, *[_stamp(inputs[place]) for place in self._places]
+        key = self, _stamp([inputs[place] for place in self._places])
         if (tensors := _KNOWN.get(key)) is None:
             is_capturing = _is_capturing()
             with _LOCK:
                 tensors = [_packed(recipe, inputs, is_capturing) for recipe in self._recipes]
                 if not is_capturing:
                     _KNOWN[key] = tensors
-        inputs.extend(tensors)
+        inputs[:] = [inputs[place] for place in self._kept] + tensors
         return self._graph(inputs)
