@@ -74,8 +74,7 @@ def _warm_up_and_check(name: str, call: Call, wanted: Tensor) -> Record:
 
 def _coverage() -> Record:
     """What the backend has taken since its report was cleared."""
-    # The VAE's one attention is wider than ours can be. Its time counts as ours.
-    if fallbacks := [each for each in backend.fallbacks() if "heads are 512" not in each.reason]:
+    if fallbacks := backend.fallbacks():
         raise CaseError(f"not every layer is ours: {fallbacks[0]}")
     subgraphs = backend.subgraphs()
     kernels = [kernel for each in subgraphs for kernel in each.function.explain()["kernels"]]
