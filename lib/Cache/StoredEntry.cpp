@@ -34,7 +34,7 @@ static SmallVector<Key> requiredKeys(StringRef problem, const Config &config) {
   StringRef op = problem.split("= convopt.").second.split(' ').first;
   // A pair that starts with a depthwise convolution has one, over a halo.
   bool hasTwoProducts =
-           op == "attention" ||
+           op.starts_with("attention") ||
            (problem.contains("convopt.back_to_back") && !config.has(Halo)),
        isConv =
            op == "conv" || op == "conv_transpose" || op == "conv_filter_grad";

@@ -14,7 +14,7 @@ static std::string spelled(Operation *op, StringRef name,
 /// Of the op's leading operands, and last of its result; or none.
 static SmallVector<std::string> layoutsOf(Operation *op) {
   StringRef name = op->getName().getStringRef();
-  if (name == "convopt.attention") {
+  if (name.starts_with("convopt.attention")) {
     // With offsets, a tensor has no batch.
     std::string axes = spelled(op, "layout", "bhld");
     return llvm::map_to_vector(

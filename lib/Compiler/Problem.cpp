@@ -230,10 +230,10 @@ static SmallVector<int64_t> sizesAt(func::FuncOp function,
 /// they are. Sizes that grew alike would stop at a single tile of keys.
 static void lengthenSequences(func::FuncOp function,
                               MutableArrayRef<Interval> ranges) {
-  for (AttentionOp op : function.getOps<AttentionOp>())
+  for (AttentionLike op : function.getOps<AttentionLike>())
     for (Value sequence : {op.getQuery(), op.getKey()})
       for (auto [symbol, range] : llvm::enumerate(ranges))
-        if (op.reorder(sizesOf(sequence))[AttentionOp::kLength] ==
+        if (op.reorder(sizesOf(sequence))[AttentionLike::kLength] ==
             symbolsOf(function)[symbol])
           range.min = std::clamp(kTypicalLength, range.min, range.max);
 }
@@ -247,14 +247,14 @@ static void fixSequences(func::FuncOp function,
       if ((size == symbol || size == symbol + 1) && range.max >= kMaxSequences)
         range.max = range.min = std::max(range.min, typical);
   };
-  for (AttentionOp op : function.getOps<AttentionOp>()) {
+  for (AttentionLike op : function.getOps<AttentionLike>()) {
     if (Value offsets = op.getCuSeqlensQ())
       fix(sizesOf(offsets).front(), kTypicalSequences);
     if (Value table = op.getBlockTable())
       fix(sizesOf(table).back(),
           llvm::divideCeil(
               kTypicalLength,
-              *op.reorder(sizesOf(op.getKey()))[AttentionOp::kLength]
+              *op.reorder(sizesOf(op.getKey()))[AttentionLike::kLength]
                    .constant()));
   }
 }
@@ -277,7 +277,7 @@ typicalSizesOf(func::FuncOp function) {
   Size elements =
       product(sizesOf(function.front().getTerminator()->getOperand(0)));
   // A step of decoding has a small result, however much it reads.
-  for (AttentionOp op : function.getOps<AttentionOp>())
+  for (AttentionLike op : function.getOps<AttentionLike>())
     elements += product(sizesOf(op.getKey()));
   std::vector<Constraints::Bound> requirements = requirementsOf(function);
   std::optional<SmallVector<int64_t>> chosen;

@@ -31,6 +31,8 @@ target_precompile_headers(ConvOptToNVVM PRIVATE
 
 add_convopt_library(ConvOptConversion IR
   ConvOptToTile/Attention.cpp
+  ConvOptToTile/AttentionBuilder.cpp
+  ConvOptToTile/AttentionGrad.cpp
   ConvOptToTile/BackToBack.cpp
   ConvOptToTile/DefaultConfigs.cpp
   ConvOptToTile/KernelBuilder.cpp

@@ -47,6 +47,7 @@ add_convopt_library(ConvOptDialect IR
   ConvOpt/Transforms/ExpandIndexing.cpp
   ConvOpt/Transforms/FoldConstants.cpp
   ConvOpt/Transforms/FormAttention.cpp
+  ConvOpt/Transforms/FormAttentionGrad.cpp
   ConvOpt/Transforms/FormBanded.cpp
   ConvOpt/Transforms/FormContractions.cpp
   ConvOpt/Transforms/FormConvolutions.cpp

@@ -45,17 +45,24 @@ static int64_t extentOf(mlir::Value tensor, unsigned axis, Operands &operands) {
   return axis < shape.size() ? shape[axis] : 0;
 }
 
-/// The places of convopt.attention's operands.
-enum : uint8_t { kQuery, kKey, kTable = 6, kQueryOffsets, kKeyOffsets };
+enum List : uint8_t { kKeyOffsets, kQueryOffsets, kTable };
 
-static ArrayRef<int> operandCountsOf(mlir::Operation &attention) {
-  return attention.getAttrOfType<mlir::DenseI32ArrayAttr>(
-      "operandSegmentSizes");
+/// Those are attention's last operands, from the end. Its gradients have no
+/// table.
+static mlir::Value operandOf(mlir::Operation &op, List list) {
+  StringRef name = op.getName().getStringRef();
+  if (name != "convopt.attention" &&
+      (name != "convopt.attention_grad" || list == kTable))
+    return {};
+  ArrayRef<int> counts =
+      op.getAttrOfType<mlir::DenseI32ArrayAttr>("operandSegmentSizes");
+  counts = counts.drop_back(list);
+  return counts.back() ? op.getOperand(llvm::sum_of(counts) - 1)
+                       : mlir::Value();
 }
 
 static bool isPagedOrPacked(mlir::Operation &op) {
-  return op.getName().getStringRef() == "convopt.attention" &&
-         llvm::sum_of(operandCountsOf(op).slice(kTable, 3)) > 0;
+  return operandOf(op, kTable) || operandOf(op, kQueryOffsets);
 }
 
 bool convopt::takesPagesOrOffsets(mlir::Operation *function) {
@@ -69,18 +76,13 @@ Error convopt::setPagesAndOffsets(mlir::Operation *function,
     return Error::success();
   for (mlir::Operation &op : llvm::make_filter_range(
            function->getRegion(0).getOps(), isPagedOrPacked)) {
-    ArrayRef<int> counts = operandCountsOf(op);
     auto layout = op.getAttrOfType<mlir::StringAttr>("layout");
     unsigned length = layout && layout == "blhd" ? 0 : 1;
-    for (auto [list, tensor] : {std::pair{kTable, kKey},
-                                {kQueryOffsets, kQuery},
-                                {kKeyOffsets, kKey}}) {
+    for (List list : {kTable, kQueryOffsets, kKeyOffsets}) {
+      mlir::Value integers = operandOf(op, list);
+      unsigned tensor = list != kQueryOffsets;
       DeviceTensor *argument =
-          counts[list]
-              ? argumentBehind(
-                    op.getOperand(llvm::sum_of(counts.take_front(list))),
-                    operands)
-              : nullptr;
+          integers ? argumentBehind(integers, operands) : nullptr;
       if (!argument || argument->elementType() != ElementType::I32 ||
           !argument->placement().isDense())
         continue;

@@ -37,6 +37,8 @@ static bool onlyMoves(Operation *op) {
 /// The operands that are to have one type, which is the result's too.
 static MutableArrayRef<OpOperand> dataOf(Operation *op) {
   MutableArrayRef<OpOperand> all = op->getOpOperands();
+  if (isa<AttentionGradOp>(op))
+    return all.take_front(5);
   if (isa<TunableOp>(op))
     return all.take_front(isa<AttentionOp>(op) ? 3 : 2);
   return isa<ConcatOp>(op)

@@ -1,77 +1,10 @@
-#include "Rules.h"
+#include "Attention.h"
 
 #include "mlir/IR/BuiltinAttributes.h"
-#include "mlir/IR/BuiltinTypes.h"
+#include "mlir/IR/TypeUtilities.h"
 
 using namespace convopt;
 using namespace convopt::reference;
-
-namespace {
-/// Where one entry of the batch lies along a tensor's length.
-struct Stretch {
-  int64_t first = 0, count = 0;
-};
-
-/// One query. Its position counts within its entry.
-struct Row {
-  int64_t batch, head, position;
-  Stretch queries, keys;
-};
-
-struct Score {
-  int64_t key;
-  Estimate estimate;
-};
-
-/// A row's scores, their greatest, and the sum of exp(score - peak).
-struct Softmax {
-  SmallVector<Score> scores;
-  double peak = -INFINITY, total = 0;
-};
-
-class Attention {
-public:
-  Attention(mlir::Operation *op, ArrayRef<TensorRef> operands);
-
-  Shape resultShape() const;
-  Shape lseShape() const;
-  int64_t keys() const {
-    return extent(*k, lengthAxis) * (table ? table->shape().back() : 1);
-  }
-  void computeRow(int64_t index, llvm::MutableArrayRef<Estimate> out) const;
-  Estimate computeLse(int64_t index) const;
-
-private:
-  /// With offsets, a tensor lacks its first axis.
-  static Shape withBatch(Shape shape) {
-    shape.insert(shape.begin(), 4 - shape.size(), 1);
-    return shape;
-  }
-  static int64_t extent(const Tensor &tensor, unsigned axis) {
-    return withBatch(tensor.shape())[axis];
-  }
-  Row rowAt(int64_t batch, int64_t head, int64_t position) const;
-  /// Where the features of one position of Q, K or V start.
-  int64_t start(const Tensor &tensor, int64_t batch, int64_t head,
-                int64_t position) const;
-  std::optional<int64_t> startOfKey(const Tensor &tensor, const Row &row,
-                                    int64_t key) const;
-  bool isNeighbor(int64_t query, int64_t key) const;
-  Estimate maskAt(const Row &row, int64_t key) const;
-  Estimate score(const Row &row, int64_t key) const;
-  Softmax softmaxOf(const Row &row) const;
-
-  TensorRef q, k, v, mask, lengths, sinks, table, queryOffsets, keyOffsets;
-  bool maskIsBoolean = false;
-  unsigned headAxis = 1, lengthAxis = 2;
-  double scale, softcap;
-  std::string causal;
-  Shape window, image, kernel, dilations;
-  Precision precision;
-  /// The weights meet V in V's own type.
-  double weightEpsilon;
-};
-} // namespace
 
 static double real(mlir::Operation *op, StringRef name, double otherwise) {
   auto attribute = op->getAttrOfType<mlir::FloatAttr>(name);
@@ -91,17 +24,19 @@ Attention::Attention(mlir::Operation *op, ArrayRef<TensorRef> operands)
     std::swap(headAxis, lengthAxis);
   auto counts =
       op->getAttrOfType<mlir::DenseI32ArrayAttr>("operandSegmentSizes");
-  size_t next = 3;
+  SmallVector<TensorRef *> optionals = {&mask,  &lengths,      &sinks,
+                                        &table, &queryOffsets, &keyOffsets};
+  if (op->hasAttr("of"))
+    optionals = {&lseGrad, &mask, &lengths, &queryOffsets, &keyOffsets};
+  size_t next = counts.size() - optionals.size();
   for (auto [optional, count] :
-       llvm::zip_equal(std::array{&mask, &lengths, &sinks, &table,
-                                  &queryOffsets, &keyOffsets},
-                       counts.asArrayRef().drop_front(next)))
+       llvm::zip_equal(optionals, counts.asArrayRef().drop_front(next))) {
+    if (count && optional == &mask)
+      maskIsBoolean =
+          mlir::getElementTypeOrSelf(op->getOperand(next)).isInteger(1);
     if (count)
       *optional = operands[next++];
-  maskIsBoolean =
-      mask && llvm::cast<mlir::ShapedType>(op->getOperand(3).getType())
-                  .getElementType()
-                  .isInteger(1);
+  }
 }
 
 Shape Attention::resultShape() const {
@@ -189,7 +124,7 @@ Estimate Attention::maskAt(const Row &row, int64_t key) const {
   return (*mask)[index];
 }
 
-Estimate Attention::score(const Row &row, int64_t key) const {
+Estimate Attention::capped(const Row &row, int64_t key) const {
   int64_t inQ =
       start(*q, row.batch, row.head, row.queries.first + row.position);
   std::optional<int64_t> inK = startOfKey(*k, row, key);
@@ -200,7 +135,11 @@ Estimate Attention::score(const Row &row, int64_t key) const {
   double value = product.value * scale;
   if (softcap != 0)
     value = softcap * std::tanh(value / softcap);
-  double error = product.error * std::abs(scale);
+  return {value, product.error * std::abs(scale)};
+}
+
+Estimate Attention::score(const Row &row, int64_t key) const {
+  auto [value, error] = capped(row, key);
   if (!mask || maskIsBoolean)
     return {value, error};
   // The sum is an f32. A large entry leaves little of the score, or nothing,
@@ -212,20 +151,23 @@ Estimate Attention::score(const Row &row, int64_t key) const {
   return {value + offset, error + 0x1p-24 * std::abs(value + offset)};
 }
 
-Softmax Attention::softmaxOf(const Row &row) const {
+bool Attention::sees(const Row &row, int64_t key) const {
   int64_t diagonal = row.position;
   if (causal == "bottom_right")
     diagonal += row.keys.count - row.queries.count;
+  if (key < 0 || key >= row.keys.count || (!causal.empty() && key > diagonal))
+    return false;
+  if (!window.empty() &&
+      (diagonal - key > window[0] || key - diagonal > window[1]))
+    return false;
+  return isNeighbor(row.position, key) &&
+         !(maskIsBoolean && maskAt(row, key).value == 0);
+}
 
+Softmax Attention::softmaxOf(const Row &row) const {
   Softmax softmax;
   for (int64_t key = 0; key < row.keys.count; ++key) {
-    if (!causal.empty() && key > diagonal)
-      continue;
-    if (!window.empty() &&
-        (diagonal - key > window[0] || key - diagonal > window[1]))
-      continue;
-    if (!isNeighbor(row.position, key) ||
-        (maskIsBoolean && maskAt(row, key).value == 0))
+    if (!sees(row, key))
       continue;
     if (Estimate estimate = score(row, key); estimate.value != -INFINITY)
       softmax.scores.push_back({key, estimate});

@@ -1,5 +1,6 @@
 add_convopt_library(ConvOptReference IR
   Attention.cpp
+  AttentionGrad.cpp
   Constant.cpp
   Convolution.cpp
   Elementwise.cpp

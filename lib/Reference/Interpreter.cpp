@@ -220,6 +220,8 @@ bool Interpreter::execute(mlir::Operation *op, Interpretation &interpretation) {
       : name == "convopt.elementwise" ? chain(op, lookup)
       : name == "convopt.attention"
           ? attention(op, llvm::map_to_vector(op->getOperands(), lookup))
+      : name == "convopt.attention_grad"
+          ? attentionGrad(op, llvm::map_to_vector(op->getOperands(), lookup))
           : SmallVector<TensorRef>{computeTensor(op)};
   if (results.size() != op->getNumResults() || !results.front())
     return false;

@@ -22,6 +22,8 @@ TensorRef softmax(mlir::Operation *op, ArrayRef<TensorRef> operands);
 TensorRef matmul(mlir::Operation *op, ArrayRef<TensorRef> operands);
 SmallVector<TensorRef> attention(mlir::Operation *op,
                                  ArrayRef<TensorRef> operands);
+SmallVector<TensorRef> attentionGrad(mlir::Operation *op,
+                                     ArrayRef<TensorRef> operands);
 
 TensorRef concat(mlir::Operation *op, ArrayRef<TensorRef> operands);
 TensorRef pad(mlir::Operation *op, ArrayRef<TensorRef> operands);

@@ -185,10 +185,14 @@ void Estimate::addStream(const Stream &stream, const Traffic &traffic,
     if (stream.cadence == Cadence::EachStep &&
         !traffic.view.dims[stream.stepping].empty()) {
       pointwise += fetch.load;
-      loadsInStep = true;
       // Behind a wait for wgmma, ptxas loads no further ahead than it has room.
+      // Of one line for all rows, a thread has only its own columns.
+      double elements = traffic.view.dims[Rows].empty() && !isFma
+                            ? config[Key::TileN] / 2.0
+                            : elementsOf(stream.tile) / threads;
       otherRegisters +=
-          isWgmma ? 8 : elementsOf(stream.tile) / threads / 2 + 20;
+          isWgmma ? 8 * !loadsInStep : elements / 2 + 20 * !loadsInStep;
+      loadsInStep = true;
     }
     return;
   }

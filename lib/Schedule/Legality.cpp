@@ -154,6 +154,23 @@ static Verdict checkGate(const KernelDescription &kernel, const Config &config,
                 kGateColumns / kLeastBlockSide, 2 * kGateColumns);
 }
 
+/// A transposed operand is in shared memory, and the atom can read it there.
+static Verdict checkTransposes(const KernelDescription &kernel,
+                               const Config &config, const Architecture &) {
+  if (llvm::none_of(kernel.products, std::mem_fn(&Product::transposes)))
+    return std::nullopt;
+  if (config[Key::Stages] == 0)
+    return broken(Rule::Stages, 0,
+                  "a gradient of attention needs stages=1 or more");
+  if (config.atom() == Atom::Wgmma && !infoOf(kernel.operands).isTransposable)
+    return broken(Rule::Atom, 0,
+                  "atom=wgmma cannot transpose TF32; use atom=mma");
+  if (config.atom() == Atom::Wgmma && config[Key::Prefetch])
+    return broken(Rule::Prefetch, 0,
+                  "with atom=wgmma, a gradient of attention needs prefetch=0");
+  return std::nullopt;
+}
+
 /// A resident filter's loops are unrolled within a persistent block.
 static Verdict checkResidentKeys(const KernelDescription &kernel,
                                  const Config &config, const Architecture &) {
@@ -494,8 +511,8 @@ Verdict tile::checkResources(const KernelDescription &kernel,
                              const Architecture &architecture) {
   for (auto check :
        {checkClusterSum, checkSharing, checkResidentKeys, checkAtom, checkWarps,
-        checkGate, checkTiles, checkSlices, checkTail, checkResident,
-        checkRegisters, checkSharedMemory})
+        checkGate, checkTransposes, checkTiles, checkSlices, checkTail,
+        checkResident, checkRegisters, checkSharedMemory})
     if (Verdict violation = check(kernel, config, architecture))
       return violation;
   return std::nullopt;

@@ -129,7 +129,7 @@ int tile::stagedColumns(const KernelDescription &kernel, const Config &config) {
   // All parts take the same buffer in turn, and so have one width.
   int columns = 64;
   for (const Output &output : kernel.outputs)
-    if (&output == &kernel.outputs.front() || output.isEachStep)
+    if (&output == &kernel.outputs.front() || output.isEachStep || output.isSum)
       columns = std::min(
           columns, powerOfTwoIn(kernel.lengthOf(output.tile.cols, config)));
   return columns;

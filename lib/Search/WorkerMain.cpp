@@ -207,7 +207,7 @@ Error WorkerMain::fillArguments(uint64_t seed) {
     return error;
   mlir::Value lengths;
   source->function("main")->walk(
-      [&](AttentionOp attention) { lengths = attention.getKvLengths(); });
+      [&](AttentionLike attention) { lengths = attention.getKvLengths(); });
   if (!lengths)
     return Error::success();
   while (mlir::Operation *view = lengths.getDefiningOp())

@@ -1,5 +1,6 @@
 """What attention asks of its arguments, and the op that it becomes."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ._problem import Problem, View, check_precision
@@ -7,6 +8,8 @@ from ._program import Shape
 
 LAYOUTS = ("bhld", "blhd")
 MAX_KEY_WIDTH, MAX_VALUE_WIDTH = 576, 512
+# How many of the custom op's tensors come before its options.
+LEADING = 5
 _MAX_F32 = 3.4e38
 
 _NOUNS = {"b": "batch", "h": "head count", "l": "length", "d": "head width"}
@@ -61,6 +64,12 @@ class Operands(NamedTuple):
     block_table: Any = None
     cu_seqlens_q: Any = None
     cu_seqlens_k: Any = None
+
+
+def part_arguments(given: Sequence[Any]) -> tuple[Operands, Sequence[Any]]:
+    """The custom op's tensors and its options. The last arguments may be missing."""
+    end = LEADING + len(Attention._fields) - 1
+    return Operands(*given[:LEADING], *given[end:]), given[LEADING:end]
 
 
 def _check_sequences(given: Operands) -> None:

@@ -133,7 +133,7 @@ def attention(
     layout: Literal["bhld", "blhd"] = "bhld",
     precision: Precision = None,
 ) -> Any:
-    """As torch.nn.functional's `scaled_dot_product_attention`, with no dropout and no gradient.
+    """As torch.nn.functional's `scaled_dot_product_attention`, with no dropout.
 
     Batches broadcast. `k` and `v` may have fewer heads than `q`, whatever `enable_gqa` says. A
     query whose keys are all hidden gives zeros.

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from . import _attention_gradients
 from ._convolution import Geometry, image_orders, lies_channels_last
-from ._routes import Recorder
 
 _ops = torch.ops.convopt
 _OTHER_CHANNELS = str.maketrans("oi", "io")
@@ -113,40 +113,26 @@ def _of_conv_filter_grad(ctx: Any, dw: Tensor) -> tuple[Tensor | None, ...]:
     )
 
 
-def _refuse(gradient: Tensor, shape: Sequence[int]) -> Tensor:
-    raise NotImplementedError(
-        "convopt.attention has no gradient; train with "
-        "torch.nn.functional.scaled_dot_product_attention, or detach its arguments"
-    )
-
-
-def _remember_attention(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-    ctx.shapes = [getattr(each, "shape", None) for each in inputs]
-
-
-def _of_attention(ctx: Any, gradient: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
-    refusals = [lambda shape=shape: _ops._attention_grad(gradient, shape) for shape in ctx.shapes]
-    return _needed(ctx, *refusals)
-
-
 # For each op, its backward pass, and what that needs kept.
 _RULES = {
     "conv": (_of_conv, _remember_convolution),
     "conv_transpose": (_of_conv_transpose, _remember_convolution),
     "conv_filter_grad": (_of_conv_filter_grad, _remember_filter_gradient),
-    "attention": (_of_attention, _remember_attention),
-    "attention_with_lse": (_of_attention, _remember_attention),
+    "attention": (_attention_gradients.backward, _attention_gradients.remember),
+    "attention_with_lse": (_attention_gradients.backward, _attention_gradients.remember),
+    "attention_grad": (_attention_gradients.refuse_second, lambda *_, **__: None),
+    "attention_grad_key_value": (_attention_gradients.refuse_second, lambda *_, **__: None),
 }
 
 
 class ConvOpt(torch.autograd.Function):
-    """Takes an op's tensors, then a tuple of its name, its options and its finished result."""
+    """Takes an op's arguments, and then a tuple of its name and its finished result."""
 
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> Any:
-        *tensors, (name, options, result) = inputs
+        *arguments, (name, result) = inputs
         ctx.rule, remember = _RULES[name]
-        remember(ctx, (*tensors, *options), result)
+        remember(ctx, arguments, result)
         return result
 
     @staticmethod
@@ -154,21 +140,14 @@ class ConvOpt(torch.autograd.Function):
         return ctx.rule(ctx, *gradients)
 
 
-def recorder(name: str, options: Sequence[Any], first: Sequence[Tensor | None]) -> Recorder | None:
-    """For calls that skip the dispatcher. Those like the `first` may need no gradient."""
-    if not torch.is_grad_enabled() or not any(t is not None and t.requires_grad for t in first):
-        return None
+def record(name: str, arguments: Sequence[Any], result: Any) -> Any:
+    """Tells autograd of a call that has skipped the dispatcher."""
     apply: Any = ConvOpt.apply
-    return lambda result, *tensors: (
-        result if torch.is_inference_mode_enabled() else apply(*tensors, (name, options, result))
-    )
+    return result if torch.is_inference_mode_enabled() else apply(*arguments, (name, result))
 
 
 def register(library: Any) -> None:
-    # torch.compile traces a backward that may never run, so only running this op is an error.
-    library.define("_attention_grad(Tensor gradient, SymInt[] shape) -> Tensor")
-    library.impl("_attention_grad", _refuse, "CompositeExplicitAutograd")
-    torch.library.register_fake("convopt::_attention_grad", Tensor.new_empty, lib=library)
+    _attention_gradients.register(library)
     for name, (backward, remember) in _RULES.items():
         torch.library.register_autograd(
             f"convopt::{name}", backward, setup_context=remember, lib=library

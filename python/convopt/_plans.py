@@ -139,7 +139,7 @@ def plan(
     """
     given = [View(*view) if view else None for view in views]
     results = operation.results(*given)
-    if 0 in results[0].shape:
+    if all(0 in result.shape for result in results):
         return Plan(results)
     problem = operation.problem(*given)
     operands = tuple(problem.operands)

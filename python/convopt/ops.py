@@ -14,7 +14,8 @@ from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
 from . import _arrays, _gradients, _plans, _shortcut, _torch
-from ._attention import Attention, Operands
+from ._attention import LEADING, Attention, part_arguments
+from ._attention_grad import AttentionGrad
 from ._convolution import Convolution, FilterGradient, Geometry
 from ._problem import FULL_ALIGNMENT, Operation, View
 from ._program import Shape, one_or_tuple
@@ -29,8 +30,6 @@ _NAMES = {
 }
 
 Tensors = Sequence[Tensor | None]
-# How many of attention's tensors come before its options.
-_LEADING = 5
 
 
 def _alignment(tensor: Tensor) -> int:
@@ -143,19 +142,27 @@ def _read_filter_gradient(x: Tensor, dy: Tensor, *rest: Any) -> tuple[Operation,
     return FilterGradient(_geometry(x, options), order, tuple(kernel), _NAMES[dtype]), (x, dy)
 
 
+def _attention(q: Tensor, options: Sequence[Any]) -> Attention:
+    operation = Attention(*options)
+    window, sides = operation.window, operation.neighborhood
+    return operation._replace(
+        window=None if window is None else tuple(window),
+        precision=_precision(operation.precision, q, "matmul"),
+        neighborhood=None if sides is None else tuple(sides),
+    )
+
+
 def _read_attention(has_lse: bool) -> Callable[..., tuple[Operation, Tensors]]:
     def read(*given: Any) -> tuple[Operation, Tensors]:
-        scale, causal, window, softcap, layout, order, precision, *rest = given[_LEADING:]
-        # The dispatcher leaves out the last arguments, if they are None.
-        sides, *later = rest or [None]
-        window, sides = (None if each is None else tuple(each) for each in (window, sides))
-        precision = _precision(precision, given[0], "matmul")
-        operation = Attention(
-            scale, causal, window, softcap, layout, order, precision, sides, has_lse
-        )
-        return operation, Operands(*given[:_LEADING], *later)
+        tensors, options = part_arguments(given)
+        return _attention(given[0], options)._replace(has_lse=has_lse), tensors
 
     return read
+
+
+def _read_attention_grad(*given: Any) -> tuple[Operation, Tensors]:
+    tensors, (*options, of) = given[:11], given[11:]
+    return AttentionGrad(_attention(given[0], options), of), tensors
 
 
 _GEOMETRY = (
@@ -170,11 +177,25 @@ _define(
     f"Tensor x, Tensor dy, {_GEOMETRY}, int[] kernel, ScalarType dtype",
     _read_filter_gradient,
 )
+_SCORES = (
+    "float? scale, str? causal, int[]? window, float? softcap, str layout, str result_order, "
+    "str? precision"
+)
 _ATTENTION = (
-    "Tensor q, Tensor k, Tensor v, Tensor? attn_mask, Tensor? kv_lengths, float? scale, "
-    "str? causal, int[]? window, float? softcap, str layout, str result_order, str? precision, "
+    f"Tensor q, Tensor k, Tensor v, Tensor? attn_mask, Tensor? kv_lengths, {_SCORES}, "
     "int[]? neighborhood=None, Tensor? sinks=None, Tensor? block_table=None, "
     "Tensor? cu_seqlens_q=None, Tensor? cu_seqlens_k=None"
+)
+_ATTENTION_GRAD = (
+    "Tensor q, Tensor k, Tensor v, Tensor out, Tensor out_grad, Tensor lse, Tensor? lse_grad, "
+    f"Tensor? attn_mask, Tensor? kv_lengths, Tensor? cu_seqlens_q, Tensor? cu_seqlens_k, {_SCORES}"
+)
+_define("attention_grad", f"{_ATTENTION_GRAD}, str of", _read_attention_grad)
+_define(
+    "attention_grad_key_value",
+    _ATTENTION_GRAD,
+    lambda *given: _read_attention_grad(*given, "key_value"),
+    "(Tensor, Tensor)",
 )
 _define("attention", _ATTENTION, _read_attention(has_lse=False))
 _define("attention_with_lse", _ATTENTION, _read_attention(has_lse=True), "(Tensor, Tensor)")
@@ -217,18 +238,34 @@ class PyTorch:
         if any(dual.tangent is not None for dual in duals):
             raise NotImplementedError("convopt has no forward-mode gradients; use backward()")
         # Sinks stay in float32.
-        leading, later = _autocast(given[:_LEADING]), given[_LEADING:]
-        tensors = (*leading, *later)
+        tensors = (*_autocast(given[:LEADING]), *given[LEADING:])
+        needs_gradient = torch.is_grad_enabled() and any(
+            t is not None and t.requires_grad for t in tensors
+        )
         if isinstance(operation, Attention):
-            name, options = "attention" + "_with_lse" * operation.has_lse, operation[:-1]
+            hides_lse = needs_gradient and not operation.has_lse
+            name, options = (
+                "attention" + "_with_lse" * (hides_lse or operation.has_lse),
+                operation[:-1],
+            )
         else:
-            name = "conv_transpose" if operation.transposed else "conv"
+            name, hides_lse = "conv_transpose" if operation.transposed else "conv", False
             options = (*operation.geometry, operation.result_order)
-        if not key or _home(tensors).type != "cuda" or _shortcut.needs_dispatcher(tensors):
-            return getattr(_ops, name).default(*leading, *options, *later)
 
-        full, _ = _READERS[name](*leading, *options, *later)
+        def arguments(*own: Tensor | None) -> tuple[Any, ...]:
+            return *own[:LEADING], *options, *own[LEADING:]
+
+        if not key or _home(tensors).type != "cuda" or _shortcut.needs_dispatcher(tensors):
+            result = getattr(_ops, name).default(*arguments(*tensors))
+            return result[0] if hides_lse else result
+
+        def record(result: Any, *own: Tensor | None) -> Any:
+            result = _gradients.record(name, arguments(*own), result)
+            return result[0] if hides_lse else result
+
+        full, _ = _READERS[name](*arguments(*tensors))
         # The shortcut has the caller's tensors, so it must not find a route for autocast's.
         is_cast = any(map(operator.is_not, tensors, given))
-        record = _gradients.recorder(name, options, tensors)
-        return _run(full, tensors, (key, full) if is_cast else key, record)
+        return _run(
+            full, tensors, (key, full) if is_cast else key, record if needs_gradient else None
+        )

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+import convopt
 from backend_harness import (
     Model,
     assert_same,
@@ -92,17 +93,38 @@ def test_a_flattened_image_of_symbolic_size():
     assert backend.fallbacks() == []
 
 
-def test_attention_that_needs_a_gradient_is_pytorchs():
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_transformer_trains_with_no_fallback(dtype):
+    layer = nn.TransformerEncoderLayer(32, 2, 64, dropout=0, batch_first=True, norm_first=True)
+    model = Model(lambda m, x: m.layer(x, torch.empty(9, 9), is_causal=True), layer=layer)
+    x = torch.randn(2, 9, 32)
+    convopt.forget()
+    with torch.autocast("cpu", dtype, enabled=dtype != torch.float32):
+        got, wanted = (gradients(f, model, x)[1] for f in (compiled(model), model))
+    assert_same(got, wanted, tolerance=1e-4 if dtype == torch.float32 else 0.05)
+    assert backend.fallbacks() == []
+    assert sum("attention_grad" in source for source in convopt.sources()) == 2
+
+
+@pytest.mark.parametrize("shape", [(5, 8), (3, 5, 8), (2, 3, 5, 8), (2, 2, 3, 5, 8)])
+def test_attention_of_any_rank_trains(shape):
     def forward(m, x):
-        y = m.linear(x)
-        return F.scaled_dot_product_attention(y, x, x)
+        return F.scaled_dot_product_attention(m.linear(x), x, x, torch.ones(5, 5).triu(), scale=0.3)
 
     model = Model(forward, linear=nn.Linear(8, 8, bias=False))
+    assert_same_gradients(compiled(model), model, torch.randn(shape))
+    assert backend.fallbacks() == []
+
+
+def test_attention_whose_mask_needs_a_gradient_is_pytorchs():
+    def forward(m, x):
+        return F.scaled_dot_product_attention(x, x, x, m.linear(x))
+
+    model = Model(forward, linear=nn.Linear(8, 5, bias=False))
     assert_same_gradients(compiled(model), model, torch.randn(1, 2, 5, 8))
     [fallback] = backend.fallbacks()
     assert fallback.op == "aten.scaled_dot_product_attention"
-    assert "torch.no_grad()" in fallback.reason
-    assert layers() == {"matmul": 3}
+    assert "mask needs a gradient" in fallback.reason
 
 
 def test_inductor_does_not_pad_the_buffers_that_we_read():

@@ -132,12 +132,17 @@ def test_every_op_passes_opcheck():
     with Recorded() as recorded:
         y = convopt.conv(x.to(memory_format=torch.channels_last), w, bias, stride=2)
         gradients(y, (x, w))
-        convopt.attention(x, x, x, normal((5, 5)) > 0, window=(1, 1), kv_lengths=[5, 2])
+        options = {"attn_mask": normal((5, 5)) > 0, "window": (1, 1), "kv_lengths": [5, 2]}
+        convopt.attention(*[x.detach()] * 3, **options)
+        convopt.attention(x, x, x, **options).sum().backward()
     calls = [(op, arguments) for op, arguments in recorded.calls if op.namespace == "convopt"]
-    assert len({op for op, _ in calls}) == 4
+    assert len({op for op, _ in calls}) == 7
     for op, arguments in calls:
-        learns = op._opname != "attention"
-        given = [a.detach().requires_grad_(learns) if torch.is_tensor(a) else a for a in arguments]
+        learns = not op._opname.startswith("attention_grad")
+        given = [
+            a.detach().requires_grad_(learns and a.is_floating_point()) if torch.is_tensor(a) else a
+            for a in arguments
+        ]
         torch.library.opcheck(op, given)
 
 
@@ -159,7 +164,7 @@ def test_compiles_as_one_graph_for_every_size():
 
 
 @pytest.mark.parametrize("compiles", [False, True])
-def test_attention_runs_on_what_requires_a_gradient_but_gives_none(compiles):
+def test_attention_has_pytorchs_gradient(compiles):
     def attend(q):
         return convopt.attention(q, q, q, is_causal=True, scale=0.5)
 
@@ -167,10 +172,9 @@ def test_attention_runs_on_what_requires_a_gradient_but_gives_none(compiles):
     result = torch.compile(attend, backend="aot_eager", fullgraph=True, disable=not compiles)(q)
     theirs = functional.scaled_dot_product_attention(q, q, q, is_causal=True, scale=0.5)
     torch.testing.assert_close(result, theirs)
-    with pytest.raises(
-        NotImplementedError, match=r"convopt\.attention has no gradient; train with"
-    ):
-        result.sum().backward()
+    torch.testing.assert_close(
+        *(torch.autograd.grad(y.square().sum(), q) for y in (result, theirs))
+    )
 
 
 def test_the_first_call_of_all_may_be_a_traced_one(tools):

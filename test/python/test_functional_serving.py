@@ -80,12 +80,6 @@ def test_autocast_leaves_sinks_alone():
     torch.testing.assert_close(lse[0, 1], sinks[1].expand(4))
 
 
-def test_sinks_have_no_silent_gradient():
-    q, sinks = torch.randn(1, 2, 4, 16), torch.zeros(2, requires_grad=True)
-    with pytest.raises(NotImplementedError, match="has no gradient"):
-        convopt.attention(q, q, q, sinks=sinks, return_lse=True)[1].sum().backward()
-
-
 @pytest.mark.parametrize("form", [causal_lower_right, causal_upper_left])
 def test_pytorchs_causal_biases_are_causal_forms(form):
     q, k = torch.randn(1, 2, 4, 16), torch.randn(1, 2, 9, 16)

@@ -264,8 +264,12 @@ def test_a_recorded_result_is_like_any_other(gpu):
         y = weakref.ref(y)
         gc.collect()
         assert y() is None
-        with pytest.raises(NotImplementedError, match="attention has no gradient"):
-            convopt.attention(q.requires_grad_(), q, q).sum().backward()
+        y = convopt.attention(q.requires_grad_(), q, q)
+        assert y.shape == q.shape
+        with torch.no_grad():
+            q.mul_(1)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            y.sum().backward()
     assert gpu.checked.call_count == 2
 
 

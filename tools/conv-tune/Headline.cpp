@@ -86,10 +86,13 @@ static SmallVector<StringRef> optionalOperands(Operation *op) {
   llvm::TypeSwitch<Operation *>(op)
       .Case<ConvOp, ConvTransposeOp, MatmulOp>(
           [&](auto biased) { add("bias", biased.getBias()); })
-      .Case([&](AttentionOp attention) {
+      .Case([&](AttentionLike attention) {
+        if (auto gradient = dyn_cast<AttentionGradOp>(op))
+          add("lse_grad", gradient.getLseGrad());
         add("mask", attention.getMask());
         add("kv_lengths", attention.getKvLengths());
-        add("sinks", attention.getSinks());
+        if (auto forward = dyn_cast<AttentionOp>(op))
+          add("sinks", forward.getSinks());
         add("block_table", attention.getBlockTable());
         add("cu_seqlens_q", attention.getCuSeqlensQ());
         add("cu_seqlens_k", attention.getCuSeqlensK());

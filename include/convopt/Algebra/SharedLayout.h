@@ -62,6 +62,15 @@ struct SharedLayout {
   int bytes() const {
     return pitch ? panelBytes() : shape[Rows] * shape[Cols] * elementBytes;
   }
+  /// The same bytes, with rows for columns.
+  SharedLayout transposedIf(bool transposes) const {
+    return transposes ? SharedLayout{{shape[Cols], shape[Rows]},
+                                     elementBytes,
+                                     across(contiguous),
+                                     swizzle,
+                                     pitch}
+                      : *this;
+  }
   int panelWidth() const;
   int panelBytes() const;
   /// The byte offset of a place from the start of its panel.

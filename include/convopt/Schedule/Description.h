@@ -167,6 +167,8 @@ struct Product {
   /// and their sums meet in shared memory after the loop.
   int stacked = 1;
   std::optional<Diagonal> diagonal;
+  /// Whether it takes `b`'s buffer the other way round.
+  bool transposes = false;
 
   bool isChained() const { return !a; }
 };
@@ -233,6 +235,8 @@ struct Output : GlobalView {
   SmallVector<Size, 0> partialColumns;
   /// Whether each step stores a tile of it, and not just the epilogue.
   bool isEachStep = false;
+  /// Whether it is stored as the first is, with a sum of its own.
+  bool isSum = false;
 };
 
 struct KernelDescription {

@@ -19,12 +19,8 @@
 //
 // The maximum starts at the lowest finite float, not at -inf. So a row that has
 // seen no key yet needs no special case: its weights come out as zero.
-//
-// With lengths, the last tile of keys ends at the length, so that nothing
-// beyond is loaded. Keys are then counted from the first tile's start, before
-// key 0. Tiles of pages stay where they are, since no TMA fetches those.
 
-#include "Sequences.h"
+#include "AttentionBuilder.h"
 
 #include "convopt/Dialect/Tile/Pipeliner.h"
 
@@ -43,16 +39,8 @@ constexpr int kSumWidth = 8;
 /// How far a row's exponents may rise before its maximum is raised again. With
 /// the 2^8 of `rateAt`, a weight then still fits an f16.
 constexpr float kMostLag = 7;
-/// For ordering the grid: the keys where their number is not known, and more
-/// heads than a GPU has blocks for.
-constexpr int64_t kUsualKeys = 4096, kManyHeads = 512;
 
 namespace {
-/// The keys that a query can see, from `first` up to `end`: scalars or columns.
-struct Span {
-  Value first, end;
-};
-
 /// What each row keeps of the softmax so far. Where one multiply-add weighs a
 /// score, a weight is 2 ^ (score * rate - maximum * rate).
 struct Running {
@@ -77,60 +65,19 @@ struct Raised {
   Running running;
 };
 
-class Attention : KernelBuilder {
+class Attention : AttentionBuilder {
 public:
   Attention(AttendOp op, const Config &config, SymbolTable &symbols);
   LogicalResult build();
 
 private:
-  /// `value`, or if `like` is a tile, a tile of its shape that holds `value`.
-  Value shaped(Value value, Value like) {
-    return tile::isTile(like.getType()) ? splat(value, tile::shapeOf(like))
-                                        : value;
-  }
-  Value widen(Value column, int width) {
-    return make<tile::BroadcastOp>(
-        tile::tileType({rows, width}, getElementTypeOrSelf(column)), column);
-  }
   Value reduce(Value source, int width, bool max) {
     return make<tile::ReduceOp>(tile::tileType({rows, width}, getF32Type()),
                                 source, max);
   }
-  Value iota(Value start, Dim dim, Coord shape) {
-    return make<tile::IotaOp>(tile::tileType(shape, getI32Type()), start, dim);
-  }
-  Value times(Value source, float factor) {
-    return factor == 1
-               ? source
-               : make<MulFOp>(source, splat(factor, tile::shapeOf(source)));
-  }
-  Value exp2(Value exponents) {
-    return make<math::Exp2Op>(exponents, FastMathFlags::afn);
-  }
-  Value narrow(Value source, Type element) {
-    return element.isF32()
-               ? source
-               : make<TruncFOp>(tile::tileType(tile::shapeOf(source), element),
-                                source);
-  }
-
-  /// What `yes` gives if `condition` holds, and otherwise what `no` gives.
-  ValueRange choose(Value condition, function_ref<Tiles()> yes,
-                    function_ref<Tiles()> no);
-
-  int headsAtOnce();
-  TileOrder tileOrder();
-  bool hidesFirstKeys() { return op.getBefore() || shift; }
-  /// A key's number, as the tiles count it.
-  Value shifted(Value key) {
-    return shift ? make<AddIOp>(key, shaped(shift, key)) : key;
-  }
-  Span visibleTo(Value row);
-  Span readSpans(Value firstRow, Value lastRow);
-  Steps findTiles(Value firstRow);
+  Span readSpans();
   Value isPlain(Value n);
   Value applyRegion(Value products, Value n);
-  Value hide(Value scores, Value n);
   Value score(Value n);
   Value rateAt(Value maximum);
   Value offsetOf(const Running &running) {
@@ -148,93 +95,25 @@ private:
   AttendOp op;
   Type operands = getElementTypeOrSelf(op.getInputs().front());
   float factor = op.getFactor().convertToFloat();
-  int rows, cols, depth, width, splits;
+  int width, splits;
   bool overlaps;
-  Sequence sequence;
   /// The queries' batch and tile.
   Value batch, m, q;
-  /// With lengths: the places before key 0.
-  Value shift;
-  /// What each of the block's rows can see, and what all of them can.
-  Span each, common;
   /// With spans: the keys that the masks leave alone in all of those rows.
   Span plain;
 };
 } // namespace
 
 Attention::Attention(AttendOp op, const Config &config, SymbolTable &symbols)
-    : KernelBuilder(op, config, symbols), op(op), rows(config[Key::TileM]),
-      cols(config[Key::TileN]), depth(tileOf(0)[Cols]),
+    : AttentionBuilder(Batching(op), config, symbols), op(op),
       width(getDescription().shapeOf(getDescription().outputs[0].tile,
                                      config)[Cols]),
       splits(config[Key::SplitK]),
       overlaps(config[Key::Producer] && config[Key::Prefetch]) {}
 
-ValueRange Attention::choose(Value condition, function_ref<Tiles()> yes,
-                             function_ref<Tiles()> no) {
-  auto fill = [&](function_ref<Tiles()> body) {
-    return [=, this](OpBuilder &, Location) {
-      scf::YieldOp::create(*this, body());
-    };
-  };
-  return scf::IfOp::create(*this, condition, fill(yes), fill(no)).getResults();
-}
-
-/// As many as divide the batch, and keep their K and V within half of L2.
-int Attention::headsAtOnce() {
-  int64_t bytes = op.getView(1).extent(Rows).constant().value_or(kUsualKeys) *
-                  (depth + width) * tile::bytesOf(operands);
-  int64_t room = int64_t(tile::targetOf(op).gpu->l2Megabytes) << 19;
-  int heads =
-      std::clamp<int64_t>(room / std::max<int64_t>(bytes, 1), 1, kManyHeads);
-  while (!itemsOf(op, getConfig()).batches.isMultipleOf(heads))
-    --heads;
-  return heads;
-}
-
-/// Under a diagonal the last rows see most keys. They start first, and in many
-/// heads at once, so that only short tiles are left for the last wave. A
-/// persistent block cannot take over another's tiles, so it gets a long one and
-/// a short one in turn, which always add up to the same. A mask that varies by
-/// row is taken for a causal one.
-TileOrder Attention::tileOrder() {
-  if (!op.getAfter() && !getDescription().loops.front().hasLoadedSteps)
-    return {.splitsWithinBatch = true};
-  if (getConfig()[Key::Persistent])
-    return {.rows = RowOrder::Paired, .splitsWithinBatch = true};
-  return {.batchGroup = headsAtOnce(),
-          .rows = RowOrder::Falling,
-          .splitsWithinBatch = true};
-}
-
-/// Clamping before adding a distance keeps every sum within an i32.
-Span Attention::visibleTo(Value row) {
-  auto like = [&](Value value) { return shaped(value, row); };
-  Value diagonal = make<DivUIOp>(row, like(size(op.getGroup())));
-  if (op.getFromEnd()) {
-    Value queries =
-        sequence.rowEnd
-            ? make<DivUIOp>(sequence.rows, size(op.getGroup()))
-            : size(op.getView(0).extent(Rows).floorDiv(op.getGroup()));
-    diagonal =
-        make<AddIOp>(diagonal, like(make<SubIOp>(sequence.keys, queries)));
-  }
-  Span span = {like(size(0)), like(sequence.keys)};
-  if (op.getBefore()) {
-    Value distance = like(size(*op.getBefore()));
-    span.first = make<SubIOp>(make<MaxSIOp>(diagonal, distance), distance);
-  }
-  if (op.getAfter()) {
-    Value distance = like(size(*op.getAfter() + 1));
-    span.end = make<AddIOp>(
-        make<MinSIOp>(diagonal, make<SubIOp>(span.end, distance)), distance);
-  }
-  return {shifted(span.first), shifted(span.end)};
-}
-
 /// Sets `plain`, and returns the keys outside which the masks hide all from
 /// these rows.
-Span Attention::readSpans(Value firstRow, Value lastRow) {
+Attention::Span Attention::readSpans() {
   unsigned first = op.numberOf(AttendOp::kSpans);
   int run = *op.getSpanRows(),
       runs = op.getView(first).dims[Rows].empty()
@@ -260,52 +139,6 @@ Span Attention::readSpans(Value firstRow, Value lastRow) {
   return {
       ofAllRuns(AttendOp::kFirstShown, least),
       make<SubIOp>(size(kMaxExtent), ofAllRuns(AttendOp::kHiddenTail, least))};
-}
-
-Steps Attention::findTiles(Value firstRow) {
-  Value lastRow =
-      make<MinSIOp>(make<AddIOp>(firstRow, size(rows - 1)),
-                    sequence.rowEnd ? make<SubIOp>(sequence.rows, size(1))
-                                    : size(op.getView(0).extent(Rows) - 1));
-  Span top = visibleTo(firstRow), bottom = visibleTo(lastRow);
-  common = {bottom.first, top.end};
-  if (op.getSpanRows()) {
-    Span shown = readSpans(firstRow, lastRow);
-    top.first = make<MaxSIOp>(top.first, shifted(shown.first));
-    bottom.end = make<MinSIOp>(bottom.end, shifted(shown.end));
-  }
-  Value first = make<DivUIOp>(top.first, size(cols));
-  Value end =
-      make<DivUIOp>(make<AddIOp>(bottom.end, size(cols - 1)), size(cols));
-  return {first, make<SelectOp>(
-                     make<CmpIOp>(CmpIPredicate::slt, top.first, bottom.end),
-                     end, first)};
-}
-
-Value Attention::hide(Value scores, Value n) {
-  if (!hidesFirstKeys() && !op.getAfter() && !op.getPage() &&
-      op.getView(1).extent(Rows).isMultipleOf(cols))
-    return scores;
-  Value start = make<MulIOp>(n, size(cols));
-  Value isBoundary = make<CmpIOp>(CmpIPredicate::sgt,
-                                  make<AddIOp>(start, size(cols)), common.end);
-  if (hidesFirstKeys())
-    isBoundary = make<OrIOp>(
-        isBoundary, make<CmpIOp>(CmpIPredicate::slt, start, common.first));
-
-  auto masked = [&]() -> Tiles {
-    // Counted from the tile's start, a thread's keys are the same in each step.
-    Value key = iota(size(0), Cols, {rows, cols});
-    auto inTile = [&](Value bound) {
-      return widen(make<SubIOp>(bound, shaped(start, bound)), cols);
-    };
-    Value visible = make<CmpIOp>(CmpIPredicate::slt, key, inTile(each.end));
-    if (hidesFirstKeys())
-      visible = make<AndIOp>(
-          visible, make<CmpIOp>(CmpIPredicate::sge, key, inTile(each.first)));
-    return {make<SelectOp>(visible, scores, splat(-INFINITY, {rows, cols}))};
-  };
-  return choose(isBoundary, masked, [&] { return Tiles{scores}; }).front();
 }
 
 /// Whether the masks leave all keys of tile `n` as they are.
@@ -535,16 +368,11 @@ void Attention::storeResult(TileIndex index, Value output,
 }
 
 LogicalResult Attention::build() {
-  WorkLoop work(*this, itemsOf(op, getConfig()), tileOrder());
-  sequence = findSequence(*this, op, work);
+  WorkLoop work = startWork();
   batch = sequence.queryBatch;
   m = sequence.result.row;
-  if (sequence.keyEnd && !op.getPage())
-    shift = tile::buildShift(*this, getLoc(), sequence.keyEnd, cols);
-
-  Value firstRow = make<MulIOp>(m, size(rows));
-  Steps steps = work.shareOf(findTiles(firstRow));
-  each = visibleTo(iota(firstRow, Rows, {rows, 1}));
+  Steps steps =
+      work.shareOf(findTiles(op.getSpanRows() ? readSpans() : Span()));
 
   Running start = {splat(std::numeric_limits<float>::lowest(), {rows, 1}),
                    splat(0.0f, {rows, kSumWidth}),

@@ -49,6 +49,11 @@ struct DefaultConfigs : convopt::impl::DefaultConfigsPassBase<DefaultConfigs> {
         configure(op, op.getConfig().value_or(Config()));
       for (AttendOp op : function.getOps<AttendOp>())
         configure(op, forTwoProducts(op.getConfig()));
+      for (AttendGradOp op : function.getOps<AttendGradOp>()) {
+        Config config = forTwoProducts(op.getConfig());
+        configure(op,
+                  config.set(Key::Stages, std::max(config[Key::Stages], 1)));
+      }
       for (BackToBackOp op : function.getOps<BackToBackOp>())
         configure(op, forTwoProducts(op.getConfig()));
     }

@@ -145,6 +145,7 @@ FailureOr<Config> legalConfig(Operation *op);
 Config streamingConfig(const View &covered, bool transposes, size_t held);
 
 LogicalResult tileOp(AttendOp op, SymbolTable &symbols);
+LogicalResult tileOp(AttendGradOp op, SymbolTable &symbols);
 LogicalResult tileOp(BackToBackOp op, SymbolTable &symbols);
 LogicalResult tileOp(BilinearOp op, SymbolTable &symbols);
 LogicalResult tileOp(ContractOp op, SymbolTable &symbols);

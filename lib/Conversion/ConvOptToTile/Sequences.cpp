@@ -18,27 +18,50 @@
 using namespace convopt;
 using namespace mlir::arith;
 
-/// The entries of the batch, without those two.
-static Size entriesOf(AttendOp op) {
-  return op.getView(op.numberOf(AttendOp::kQueryOffsets)).extent(Batch) - 1;
+Batching::Batching(AttendOp op)
+    : op(op), batches(op.getView(0).extent(Batch)),
+      rows(op.getView(0).extent(Rows)), keys(op.getView(1).extent(Rows)),
+      group(op.getGroup()), heads(op.getHeads().value_or(1)),
+      page(op.getPage().value_or(0)) {
+  if (op.getHasLengths())
+    lengths = op.numberOf(AttendOp::kLengths);
+  if (page)
+    table = op.numberOf(AttendOp::kTable);
+  if (op.getHasKeyOffsets())
+    keyOffsets = op.numberOf(AttendOp::kKeyOffsets);
+  if (op.getHasQueryOffsets()) {
+    queryOffsets = op.numberOf(AttendOp::kQueryOffsets);
+    entries = op.getView(*queryOffsets).extent(Batch) - 1;
+  }
 }
 
-WorkItems convopt::itemsOf(AttendOp op, const Config &config) {
-  const View &queries = op.getView(0);
+Batching::Batching(AttendGradOp op)
+    : op(op), batches(op.getView(0).extent(Batch)),
+      rows(op.getView(0).extent(Rows)), keys(op.getView(1).extent(Rows)),
+      heads(op.getHeads()) {
+  unsigned first = op.getFirstInteger();
+  if (op.getHasLengths())
+    (op.getEndsRows() ? rowLengths : lengths) = first;
+  if (op.getHasOffsets()) {
+    queryOffsets = first, keyOffsets = first + 1;
+    entries = op.getView(first).extent(Batch) - 1;
+  }
+}
+
+WorkItems Batching::items(const Config &config) const {
   int height = config[Key::TileM], splits = config[Key::SplitK];
-  if (!op.getHasQueryOffsets())
-    return {.batches = queries.extent(Batch),
-            .rows = queries.extent(Rows).ceilDiv(height),
-            .splits = splits};
-  return {.batches = *op.getHeads(),
-          .rows = queries.extent(Rows).floorDiv(height) + entriesOf(op) + 2,
+  if (!queryOffsets)
+    return {.batches = batches, .rows = rows.ceilDiv(height), .splits = splits};
+  return {.batches = heads,
+          .rows = rows.floorDiv(height) + entries + 2,
           .splits = splits};
 }
 
 namespace {
 class Finder {
 public:
-  Finder(KernelBuilder &builder, AttendOp op) : builder(builder), op(op) {}
+  Finder(KernelBuilder &builder, const Batching &batching)
+      : builder(builder), batching(batching) {}
   Sequence inBatch(WorkLoop &work);
   Sequence amongOffsets(WorkLoop &work);
 
@@ -54,68 +77,72 @@ private:
   Value clamp(Value value, Value least, Value most) {
     return make<MinSIOp>(make<MaxSIOp>(value, least), most);
   }
-  Value read(AttendOp::Extra input, Value index) {
-    return make<tile::ItemOp>(
-        builder.getI32Type(),
-        builder.stream(op.numberOf(input), {index, size(0), size(0)}));
+  Value read(unsigned input, Value index) {
+    return make<tile::ItemOp>(builder.getI32Type(),
+                              builder.stream(input, {index, size(0), size(0)}));
   }
   Value firstTileOf(Value sequence, Value start) {
     return make<AddIOp>(
-        make<DivUIOp>(make<MulIOp>(start, size(op.getGroup())), size(height)),
+        make<DivUIOp>(make<MulIOp>(start, size(batching.group)), size(height)),
         sequence);
   }
   void findKeys(Sequence &sequence, Value entry, Value head);
 
   KernelBuilder &builder;
-  AttendOp op;
+  const Batching &batching;
   int height = builder.getConfig()[Key::TileM];
-  Size queries = op.getView(0).extent(Rows).floorDiv(op.getGroup());
+  Size queries = batching.rows.floorDiv(batching.group);
 };
 } // namespace
 
 /// `entry` and `head` are needed only with offsets or pages.
 void Finder::findKeys(Sequence &sequence, Value entry, Value head) {
-  sequence.keys = size(op.getView(1).extent(Rows));
-  if (op.getHasLengths())
-    sequence.keys = clamp(read(AttendOp::kLengths, sequence.keyBatch), size(0),
+  sequence.keys = size(batching.keys);
+  if (batching.lengths)
+    sequence.keys = clamp(read(*batching.lengths, sequence.keyBatch), size(0),
                           sequence.keys);
-  if (op.getHasKeyOffsets()) {
+  if (batching.keyOffsets) {
     Value start =
-              clamp(read(AttendOp::kKeyOffsets, entry), size(0), sequence.keys),
-          end = clamp(read(AttendOp::kKeyOffsets, make<AddIOp>(entry, size(1))),
+              clamp(read(*batching.keyOffsets, entry), size(0), sequence.keys),
+          end = clamp(read(*batching.keyOffsets, make<AddIOp>(entry, size(1))),
                       start, sequence.keys);
     sequence.keys = make<SubIOp>(end, start);
-    sequence.keyBatch = builder.joinIndex(start, *op.getHeads(), head);
+    sequence.keyBatch = builder.joinIndex(start, batching.heads, head);
   }
-  if (op.getPage()) {
+  if (batching.table) {
     for (unsigned pool : {1, 2})
-      builder.lookUpPages(pool, op.numberOf(AttendOp::kTable), entry,
-                          *op.getPage());
+      builder.lookUpPages(pool, *batching.table, entry, batching.page);
     sequence.keyBatch = head;
   }
-  if (op.getHasLengths() || op.getHasKeyOffsets())
+  if (batching.lengths || batching.keyOffsets)
     sequence.keyEnd = sequence.keys;
 }
 
 Sequence Finder::inBatch(WorkLoop &work) {
-  Value batch = work.getTile().batch, heads = size(op.getHeads().value_or(1));
-  Sequence sequence = {batch, batch, work.resultTile(),
-                       size(op.getView(0).extent(Rows))};
+  Value batch = work.getTile().batch, heads = size(batching.heads);
+  Sequence sequence = {batch, batch, work.resultTile(), size(batching.rows)};
   findKeys(sequence, make<DivUIOp>(batch, heads), make<RemUIOp>(batch, heads));
+  if (batching.rowLengths) {
+    sequence.rows =
+        clamp(read(*batching.rowLengths, batch), size(0), sequence.rows);
+    Value firstRow = make<MulIOp>(sequence.result.row, size(height));
+    sequence.keys = make<SelectOp>(isBelow(firstRow, sequence.rows),
+                                   sequence.keys, size(0));
+  }
   return sequence;
 }
 
 Sequence Finder::amongOffsets(WorkLoop &work) {
   auto [head, tile, column] = work.getTile();
-  Size entries = entriesOf(op), heads = *op.getHeads();
+  Size entries = batching.entries, heads = batching.heads;
   Value found = size(0), start = size(0), end = size(queries),
         last = size(entries + 1);
-  int64_t most =
-      std::min(entries.range(tile::symbolRanges(op)).max, kMaxSequences);
+  int64_t most = std::min(entries.range(tile::symbolRanges(batching.op)).max,
+                          kMaxSequences);
   for (int64_t step = llvm::bit_floor<uint64_t>(most + 1); step > 0;
        step /= 2) {
     Value next = make<AddIOp>(found, size(step)), isNone = isBelow(last, next),
-          offset = read(AttendOp::kQueryOffsets,
+          offset = read(*batching.queryOffsets,
                         make<SubIOp>(make<MinSIOp>(next, last), size(1))),
           itsStart = make<SelectOp>(isNone, end, clamp(offset, start, end)),
           isTooFar =
@@ -125,7 +152,7 @@ Sequence Finder::amongOffsets(WorkLoop &work) {
     end = make<SelectOp>(isTooFar, itsStart, end);
   }
   Value isNotLast = isBelow(found, last),
-        rows = make<MulIOp>(make<SubIOp>(end, start), size(op.getGroup())),
+        rows = make<MulIOp>(make<SubIOp>(end, start), size(batching.group)),
         tiles =
             make<DivUIOp>(make<AddIOp>(rows, size(height - 1)), size(height)),
         row =
@@ -151,9 +178,9 @@ Sequence Finder::amongOffsets(WorkLoop &work) {
   return sequence;
 }
 
-Sequence convopt::findSequence(KernelBuilder &builder, AttendOp op,
+Sequence convopt::findSequence(KernelBuilder &builder, const Batching &batching,
                                WorkLoop &work) {
-  Finder finder(builder, op);
-  return op.getHasQueryOffsets() ? finder.amongOffsets(work)
-                                 : finder.inBatch(work);
+  Finder finder(builder, batching);
+  return batching.queryOffsets ? finder.amongOffsets(work)
+                               : finder.inBatch(work);
 }

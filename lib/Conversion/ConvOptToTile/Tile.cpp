@@ -350,8 +350,8 @@ struct Tile : convopt::impl::TilePassBase<Tile> {
         return signalPassFailure();
       for (Operation &op : llvm::make_early_inc_range(function.front()))
         if (failed(llvm::TypeSwitch<Operation *, LogicalResult>(&op)
-                       .Case<AttendOp, BackToBackOp, BilinearOp, ContractOp,
-                             MapOp, AggregateOp, StencilOp>(
+                       .Case<AttendOp, AttendGradOp, BackToBackOp, BilinearOp,
+                             ContractOp, MapOp, AggregateOp, StencilOp>(
                            [&](auto viewed) { return tileOp(viewed, symbols); })
                        .Default(success())))
           return signalPassFailure();

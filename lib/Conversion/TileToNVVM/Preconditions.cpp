@@ -59,7 +59,7 @@ static LogicalResult checkFilling(AcquireOp acquire) {
 
 static LogicalResult checkOp(Operation *op, bool isAllocated) {
   auto convert = dyn_cast<ConvertOp>(op);
-  if (isa<ApplyOp, ClusterSumOp, RepeatOp, UnfoldOp>(op) ||
+  if (isa<ApplyOp, ClusterSumOp, RepeatOp, TransposeOp, UnfoldOp>(op) ||
       (convert && crossesThreads(convert)))
     return errorAt(
         op,

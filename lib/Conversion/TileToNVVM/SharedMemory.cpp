@@ -76,7 +76,7 @@ static void read(Emitter &emitter, Fragment &result, const SharedAccess &access,
 /// How `op` would read its tile if the buffer held each row as often as the
 /// result does.
 static SharedAccess accessOf(ReadOp op) {
-  SharedLayout shared = op.getBuffer().getType().getLayout();
+  SharedLayout shared = op.getLayout();
   int times = op.getTimes().value_or(1), bytes = configOf(op)[Key::VectorBytes];
   if (times > 1 && shared.contiguous == Rows)
     return shared.vectorAccess(layoutOf(op), shapeOf(op), shared.elementBytes);
@@ -90,14 +90,17 @@ LogicalResult tile::lower(Emitter &emitter, ReadOp op) {
   Fragment &result = emitter.define(op);
   SharedAccess access = accessOf(op);
   int times = op.getTimes().value_or(1);
+  auto inBuffer = [&](Coord place) {
+    return op.getTransposed() ? Coord{place[Cols], place[Rows]}
+                              : Coord{place[Rows] / times, place[Cols]};
+  };
   for (Coord &basis :
        llvm::concat<Coord>(access.addresses.lanes, access.addresses.warps))
-    basis[Rows] /= times;
+    basis = inBuffer(basis);
   SharedAddresses addresses(emitter, op.getBuffer(),
                             emitter.intOf(op.getSlot()), access.addresses);
   read(emitter, result, access, [&](Coord place) {
-    place[Rows] /= times;
-    return addresses.at(toCoord(op.getOrigin()) + place);
+    return addresses.at(inBuffer(toCoord(op.getOrigin()) + place));
   });
   return success();
 }

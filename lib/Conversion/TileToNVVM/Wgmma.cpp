@@ -15,9 +15,8 @@ using namespace convopt;
 using namespace convopt::tile;
 
 /// Tells wgmma where an operand's lines lie, from the tile's `first` row on.
-static Value descriptorOf(Emitter &emitter, Value buffer, Value slot,
-                          Value first) {
-  SharedLayout layout = cast<SharedType>(buffer.getType()).getLayout();
+static Value descriptorOf(Emitter &emitter, Value buffer,
+                          const SharedLayout &layout, Value slot, Value first) {
   Int offset = emitter.multiply(emitter.intOf(slot), layout.bytes());
   if (first)
     offset = emitter.add(
@@ -115,14 +114,15 @@ LogicalResult tile::lower(Emitter &emitter, AsyncDotOp op) {
     operands.tie(emitter, emitter.fragment(op.getC()));
 
   MmaRows rows(result);
-  SharedLayout b = op.getB().getType().getLayout();
+  SharedLayout b = op.getLayoutOfB();
   std::string firstA =
-      shared ? operands.add(descriptorOf(emitter, op.getA(), op.getASlot(),
+      shared ? operands.add(descriptorOf(emitter, op.getA(), shared.getLayout(),
+                                         op.getASlot(),
                                          emitter.warpgroupAmong(warps)),
                             "l")
              : "";
   std::string firstB =
-      operands.add(descriptorOf(emitter, op.getB(), op.getBSlot(), {}), "l");
+      operands.add(descriptorOf(emitter, op.getB(), b, op.getBSlot(), {}), "l");
 
   Operands type = *operandsOf(op.getB().getType().getElementType());
   std::string transposes;
@@ -151,7 +151,8 @@ LogicalResult tile::lower(Emitter &emitter, AsyncDotOp op) {
   int depth = sliceDepth(Atom::Wgmma, type), cols = shapeOf(op)[Cols],
       terms = (shared ? shared.getLayout().shape : shapeOf(op.getA()))[Cols];
   for (int k = 0; k < terms; k += depth) {
-    advance("b", firstB, op.getB().getType(), {0, k});
+    advance("b", firstB, op.getB().getType(),
+            op.getTransposed() ? Coord{k, 0} : Coord{0, k});
     for (auto [number, row] : llvm::enumerate(rows.firsts)) {
       if (shared)
         advance("a", firstA, shared, {row, k});

@@ -9,6 +9,9 @@ from torch._C import DispatchKey
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from .._attention import MAX_KEY_WIDTH, MAX_VALUE_WIDTH
+from .._attention_grad import MAX_WIDTH
+from .._functional_attention import attention
+from .._torch import allows_tf32
 from ._nodes import fix, hint, objection_to
 from ._tracing import define_op, traced_as
 
@@ -31,6 +34,12 @@ ATTENTION = define_op(
 )
 
 
+def _needs_gradient(*arguments: object) -> bool:
+    return torch.is_grad_enabled() and any(
+        isinstance(x, Tensor) and x.requires_grad for x in arguments
+    )
+
+
 def objection_to_attention(
     query: Tensor,
     key: Tensor,
@@ -41,18 +50,45 @@ def objection_to_attention(
     **_: object,
 ) -> str | None:
     tensors = [tensor for tensor in (query, key, value, attn_mask) if tensor is not None]
-    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
-        return "it needs a gradient, and our attention has none; for inference, use torch.no_grad()"
+
     if any(map(is_traceable_wrapper_subclass, tensors)):
         return "its tensors are of a subclass that has its own attention"
     if dropout_p:
         return f"it has dropout_p = {dropout_p}, and our attention has no dropout"
     if objection := next(filter(None, map(objection_to, tensors)), None):
         return objection
-    for tensor, most in (key, MAX_KEY_WIDTH), (value, MAX_VALUE_WIDTH):
+    if _needs_gradient(attn_mask):
+        return "its mask needs a gradient, which our attention does not give"
+    limits = (
+        (MAX_WIDTH, MAX_WIDTH) if _needs_gradient(*tensors) else (MAX_KEY_WIDTH, MAX_VALUE_WIDTH)
+    )
+    for tensor, most in zip((key, value), limits, strict=True):
         if (width := hint(tensor.shape[-1])) > most:
             return f"its heads are {width} wide, but the limit is {most}"
     return None
+
+
+def _differentiable(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    *options: Any,
+    **keywords: Any,
+) -> Tensor:
+    """Through the custom op, which has a backward pass."""
+    tensors = [query, key, value, attn_mask]
+    like = ATTENTION(*[None if x is None else x.detach() for x in tensors], *options, **keywords)
+    if like.dim() > 4:
+        outer = like.shape[:-3]
+        padded = [None if x is None else x[(None,) * (like.dim() - x.dim())] for x in tensors]
+        tensors = [
+            None if x is None else x.expand(*outer, -1, -1, -1).flatten(0, -4) for x in padded
+        ]
+    precision = "tf32" if allows_tf32("cuda" if query.is_cuda else "mkldnn", "matmul") else "f32"
+    result: Tensor = attention(*tensors, *options, **keywords, precision=precision).view(like.shape)
+    # What follows was traced for eager's strides.
+    return result if result.stride() == like.stride() else torch.empty_like(like).copy_(result)
 
 
 def keep_whole(*arguments: Any, **keywords: Any) -> Any:
@@ -60,6 +96,8 @@ def keep_whole(*arguments: Any, **keywords: Any) -> Any:
         fix(tensor.shape[-1])
         if tensor.dim() > 3 or keywords.get("enable_gqa"):
             fix(tensor.shape[-3])
+    if _needs_gradient(*arguments):
+        return _differentiable(*arguments, **keywords)
     return ATTENTION(*arguments, **keywords)
 
 

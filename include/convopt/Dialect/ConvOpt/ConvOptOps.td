@@ -15,7 +15,7 @@ def ConvOpt_Dialect : Dialect {
     says otherwise.
 
     The compiler turns the named ops into `convopt.contract`, `bilinear`, `stencil`,
-    `attend`, `map`, `aggregate` and `overlay`, which see their operands through views and so know nothing of
+    `attend`, `attend_grad`, `map`, `aggregate` and `overlay`, which see their operands through views and so know nothing of
     layouts, strides or padding. Those are internal, and may change in any release.
 
     Left out on purpose: an initial value for results, since no result overlaps
@@ -65,6 +65,31 @@ def ConvOpt_ConvLike : OpInterface<"ConvLike", [ConvOpt_TunableOp]> {
     InterfaceMethod<"", "int64_t", "getGroupCount", (ins), "return $_op.getGroupCount();">,
     InterfaceMethod<"", "bool", "getFiniteInputs", (ins), "return $_op.getFiniteInputs();">,
   ];
+}
+
+def ConvOpt_AttentionLike : OpInterface<"AttentionLike", [ConvOpt_TunableOp]> {
+  let cppNamespace = "::convopt";
+  let description = "Attention, or one of its gradients.";
+  let methods = !listconcat(
+      !foreach(operand, ["Query", "Key", "Value", "Mask", "KvLengths", "BlockTable", "CuSeqlensQ",
+                         "CuSeqlensK"],
+               InterfaceMethod<"", "::mlir::TypedValue<::mlir::RankedTensorType>", "get" # operand>),
+      !foreach(word, ["Layout", "Causal"],
+               InterfaceMethod<"", "::std::optional<::llvm::StringRef>", "get" # word>),
+      !foreach(number, ["Scale", "Softcap"],
+               InterfaceMethod<"", "::std::optional<double>", "get" # number>),
+      [InterfaceMethod<"", "::mlir::ArrayAttr", "getWindowAttr">]);
+  let extraSharedClassDeclaration = [{
+    enum Axis : uint8_t { kBatch, kHead, kLength, kWidth };
+    /// Puts a value for each axis of `layout` into that order. A missing batch gets 1.
+    SmallVector<Size> reorder(SmallVector<Size> values) {
+      if (values.size() == 3)
+        values.insert(values.begin(), 1);
+      if ($_op.getLayout() == "blhd")
+        std::swap(values[kHead], values[kLength]);
+      return values;
+    }
+  }];
 }
 
 def ConvOpt_ReducingOp : OpInterface<"ReducingOp"> {
@@ -215,7 +240,7 @@ def ConvOpt_MatmulOp : ConvOpt_NamedOp<"matmul", [ConvOpt_TunableOp]> {
   }];
 }
 
-def ConvOpt_AttentionOp : ConvOpt_NamedOp<"attention", [ConvOpt_TunableOp,
+def ConvOpt_AttentionOp : ConvOpt_NamedOp<"attention", [ConvOpt_AttentionLike,
                                                         AttrSizedOperandSegments]> {
   let summary = "Fused attention";
   let description = [{
@@ -287,16 +312,66 @@ def ConvOpt_AttentionOp : ConvOpt_NamedOp<"attention", [ConvOpt_TunableOp,
     `:` `(` type($query) `,` type($key) `,` type($value) `)` `->` type($result) (`,` type($lse)^)?
   }];
   let extraClassDeclaration = [{
-    enum Axis : uint8_t { kBatch, kHead, kLength, kWidth };
-    /// Puts a value for each axis of `layout` into that order. A missing batch gets 1.
-    SmallVector<Size> reorder(SmallVector<Size> values);
     SmallVector<Size> inferLseSizes();
     struct Neighbors { int64_t extent, kernel, dilation; };
     /// For each axis of the `image`, if there is one.
     SmallVector<Neighbors, 3> getNeighbors();
-    double getScaleOrDefault();
     void normalize();
     Owners getKeyOwners() { return {Owner::Tiling, Owner::TwoProducts, Owner::Attention}; }
+  }];
+}
+
+def ConvOpt_AttentionGradOp : ConvOpt_NamedOp<"attention_grad", [ConvOpt_AttentionLike,
+                                                                 AttrSizedOperandSegments]> {
+  let summary = "The gradients of attention";
+  let description = [{
+    Takes the Q, K and V of a `convopt.attention`, its result, that result's gradient, and its
+    log-sum-exp. The other operands and attributes must be those that it had, less any `sinks`.
+    `lse_grad` is the log-sum-exp's own gradient.
+
+    ```
+    weight[i, j] = min(1, exp(score[i, j] - lse[i]))
+    delta[i] = out_grad[i] . out[i] - lse_grad[i]
+    score_grad[i, j] = weight[i, j] * (out_grad[i] . v[j] - delta[i])
+    ```
+
+    `of` is needed: `"query"`, `"key"` or `"value"`; or `"key_value"`, which gives two results in less
+    time than two ops, if the two widths add up to at most 256. Each has its operand's shape.
+    The scores are computed again and never stored, and results repeat exactly. Widths are at most 256.
+    There is no gradient through pages or an image, and offsets must be given for both Q and K.
+
+    ```mlir
+    %dk, %dv = convopt.attention_grad %q, %k, %v, %o, %do, %lse {of = "key_value", causal = "top_left"}
+        : (!t, !t, !t, !t, !t, tensor<4x8x512xf32>) -> !t, !t
+    ```
+  }];
+  let arguments = !con(
+      (ins AnyRankedTensor:$query, AnyRankedTensor:$key, AnyRankedTensor:$value,
+           AnyRankedTensor:$out, AnyRankedTensor:$out_grad, AnyRankedTensor:$lse,
+           Optional<AnyRankedTensor>:$lse_grad, Optional<AnyRankedTensor>:$mask,
+           Optional<AnyRankedTensor>:$kv_lengths, Optional<AnyRankedTensor>:$cu_seqlens_q,
+           Optional<AnyRankedTensor>:$cu_seqlens_k, StrAttr:$of,
+           OptionalAttr<StrAttr>:$layout, OptionalAttr<AnyFloatAttr>:$scale,
+           OptionalAttr<StrAttr>:$causal, OptionalAttr<I64ArrayAttr>:$window,
+           OptionalAttr<AnyFloatAttr>:$softcap),
+      tunableAttributes);
+  let results = (outs AnyRankedTensor:$result, Optional<AnyRankedTensor>:$second);
+  let assemblyFormat = [{
+    $query `,` $key `,` $value `,` $out `,` $out_grad `,` $lse
+    oilist(`lse_grad` `(` $lse_grad `:` type($lse_grad) `)`
+           | `mask` `(` $mask `:` type($mask) `)`
+           | `kv_lengths` `(` $kv_lengths `:` type($kv_lengths) `)`
+           | `cu_seqlens_q` `(` $cu_seqlens_q `:` type($cu_seqlens_q) `)`
+           | `cu_seqlens_k` `(` $cu_seqlens_k `:` type($cu_seqlens_k) `)`) attr-dict
+    `:` `(` type($query) `,` type($key) `,` type($value) `,` type($out) `,` type($out_grad) `,`
+    type($lse) `)` `->` type($result) (`,` type($second)^)?
+  }];
+  let extraClassDeclaration = [{
+    TypedValue<RankedTensorType> getBlockTable() { return {}; }
+    /// The operands whose gradients the results are.
+    OperandRange getDifferentiated();
+    void normalize();
+    Owners getKeyOwners() { return {Owner::Tiling, Owner::TwoProducts}; }
   }];
 }
 
@@ -582,6 +657,43 @@ def ConvOpt_AttendOp : ConvOpt_MultiResultViewOp<"attend"> {
     unsigned countFrom(Extra first);
     unsigned numberOf(Extra extra) { return getInputs().size() - countFrom(extra); }
     OperandRange getMasks() { return getInputs().drop_front(3).drop_back(countFrom(kSinks)); }
+  }];
+}
+
+def ConvOpt_AttendGradOp : ConvOpt_MultiResultViewOp<"attend_grad"> {
+  let summary = "Internal: attention's gradients over views";
+  let description = [{
+    The rows are either the queries or the keys, and `n` runs over the others.
+
+    ```
+    exponent, slope = region(sum over d of a[z, m, d] * b[y, n, d], lse[y, m, n], masks[y, m, n]...)
+    weight = 2 ^ exponent, or 0 if n is hidden from m
+    change = weight * slope * (sum over e of c[z, m, e] * f[y, n, e] - delta[y, m, n])
+    changes[z, m, d] = factor * sum over y, n of change * b[y, n, d]
+    weights[z, m, e] = sum over y, n of weight * f[y, n, e]
+    ```
+
+    `y` runs over the `repeats` batches from `z * repeats` on. The region may leave out a slope of 1.
+    The results are `changes` if it `sums_changes`, and `weights` if it `sums_weights`. The inputs are
+    `a`, `b`, `f`, `lse`, any masks, `c` and `delta` if it `sums_changes`, and then either an `i32`
+    length for each batch, or the offsets of the rows and of `n`.
+
+    Lengths end `n`, or with `ends_rows` the rows, beyond which results are zeros. The other
+    attributes are those of `convopt.attend`.
+  }];
+  let arguments = !con(views, others,
+                       (ins F32Attr:$factor, UnitAttr:$sums_changes, UnitAttr:$sums_weights,
+                            ConfinedAttr<I32Attr, [IntPositive]>:$repeats,
+                            ConfinedAttr<I32Attr, [IntPositive]>:$heads, UnitAttr:$from_end,
+                            OptionalAttr<ConfinedAttr<I32Attr, [IntNonNegative]>>:$before,
+                            OptionalAttr<ConfinedAttr<I32Attr, [IntNonNegative]>>:$after,
+                            UnitAttr:$has_lengths, UnitAttr:$ends_rows, UnitAttr:$has_offsets),
+                       tunableAttributes);
+  let extraClassDeclaration = viewMethods # [{
+    enum Input : uint8_t { kA, kB, kF, kLse };
+    unsigned getFirstInteger() { return getInputs().size() - getHasLengths() - 2 * getHasOffsets(); }
+    /// The number of `c`, which `delta` follows.
+    unsigned getC() { return getFirstInteger() - 2 * getSumsChanges(); }
   }];
 }
 

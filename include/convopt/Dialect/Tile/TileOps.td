@@ -275,6 +275,21 @@ def Tile_AnyOp : Tile_Op<"any", [Pure]> {
   let hasVerifier = 1;
 }
 
+def Tile_TransposeOp : Tile_Op<"transpose", [Pure, AllElementTypesMatch<["source", "result"]>]> {
+  let summary = "Transposes a loaded tile, to be the second operand of a dot";
+  let description = [{
+    Promotion puts the source in shared memory, where one buffer serves both forms.
+
+    ```mlir
+    %keys = tile.transpose %k : tensor<64x128xf16> -> tensor<128x64xf16>
+    ```
+  }];
+  let arguments = (ins Tile_Tile:$source);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = "$source attr-dict `:` type($source) `->` type($result)";
+  let hasVerifier = 1;
+}
+
 def Tile_RepeatOp : Tile_Op<"repeat", [Pure, AllElementTypesMatch<["source", "result"]>]> {
   let summary = "Repeats each row of a loaded tile, `times` times";
   let description = [{
@@ -438,7 +453,8 @@ def Tile_BarrierOp : Tile_Op<"barrier"> {
 def Tile_ReadOp : Tile_Op<"read"> {
   let summary = "Reads a part of a slot into registers";
   let description = [{
-    With `times`, it reads from the slot's start what `tile.repeat` gives.
+    With `times`, it reads from the slot's start what `tile.repeat` gives. If `transposed`, it reads a
+    part of the slot's transpose.
 
     ```mlir
     %a = tile.read %buffer[%slot] at [0, 16]
@@ -447,8 +463,11 @@ def Tile_ReadOp : Tile_Op<"read"> {
   }];
   let arguments = (ins Arg<Tile_SharedType, "", [MemRead]>:$buffer, I32:$slot,
                        Tile_PlaceAttr:$origin,
-                       OptionalAttr<ConfinedAttr<I32Attr, [IntPowerOf2]>>:$times);
+                       OptionalAttr<ConfinedAttr<I32Attr, [IntPowerOf2]>>:$times, UnitAttr:$transposed);
   let results = (outs Tile_Tile:$result);
+  let extraClassDeclaration = [{
+    SharedLayout getLayout() { return getBuffer().getType().getLayout().transposedIf(getTransposed()); }
+  }];
   let assemblyFormat = [{
     $buffer `[` $slot `]` `at` $origin (`times` $times^)? attr-dict
     `:` qualified(type($buffer)) `->` type($result)

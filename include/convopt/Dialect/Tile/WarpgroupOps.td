@@ -6,13 +6,13 @@ def Tile_AsyncDotOp : Tile_Op<"async_dot", [AllTypesMatch<["c", "result"]>]> {
     This is one group of wgmma instructions. `a` is a tile, or a buffer too; a
     slot means nothing for a tile. The result has one use, in the same block: a
     `tile.dot_wait`, or the sum of another `async_dot`. Until the wait, the slots are
-    being read. As for `tile.dot`, `b` may be padded.
+    being read. As for `tile.dot`, `b` may be padded. If `transposed`, its transpose is multiplied.
 
     wgmma truncates f32 operands, so they are rounded to TF32 on their way: a tile
     here, and a buffer by the `tile.write` or `tile.tma_load` that fills it.
   }];
   let arguments = (ins AnyTypeOf<[Tile_Tile, Tile_SharedType]>:$a, I32:$a_slot,
-                       Tile_SharedType:$b, I32:$b_slot, Tile_Tile:$c);
+                       Tile_SharedType:$b, I32:$b_slot, Tile_Tile:$c, UnitAttr:$transposed);
   let results = (outs Tile_Tile:$result);
   let assemblyFormat = [{
     $a `[` $a_slot `]` `,` $b `[` $b_slot `]` `,` $c attr-dict
@@ -20,6 +20,7 @@ def Tile_AsyncDotOp : Tile_Op<"async_dot", [AllTypesMatch<["c", "result"]>]> {
   }];
   let hasVerifier = 1;
   let extraClassDeclaration = [{
+    SharedLayout getLayoutOfB() { return getB().getType().getLayout().transposedIf(getTransposed()); }
     /// The operands that are buffers, each with its slot.
     SmallVector<std::pair<Value, OpOperand *>, 2> getBuffers();
     /// The `tile.dot_wait` for the sum, after any products that add to it.

@@ -8,19 +8,6 @@
 
 using namespace convopt;
 
-SmallVector<Size> AttentionOp::reorder(SmallVector<Size> values) {
-  if (values.size() == 3)
-    values.insert(values.begin(), 1);
-  if (getLayout() == "blhd")
-    std::swap(values[kHead], values[kLength]);
-  return values;
-}
-
-double AttentionOp::getScaleOrDefault() {
-  return getScale().value_or(1 /
-                             std::sqrt(getQuery().getType().getShape().back()));
-}
-
 SmallVector<AttentionOp::Neighbors, 3> AttentionOp::getNeighbors() {
   SmallVector<Neighbors, 3> all;
   for (size_t axis : llvm::seq(getImage() ? getImage()->size() : 0)) {
@@ -43,21 +30,29 @@ void AttentionOp::normalize() {
 
 using SizesOf = function_ref<SmallVector<Size>(Value)>;
 
-static SmallVector<Size> resultSizes(AttentionOp op, SizesOf sizes) {
+static SmallVector<Size> resultSizes(AttentionLike op, SizesOf sizes) {
   SmallVector<Size> result = sizes(op.getQuery());
   result.back() = sizes(op.getValue()).back();
   return result;
 }
 
-static SmallVector<Size> lseSizes(AttentionOp op, SizesOf sizes) {
+static SmallVector<Size> lseSizes(AttentionLike op, SizesOf sizes) {
   SmallVector<Size> query = op.reorder(sizes(op.getQuery()));
   return SmallVector<Size>(
       ArrayRef(query).drop_back().drop_front(bool(op.getCuSeqlensQ())));
 }
 
+/// The tensors in the log-sum-exp's shape, any of which may be missing.
+static SmallVector<std::pair<Value, const char *>> perRowOf(AttentionLike op) {
+  if (auto gradient = dyn_cast<AttentionGradOp>(*op))
+    return {{gradient.getLse(), "the log-sum-exp"},
+            {gradient.getLseGrad(), "lse_grad"}};
+  return {{cast<AttentionOp>(*op).getLse(), "the log-sum-exp"}};
+}
+
 /// The extents that must be equal.
-static std::vector<Constraints::Tie> tiesOf(AttentionOp op, SizesOf sizes) {
-  using enum AttentionOp::Axis;
+static std::vector<Constraints::Tie> tiesOf(AttentionLike op, SizesOf sizes) {
+  using enum AttentionLike::Axis;
   SmallVector<Size> q = op.reorder(sizes(op.getQuery())),
                     k = op.reorder(sizes(op.getKey())),
                     v = op.reorder(sizes(op.getValue()));
@@ -93,15 +88,25 @@ static std::vector<Constraints::Tie> tiesOf(AttentionOp op, SizesOf sizes) {
   if (op.getKvLengths())
     ties.push_back({sizes(op.getKvLengths()).front(), batch,
                     "the size of kv_lengths", "the batch"});
-  if (op.getSinks())
-    ties.push_back({sizes(op.getSinks()).front(), q[kHead], "the size of sinks",
-                    "the query's head count"});
-  if (op.getLse())
-    for (auto [declared, size] :
-         llvm::zip_equal(declaredSizes(op.getLse()), lseSizes(op, sizes)))
-      if (declared.constant())
+  auto tieAll = [&](Value tensor, ArrayRef<Size> wanted, StringRef name) {
+    bool isResult = tensor.getDefiningOp() == op;
+    for (auto [own, size] : llvm::zip_equal(
+             isResult ? declaredSizes(tensor) : sizes(tensor), wanted))
+      if (own.constant() || !isResult)
         ties.push_back(
-            {declared, size, "an extent of the log-sum-exp", "the query's"});
+            {own, size, "an extent of " + name.str(), "the query's"});
+  };
+  if (auto forward = dyn_cast<AttentionOp>(*op); forward && forward.getSinks())
+    ties.push_back({sizes(forward.getSinks()).front(), q[kHead],
+                    "the size of sinks", "the query's head count"});
+  for (auto [tensor, name] : perRowOf(op))
+    if (tensor)
+      tieAll(tensor, lseSizes(op, sizes), name);
+  if (auto gradient = dyn_cast<AttentionGradOp>(*op)) {
+    tieAll(gradient.getOut(), resultSizes(op, sizes), "the output");
+    tieAll(gradient.getOutGrad(), resultSizes(op, sizes),
+           "the output's gradient");
+  }
   return ties;
 }
 
@@ -113,15 +118,19 @@ SmallVector<Size> AttentionOp::inferLseSizes() {
   return lseSizes(*this, sizesOf);
 }
 
-void AttentionOp::constrainSizes(Constraints &constraints) {
-  llvm::append_range(constraints.ties, tiesOf(*this, sizesOf));
-  if (Value offsets = getCuSeqlensQ())
+static void constrain(AttentionLike op, Constraints &constraints) {
+  llvm::append_range(constraints.ties, tiesOf(op, sizesOf));
+  if (Value offsets = op.getCuSeqlensQ())
     constraints.bounds.push_back({sizesOf(offsets).front(),
                                   {2, kMaxSequences + 1},
                                   "the size of cu_seqlens_q"});
 }
 
-static LogicalResult verifyAttributes(AttentionOp op) {
+void AttentionOp::constrainSizes(Constraints &constraints) {
+  constrain(*this, constraints);
+}
+
+static LogicalResult verifyAttributes(AttentionLike op) {
   if (op.getLayout() && op.getLayout() != "bhld" && op.getLayout() != "blhd")
     return errorAt(op, "unknown layout \"{0}\"; use \"bhld\" or \"blhd\"",
                    *op.getLayout());
@@ -140,18 +149,18 @@ static LogicalResult verifyAttributes(AttentionOp op) {
                    window);
   if (op.getScale() && !std::isfinite(float(*op.getScale())))
     return errorAt(op, "scale is {0}, but must be a finite f32",
-                   op.getScaleAttr());
+                   op->getAttr("scale"));
   if (op.getSoftcap() &&
       !(std::isnormal(float(*op.getSoftcap())) && *op.getSoftcap() > 0))
     return errorAt(op,
                    "softcap is {0}, but must be a positive, finite f32; leave "
                    "it out for none",
-                   op.getSoftcapAttr());
-  return verifyPrecision(op, op.getPrecision());
+                   op->getAttr("softcap"));
+  return success();
 }
 
 /// Which of the optional operands go together.
-static LogicalResult verifyCombination(AttentionOp op) {
+static LogicalResult verifyCombination(AttentionLike op) {
   if (op.getBlockTable() && !op.getKvLengths())
     return errorAt(op,
                    "block_table needs kv_lengths, to say where the keys end");
@@ -168,7 +177,7 @@ static LogicalResult verifyCombination(AttentionOp op) {
   return success();
 }
 
-static LogicalResult verifyTypes(AttentionOp op) {
+static LogicalResult verifyTypes(AttentionLike op) {
   int queries = op.getCuSeqlensQ() ? 3 : 4, keys = op.getCuSeqlensK() ? 3 : 4;
   for (auto [tensor, name, rank] : {std::tuple{op.getQuery(), "query", queries},
                                     {op.getKey(), "key", keys},
@@ -180,17 +189,21 @@ static LogicalResult verifyTypes(AttentionOp op) {
                      rank == 3 ? ": with offsets it has no batch axis" : "");
   Builder types(op);
   Type i32 = types.getI32Type(), f32 = types.getF32Type();
-  for (auto [tensor, name, rank, element, meaning] :
-       {std::tuple{op.getKvLengths(), "kv_lengths", 1, i32,
-                   "one i32 for each batch entry"},
-        {op.getSinks(), "sinks", 1, f32, "one f32 for each query head"},
-        {op.getBlockTable(), "block_table", 2, i32,
-         "a row of i32 for each batch entry"},
-        {op.getCuSeqlensQ(), "cu_seqlens_q", 1, i32, "a list of i32"},
-        {op.getCuSeqlensK(), "cu_seqlens_k", 1, i32, "a list of i32"},
-        {op.getLse(), "the log-sum-exp", queries - 1, f32,
-         "one f32 for each query of each head"}})
-    if (tensor && (tensor.getType().getRank() != rank ||
+  auto forward = dyn_cast<AttentionOp>(*op);
+  SmallVector<std::tuple<Value, const char *, int, Type, const char *>> lists =
+      {{op.getKvLengths(), "kv_lengths", 1, i32,
+        "one i32 for each batch entry"},
+       {forward ? forward.getSinks() : nullptr, "sinks", 1, f32,
+        "one f32 for each query head"},
+       {op.getBlockTable(), "block_table", 2, i32,
+        "a row of i32 for each batch entry"},
+       {op.getCuSeqlensQ(), "cu_seqlens_q", 1, i32, "a list of i32"},
+       {op.getCuSeqlensK(), "cu_seqlens_k", 1, i32, "a list of i32"}};
+  for (auto [tensor, name] : perRowOf(op))
+    lists.push_back({tensor, name, queries - 1, f32,
+                     "one f32 for each query of each head"});
+  for (auto [tensor, name, rank, element, meaning] : lists)
+    if (tensor && (cast<ShapedType>(tensor.getType()).getRank() != rank ||
                    getElementTypeOrSelf(tensor) != element))
       return errorAt(op, "{0} is {1}, but must be {2}", name, tensor.getType(),
                      meaning);
@@ -200,7 +213,7 @@ static LogicalResult verifyTypes(AttentionOp op) {
     return errorAt(op, "the mask is {0}, but must be i1, {1}",
                    getElementTypeOrSelf(mask), listFloatTypes());
   return verifyFloats(op, {op.getQuery(), op.getKey(), op.getValue()},
-                      op.getResult());
+                      op->getResult(0));
 }
 
 static LogicalResult verifyNeighborhood(AttentionOp op) {
@@ -234,7 +247,7 @@ static LogicalResult verifyNeighborhood(AttentionOp op) {
   }
   for (auto [tensor, name] :
        {std::pair{op.getQuery(), "query"}, {op.getKey(), "key"}})
-    if (Size length = op.reorder(declaredSizes(tensor))[AttentionOp::kLength];
+    if (Size length = op.reorder(declaredSizes(tensor))[AttentionLike::kLength];
         length != pixels)
       return errorAt(op,
                      "the image has {0} pixels, but the {1}'s length is {2}; "
@@ -244,46 +257,121 @@ static LogicalResult verifyNeighborhood(AttentionOp op) {
   return success();
 }
 
-LogicalResult AttentionOp::verify() {
-  if (failed(verifyLimitsAndNames(*this)) || failed(verifyAttributes(*this)) ||
-      failed(verifyCombination(*this)) || failed(verifyTypes(*this)) ||
-      failed(verifyNeighborhood(*this)))
+static LogicalResult verifyOperands(AttentionLike op, int64_t widestKey,
+                                    int64_t widestValue) {
+  using enum AttentionLike::Axis;
+  if (failed(verifyLimitsAndNames(op)) || failed(verifyAttributes(op)) ||
+      failed(verifyCombination(op)) || failed(verifyTypes(op)))
     return failure();
   for (auto [tensor, name, widest] :
-       {std::tuple{getQuery(), "the query's", kMaxKeyWidth},
-        {getKey(), "the key's", kMaxKeyWidth},
-        {getValue(), "the value's", kMaxValueWidth}}) {
-    SmallVector<Size> sizes = reorder(declaredSizes(tensor));
-    if (failed(
-            verifyStatic(*this, sizes[kHead], Twine(name) + " head count")) ||
-        failed(verifyStatic(*this, sizes[kWidth], Twine(name) + " head width")))
+       {std::tuple{op.getQuery(), "the query's", widestKey},
+        {op.getKey(), "the key's", widestKey},
+        {op.getValue(), "the value's", widestValue}}) {
+    SmallVector<Size> sizes = op.reorder(declaredSizes(tensor));
+    if (failed(verifyStatic(op, sizes[kHead], Twine(name) + " head count")) ||
+        failed(verifyStatic(op, sizes[kWidth], Twine(name) + " head width")))
       return failure();
     if (sizes[kWidth].constant() > widest)
-      return errorAt(*this,
+      return errorAt(op,
                      "{0} head width {1} exceeds the limit of {2}; use more, "
                      "narrower heads",
                      name, sizes[kWidth], widest);
   }
-  if (Size page = reorder(declaredSizes(getKey()))[kLength];
-      getBlockTable() && !llvm::isPowerOf2_64(page.constant().value_or(0)))
-    return errorAt(*this,
+  if (Size page = op.reorder(declaredSizes(op.getKey()))[kLength];
+      op.getBlockTable() && !llvm::isPowerOf2_64(page.constant().value_or(0)))
+    return errorAt(op,
                    "a page's length is {0}, but must be a power of two; check "
                    "layout \"{1}\"",
                    page.constant() ? page.str() : "'?'",
-                   getLayout().value_or("bhld"));
-  for (const auto &[a, b, nounA, nounB] : tiesOf(*this, declaredSizes))
+                   op.getLayout().value_or("bhld"));
+  for (const auto &[a, b, nounA, nounB] : tiesOf(op, declaredSizes))
     if (conflict(a, b))
-      return errorAt(*this,
+      return errorAt(op,
                      "{0} is {1}, but {2} is {3}; make them equal, or check "
                      "layout \"{4}\"",
-                     nounA, a, nounB, b, getLayout().value_or("bhld"));
+                     nounA, a, nounB, b, op.getLayout().value_or("bhld"));
 
-  Size heads = reorder(declaredSizes(getQuery()))[kHead],
-       keyHeads = reorder(declaredSizes(getKey()))[kHead];
+  Size heads = op.reorder(declaredSizes(op.getQuery()))[kHead],
+       keyHeads = op.reorder(declaredSizes(op.getKey()))[kHead];
   if (!heads.isMultipleOf(*keyHeads.constant()))
-    return errorAt(*this,
+    return errorAt(op,
                    "the {0} query heads must be a multiple of the {1} key "
                    "heads; check layout \"{2}\"",
-                   heads, keyHeads, getLayout().value_or("bhld"));
+                   heads, keyHeads, op.getLayout().value_or("bhld"));
+  return success();
+}
+
+LogicalResult AttentionOp::verify() {
+  if (failed(verifyPrecision(*this, getPrecision())) ||
+      failed(verifyOperands(*this, kMaxKeyWidth, kMaxValueWidth)) ||
+      failed(verifyNeighborhood(*this)))
+    return failure();
   return verifyResult(*this, resultSizes(*this, declaredSizes));
+}
+
+//===----------------------------------------------------------------------===//
+// The gradients
+//===----------------------------------------------------------------------===//
+
+OperandRange AttentionGradOp::getDifferentiated() {
+  StringRef of = getOf();
+  return getOperands().slice(of == "query"   ? 0
+                             : of == "value" ? 2
+                                             : 1,
+                             1 + (of == "key_value"));
+}
+
+void AttentionGradOp::normalize() {
+  setLayout(getLayout().value_or("bhld"));
+  setPrecision(getPrecision().value_or("f32"));
+}
+
+SmallVector<Size> AttentionGradOp::inferSizes() {
+  return sizesOf(getDifferentiated().front());
+}
+
+void AttentionGradOp::constrainSizes(Constraints &constraints) {
+  constrain(*this, constraints);
+}
+
+LogicalResult AttentionGradOp::verify() {
+  if (!llvm::is_contained({"query", "key", "value", "key_value"}, getOf()))
+    return errorAt(
+        *this,
+        "of is \"{0}\"; use \"query\", \"key\", \"value\" or \"key_value\"",
+        getOf());
+  if (getCuSeqlensQ() && !getCuSeqlensK())
+    return errorAt(*this, "a gradient with cu_seqlens_q needs cu_seqlens_k");
+  for (auto [tensor, name] :
+       {std::pair{getOut(), "output"}, {getOutGrad(), "output's gradient"}})
+    if (int64_t rank = getQuery().getType().getRank();
+        tensor.getType().getRank() != rank)
+      return errorAt(*this, "the {0} has rank {1}, but the query {2}", name,
+                     tensor.getType().getRank(), rank);
+  SmallVector<Value> sums = getResults();
+  sums.push_back(getOut());
+  if (failed(verifyPrecision(*this, getPrecision())) ||
+      failed(verifyOperands(*this, kMaxHeadWidth, kMaxHeadWidth)) ||
+      failed(verifyFloats(*this, {getQuery(), getOutGrad()}, sums)))
+    return failure();
+
+  OperandRange operands = getDifferentiated();
+  if (operands.size() != getNumResults())
+    return errorAt(*this, "of = \"{0}\" gives {1} results, not {2}", getOf(),
+                   operands.size(), getNumResults());
+  int64_t widths = 0;
+  for (auto [operand, result] : llvm::zip_equal(operands, getResults())) {
+    SmallVector<Size> wanted = declaredSizes(operand),
+                      own = declaredSizes(result);
+    if (!llvm::equal(own, wanted, std::not_fn(conflict)))
+      return errorAt(*this, "a gradient has shape {0}, but its operand {1}",
+                     shapeText(own), shapeText(wanted));
+    widths += *wanted.back().constant();
+  }
+  if (widths > kMaxHeadWidth)
+    return errorAt(*this,
+                   "K and V are {0} wide together, but \"key_value\" takes at "
+                   "most {1}; use \"key\" and \"value\"",
+                   widths, kMaxHeadWidth);
+  return success();
 }

@@ -276,6 +276,35 @@ LogicalResult AttendOp::verifyRegions() {
   return failure(failed(verifyEnding(*this)) || failed(verifySequences(*this)));
 }
 
+LogicalResult AttendGradOp::verifyRegions() {
+  if (getNumResults() != unsigned(getSumsChanges() + getSumsWeights()) ||
+      (getHasLengths() && getHasOffsets()) ||
+      getInputs().size() <= unsigned(kLse + getHasLengths() +
+                                     2 * (getSumsChanges() + getHasOffsets())))
+    return emitOpError("needs a result for each sum, and all of its inputs");
+  SmallVector<Value> factors = getInputs().take_front(kLse);
+  if (getSumsChanges())
+    factors.push_back(getInputs()[getC()]);
+  Type f32 = Float32Type::get(getContext());
+  Operation *yield = getBody()->empty() ? nullptr : &getBody()->back();
+  if (failed(verifyFloats(*this, factors, getResults())) ||
+      failed(verifyViewsAndRegion(
+          *this, {f32}, getInputs().slice(kLse, getC() - kLse),
+          SmallVector<Type>(1 + (yield && yield->getNumOperands() > 1), f32))))
+    return failure();
+  auto isNarrow = [&](unsigned input) {
+    std::optional<int64_t> width = getView(input).extent(Cols).constant();
+    return width >= 1 && width <= kMaxHeadWidth;
+  };
+  if (getView(kA).extent(Cols) != getView(kB).extent(Cols) ||
+      getView(kB).extent(Rows) != getView(kF).extent(Rows) || !isNarrow(kB) ||
+      !isNarrow(kF))
+    return emitOpError("needs views of shapes MxD, NxD and NxE, with D and E "
+                       "from 1 to ")
+           << kMaxHeadWidth;
+  return success();
+}
+
 static bool isStatic(const View &view) {
   return llvm::all_of(std::array{Rows, Cols, Batch},
                       [&](Dim dim) { return view.extent(dim).constant() > 0; });

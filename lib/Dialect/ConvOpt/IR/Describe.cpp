@@ -289,34 +289,37 @@ static void addLoops(BackToBackOp op, KernelDescription &kernel) {
 
 /// Describes what is read and written of packed sequences and of pages, and not
 /// every place at which those might start.
+static void replaceStarts(tile::GlobalView &global, const Size &sequences,
+                          int heads) {
+  auto &axes = global.view.dims[Batch];
+  Size stride = axes.empty() ? 0 : axes.back().stride;
+  axes = {{"b", sequences, global.elements}, {"h", heads, stride}};
+  global.view = global.view.simplified();
+  global.hasLoadedEnd = true;
+}
+
 static void describeSequences(AttendOp op, KernelDescription &kernel) {
-  auto replaceStarts = [&](tile::GlobalView &global, const Size &sequences) {
-    auto &axes = global.view.dims[Batch];
-    Size stride = axes.empty() ? 0 : axes.back().stride;
-    axes = {{"b", sequences, global.elements}, {"h", *op.getHeads(), stride}};
-    global.view = global.view.simplified();
-    global.hasLoadedEnd = true;
-  };
   MutableArrayRef<tile::Stream> pools =
       MutableArrayRef(kernel.streams).slice(1, 2);
   if (op.getHasQueryOffsets()) {
     kernel.sequences =
         op.getView(op.numberOf(AttendOp::kQueryOffsets)).extent(Batch) - 1;
     kernel.loops.front().hasLoadedSteps = true;
-    replaceStarts(kernel.streams[0], 1);
+    replaceStarts(kernel.streams[0], 1, *op.getHeads());
     for (tile::Output &output : kernel.outputs)
-      replaceStarts(output, 1);
+      replaceStarts(output, 1, *op.getHeads());
   }
   if (op.getHasKeyOffsets()) {
     kernel.loops.front().sequences = kernel.sequences;
     for (tile::Stream &pool : pools)
-      replaceStarts(pool, 1);
+      replaceStarts(pool, 1, *op.getHeads());
   }
   if (op.getPage()) {
     kernel.loops.front().isRagged = true;
     for (tile::Stream &pool : pools) {
       replaceStarts(pool,
-                    op.getView(op.numberOf(AttendOp::kTable)).extent(Batch));
+                    op.getView(op.numberOf(AttendOp::kTable)).extent(Batch),
+                    *op.getHeads());
       pool.isPaged = true;
     }
   }
@@ -369,6 +372,82 @@ static void addLoops(AttendOp op, KernelDescription &kernel) {
                        Side(*statistics.view.extent(Cols).constant())};
 }
 
+static void describeSequences(AttendGradOp op, KernelDescription &kernel) {
+  tile::Loop &steps = kernel.loops.back();
+  steps.sequences = kernel.sequences =
+      op.getView(op.getFirstInteger()).extent(Batch) - 1;
+  steps.hasLoadedSteps = true;
+  for (tile::Stream &stream : kernel.streams)
+    if (stream.isBuffered)
+      replaceStarts(stream, 1,
+                    op.getHeads() *
+                        (stream.isPipelined() ? op.getRepeats() : 1));
+  for (tile::Output &output : kernel.outputs)
+    replaceStarts(output, 1, op.getHeads());
+}
+
+static void addLoops(AttendGradOp op, KernelDescription &kernel) {
+  using enum AttendGradOp::Input;
+  MutableArrayRef<tile::Stream> streams = kernel.streams;
+  if (op.getRepeats() > 1)
+    kernel.loops.push_back({op.getRepeats(), Side(1)});
+  tile::Loop &steps = kernel.loops.emplace_back(
+      tile::Loop{streams[kB].view.extent(Rows), Key::TileN});
+  if (op.getBefore() || op.getAfter())
+    steps.band = {op.getBefore(), op.getAfter(), op.getFromEnd(), 1};
+
+  // Each is both a product's depth and another's width, under any atom.
+  auto padded = [&](unsigned input) {
+    return Side(
+        llvm::alignTo(*streams[input].view.extent(Cols).constant(), 16));
+  };
+  Side depth = padded(kB), width = padded(kF);
+  for (unsigned input : llvm::seq<unsigned>(kLse, op.getFirstInteger()))
+    streams[input].cadence = streams[input].view.dims[Cols].empty()
+                                 ? Cadence::Once
+                                 : Cadence::EachStep;
+  buffer(streams[kA], {Key::TileM, depth}, Cadence::Once);
+  for (auto [input, side] : {std::pair{kB, depth}, {kF, width}}) {
+    buffer(streams[input], {Key::TileN, side}, Cadence::EachStep);
+    streams[input].stepping = Rows;
+    streams[input].hasLoadedEnd = op.getHasLengths() && !op.getEndsRows();
+  }
+  for (tile::Stream &integer : streams.drop_front(op.getFirstInteger())) {
+    integer.tile = {Side(1), Side(1)};
+    integer.cadence = Cadence::Once;
+  }
+
+  kernel.operands = operandsOf(op);
+  kernel.products = {{{}, depth, kA, kB}};
+  tile::Output *output = kernel.outputs.begin();
+  auto addSum = [&](unsigned input) {
+    output->tile.cols = streams[input].tile.cols;
+    output->instructions = 2;
+    output->isSum = true;
+    kernel.products.push_back({.tile = output->tile,
+                               .depth = Key::TileN,
+                               .b = input,
+                               .transposes = true});
+    ++output;
+  };
+  if (op.getSumsChanges()) {
+    buffer(streams[op.getC()], {Key::TileM, width}, Cadence::Once);
+    kernel.products.push_back({{}, width, op.getC(), kF});
+    addSum(kB);
+  }
+  if (op.getSumsWeights())
+    addSum(kF);
+  kernel.carried = llvm::map_to_vector<2>(kernel.products,
+                                          std::mem_fn(&tile::Product::tile));
+  bool hasSoftCap = op.getBody()->getTerminator()->getNumOperands() > 1;
+  kernel.pointwise = {{{}, hasSoftCap ? 12.0 : 6.0, hasSoftCap ? 3 : 1}};
+  // A row keeps its band's two ends, and a query its log-sum-exp and its delta.
+  kernel.registersPerRow =
+      2 * (bool(steps.band) + !op.getView(kLse).dims[Rows].empty());
+  if (op.getHasOffsets())
+    describeSequences(op, kernel);
+}
+
 static void addLoops(AggregateOp op, KernelDescription &kernel) {
   kernel.loops = {{op.getPartCount(), Side(1)}};
   if (op.getColumns())
@@ -411,7 +490,8 @@ KernelDescription convopt::describeKernel(Operation *op) {
   kernel.outputs[0].instructions = instructionsIn(op->getRegion(0).front());
 
   llvm::TypeSwitch<Operation *>(op)
-      .Case<AttendOp, BackToBackOp, BilinearOp, ContractOp, AggregateOp,
-            StencilOp>([&](auto viewed) { addLoops(viewed, kernel); });
+      .Case<AttendOp, AttendGradOp, BackToBackOp, BilinearOp, ContractOp,
+            AggregateOp, StencilOp>(
+          [&](auto viewed) { addLoops(viewed, kernel); });
   return kernel;
 }

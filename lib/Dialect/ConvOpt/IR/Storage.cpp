@@ -163,6 +163,10 @@ static SmallVector<Size> inferSizesOf(Value tensor) {
       .Case([&](AttentionOp op) {
         return tensor == op.getLse() ? op.inferLseSizes() : op.inferSizes();
       })
+      .Case([&](AttentionGradOp op) {
+        return sizesOf(
+            op.getDifferentiated()[cast<OpResult>(tensor).getResultNumber()]);
+      })
       .Case([](SizedOp op) { return op.inferSizes(); })
       .Case(
           [](tensor::EmptyOp op) { return sizesOfIndices(op.getMixedSizes()); })

@@ -11,6 +11,8 @@ namespace convopt {
 // Each returns what takes the place of the result of the epilogue's last op.
 Value formAttention(OpBuilder &builder, AttentionOp op,
                     const Epilogue &epilogue);
+Value formAttentionGrad(OpBuilder &builder, AttentionGradOp op,
+                        const Epilogue &epilogue);
 Value formConv(OpBuilder &builder, ConvOp op, const Epilogue &epilogue);
 Value formTransposed(OpBuilder &builder, ConvTransposeOp op,
                      const Epilogue &epilogue);

@@ -20,7 +20,7 @@
 #include <numbers>
 
 using namespace convopt;
-using enum AttentionOp::Axis;
+using enum AttentionLike::Axis;
 
 /// Each half of V starts at a multiple of this, if V's width is one.
 constexpr int kHalfAlignment = 8;
@@ -241,18 +241,6 @@ Destination Views::lse(const Size &columns) const {
   return {op.getLse().getType(), sizes, view};
 }
 
-static void setBand(AttendOp attend, AttentionOp op) {
-  if (ArrayAttr window = op.getWindowAttr()) {
-    attend.setBefore(
-        std::min(cast<IntegerAttr>(window[0]).getInt(), kMaxExtent));
-    attend.setAfter(
-        std::min(cast<IntegerAttr>(window[1]).getInt(), kMaxExtent));
-  }
-  if (op.getCausal())
-    attend.setAfter(0);
-  attend.setFromEnd(op.getCausal() == "bottom_right");
-}
-
 /// Each part's output and sum are scaled to the greatest of the parts' maxima.
 static ValueRange buildMerge(OpBuilder &builder, AttentionOp op,
                              AttendOp attend, ArrayRef<Destination> partials,
@@ -336,7 +324,6 @@ static void setAttributes(AttendOp attend, AttentionOp op, const Views &views) {
   if (op.getBlockTable() || op.getCuSeqlensQ())
     attend.setHeads(views.heads);
   attend.setGroup(views.group);
-  setBand(attend, op);
 }
 
 static void addFinish(AttendOp attend, AttentionOp op) {
@@ -383,6 +370,7 @@ Value convopt::formAttention(OpBuilder &builder, AttentionOp op,
                                         inner, elements[1], elements[2])});
   };
   OperationState state = successorOf(op, AttendOp::getOperationName());
+  state.addAttributes(Scores::bandOf(op));
   state.addRegion();
   auto attend = cast<AttendOp>(
       buildOverViews(builder, std::move(state), "attention", inputs, written,

@@ -123,7 +123,7 @@ static Epilogue epilogueOf(Operation *op) {
             {llvm::to_vector(
                 llvm::seq<unsigned>(sizesOf(op->getResult(0)).size()))}};
   if (!isa<ConvOp, ConvTransposeOp>(op))
-    return {op, {.copiesOnly = isa<AttentionOp>(op)}};
+    return {op, {.copiesOnly = isa<AttentionLike>(op)}};
   auto conv = cast<ConvLike>(op);
   unsigned channel = conv.getResultOrder().positionOf(AxisOrder::kChannel);
   return {op,
@@ -195,6 +195,9 @@ static void form(Operation *op, DenseSet<Operation *> &formed) {
       llvm::TypeSwitch<Operation *, Value>(op)
           .Case([&](AttentionOp named) {
             return withEpilogue(named, formAttention);
+          })
+          .Case([&](AttentionGradOp named) {
+            return withEpilogue(named, formAttentionGrad);
           })
           .Case([&](ConvOp named) { return withEpilogue(named, formConv); })
           .Case([&](ConvTransposeOp named) {
@@ -269,7 +272,7 @@ static StringRef whyNotFused(ElementwiseOp op, unsigned input) {
     return "has other readers";
   if (!op.getMap(input).isPermutation())
     return "is broadcast, which would repeat its work";
-  if (isa<AttentionOp>(producer))
+  if (isa<AttentionLike>(producer))
     return "comes from attention, whose epilogue can only copy";
   return "is sliced, reshaped or stored in a way that its kernel cannot follow";
 }

@@ -15,8 +15,10 @@ static Value constant(ImplicitLocOpBuilder &builder, float value) {
 /// Up to this cap, a sigmoid's rounding moves a score by less than 2^-14.
 constexpr double kMostSigmoidCap = 128;
 
-Scores::Scores(AttentionOp op)
-    : scale(op.getScaleOrDefault()), cap(op.getSoftcap()),
+Scores::Scores(AttentionLike op)
+    : scale(op.getScale().value_or(
+          1 / std::sqrt(op.getQuery().getType().getShape().back()))),
+      cap(op.getSoftcap()),
       addsMask(op.getMask() &&
                !getElementTypeOrSelf(op.getMask()).isInteger(1)),
       capsBySigmoid(cap && *cap <= kMostSigmoidCap &&
@@ -35,27 +37,82 @@ static Value sigmoid(ImplicitLocOpBuilder &builder, Value x, double rate) {
       builder, one, arith::AddFOp::create(builder, power, one), fast);
 }
 
-Value Scores::operator()(OpBuilder &outer, Location loc,
-                         ValueRange elements) const {
-  ImplicitLocOpBuilder builder(loc, outer);
-  Value score = elements[0];
+Value Scores::capped(ImplicitLocOpBuilder &builder, Value product) const {
   if (capsBySigmoid)
-    score = sigmoid(builder, score, 2 * scale / *cap);
-  else if (cap)
-    score = math::TanhOp::create(
-        builder,
-        arith::MulFOp::create(builder, score, constant(builder, scale / *cap)));
+    return sigmoid(builder, product, 2 * scale / *cap);
+  if (!cap)
+    return product;
+  return math::TanhOp::create(
+      builder,
+      arith::MulFOp::create(builder, product, constant(builder, scale / *cap)));
+}
+
+Value Scores::masked(ImplicitLocOpBuilder &builder, Value score,
+                     ValueRange masks) const {
   if (addsMask)
-    return math::FmaOp::create(
-        builder, score, constant(builder, lastFactor()),
-        convertFloat(builder, loc, elements[1], score.getType()));
+    return math::FmaOp::create(builder, score, constant(builder, lastFactor()),
+                               convertFloat(builder, builder.getLoc(),
+                                            masks.front(), score.getType()));
   if (!defersFactor())
     score =
         arith::MulFOp::create(builder, score, constant(builder, lastFactor()));
-  if (elements.size() > 1)
-    score = arith::SelectOp::create(builder, elements[1], score,
+  for (Value shown : masks)
+    score = arith::SelectOp::create(builder, shown, score,
                                     constant(builder, -INFINITY));
   return score;
+}
+
+Value Scores::operator()(OpBuilder &outer, Location loc,
+                         ValueRange elements) const {
+  ImplicitLocOpBuilder builder(loc, outer);
+  return masked(builder, capped(builder, elements.front()),
+                elements.drop_front());
+}
+
+SmallVector<Value> Scores::recompute(OpBuilder &outer, Location loc,
+                                     ValueRange elements) const {
+  using namespace arith;
+  ImplicitLocOpBuilder f(loc, outer);
+  auto times = [&](Value x, double factor) -> Value {
+    return factor == 1 ? x : MulFOp::create(f, x, constant(f, factor));
+  };
+  // A mask may hold the lowest float, which only a subtraction can precede.
+  double early = addsMask ? 1 : std::numbers::log2e;
+  Value score = capped(f, elements[0]), zero = constant(f, 0),
+        // A row with no key has -inf, as its scores do.
+      lowest = constant(f, std::numeric_limits<float>::lowest() /
+                               (addsMask ? 1 : 2)),
+        peak = MaximumFOp::create(f, elements[1], lowest);
+  if (capsBySigmoid)
+    peak = AddFOp::create(f, peak, constant(f, *cap));
+  Value exponent = math::FmaOp::create(
+      f, masked(f, score, elements.drop_front(2)),
+      constant(f, deferredFactor() * early), times(peak, -early));
+  exponent =
+      MinimumFOp::create(f, times(exponent, std::numbers::log2e / early), zero);
+  if (!cap)
+    return {exponent};
+  // 4 s (1 - s) of a sigmoid, and 1 - t t of a tanh.
+  Value loss = times(score, capsBySigmoid ? -4 : -1);
+  return {exponent, math::FmaOp::create(f, loss, score,
+                                        capsBySigmoid ? NegFOp::create(f, loss)
+                                                      : constant(f, 1))};
+}
+
+NamedAttrList Scores::bandOf(AttentionLike op, bool transposes) {
+  Builder builder(op);
+  std::array<StringRef, 2> names = {"before", "after"};
+  NamedAttrList band;
+  if (ArrayAttr window = op.getWindowAttr())
+    for (auto [side, distance] :
+         llvm::enumerate(window.getAsRange<IntegerAttr>()))
+      band.set(names[side ^ transposes], builder.getI32IntegerAttr(std::min(
+                                             distance.getInt(), kMaxExtent)));
+  if (op.getCausal())
+    band.set(names[!transposes], builder.getI32IntegerAttr(0));
+  if (op.getCausal() == "bottom_right")
+    band.set("from_end", builder.getUnitAttr());
+  return band;
 }
 
 SmallVector<Value> Scores::finish(OpBuilder &outer, Location loc,

@@ -17,7 +17,7 @@ namespace convopt {
 /// the instructions. Its error is then a share of the cap and not of the score,
 /// which suits 16-bit weights and the usual caps.
 struct Scores {
-  explicit Scores(AttentionOp op);
+  explicit Scores(AttentionLike op);
 
   double lastFactor() const {
     return capsBySigmoid ? 2 * *cap : cap.value_or(scale);
@@ -33,9 +33,23 @@ struct Scores {
   SmallVector<Value> finish(OpBuilder &outer, Location loc,
                             ValueRange row) const;
 
+  /// From a product, its row's log-sum-exp and any mask's entry, to its
+  /// weight's exponent of 2. Under a cap, also that cap's slope.
+  SmallVector<Value> recompute(OpBuilder &outer, Location loc,
+                               ValueRange elements) const;
+
+  /// The attributes that say which keys a row sees, or if `transposes`, which
+  /// queries see a key.
+  static NamedAttrList bandOf(AttentionLike op, bool transposes = false);
+
   double scale;
   std::optional<double> cap;
   bool addsMask, capsBySigmoid;
+
+private:
+  Value capped(ImplicitLocOpBuilder &builder, Value product) const;
+  Value masked(ImplicitLocOpBuilder &builder, Value score,
+               ValueRange masks) const;
 };
 
 } // namespace convopt

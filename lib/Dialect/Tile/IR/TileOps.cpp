@@ -271,6 +271,20 @@ LogicalResult RepeatOp::verify() {
   return verifyRepeating(*this, shapeOf(getSource()), getTimes());
 }
 
+LogicalResult TransposeOp::verify() {
+  Coord shape = shapeOf(getSource());
+  auto isSecondOperand = [](OpOperand &use) {
+    auto dot = dyn_cast<DotOp>(use.getOwner());
+    return dot && &use == &dot.getBMutable();
+  };
+  if (!getSource().getDefiningOp<LoadOp>() ||
+      shapeOf(getResult()) != Coord{shape[Cols], shape[Rows]} ||
+      !llvm::all_of(getResult().getUses(), isSecondOperand))
+    return emitOpError("turns a loaded MxN into an NxM, which only dots take, "
+                       "as their second operand");
+  return success();
+}
+
 LogicalResult LaunchOp::verify() { return verifyStatedSizes(*this); }
 
 RankedTensorType tile::byWarpType(Value tile) {
@@ -389,12 +403,12 @@ LogicalResult ReadOp::verify() {
   SharedType buffer = getBuffer().getType();
   if (failed(verifyExchange(*this, getResult(), buffer)))
     return failure();
-  if (getTimes() && toCoord(getOrigin()) != Coord{})
+  if (getTimes() && (toCoord(getOrigin()) != Coord{} || getTransposed()))
     return emitOpError("can repeat rows only from the slot's start");
   if (getTimes())
     return verifyRepeating(*this, buffer.getLayout().shape, *getTimes());
   return verifyPart(*this, toCoord(getOrigin()), shapeOf(getResult()),
-                    buffer.getLayout().shape);
+                    getLayout().shape);
 }
 
 LogicalResult WriteOp::verify() {

@@ -44,13 +44,14 @@ LogicalResult AsyncDotOp::verify() {
                  expected = layout;
     expected.useHardwareSwizzle();
     if (layout.swizzle != expected.swizzle || !layout.swizzle.bits ||
-        (layout.contiguous == Rows && !infoOf(*operands).isTransposable))
+        ((layout.contiguous == Rows || getTransposed()) &&
+         !infoOf(*operands).isTransposable))
       return emitOpError("needs buffers with the hardware's swizzle, and along "
                          "the reduction unless they hold 16 bits");
   }
   auto shared = dyn_cast<SharedType>(getA().getType());
   Coord a = shared ? shared.getLayout().shape : shapeOf(getA()),
-        b = getB().getType().getLayout().shape;
+        b = getLayoutOfB().shape;
   Coord c = shapeOf(getC());
   if (a[Cols] > b[Cols] || c[Rows] != a[Rows] || c[Cols] > b[Rows] ||
       !hasLayout(getC()) || (!shared && !hasLayout(getA())))

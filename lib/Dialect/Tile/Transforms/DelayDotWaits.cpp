@@ -36,6 +36,11 @@ static SmallVector<ReleaseOp> releasesAfter(DotWaitOp wait) {
 static void delayWithinStep(AsyncDotOp product, ArrayRef<AsyncDotOp> products) {
   auto wait = cast<DotWaitOp>(product.getWait());
   Operation *user = firstUserIn(*wait->getBlock(), wait);
+  // Products end in order, and ptxas must see their waits in that order too.
+  for (AsyncDotOp later : products)
+    if (Operation *next = later.getWait();
+        wait->isBeforeInBlock(next) && next->isBeforeInBlock(user))
+      user = next;
   SmallVector<ReleaseOp> releases = releasesAfter(wait);
   wait->moveBefore(user);
   for (ReleaseOp release : releases)

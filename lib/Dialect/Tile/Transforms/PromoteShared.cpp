@@ -18,6 +18,7 @@
 // A tile that is unfolded is fetched once, and gathered from for each window.
 // What is applied to it in between updates its buffer in place.
 // One whose rows are repeated is fetched once too, and read as often as needed.
+// One that is transposed shares its source's buffer.
 // With `hoist`, a tile that is loaded outside a loop is also read outside it.
 // With `residual_stages`, the epilogue's residuals are copied and read too.
 // Expects layouts.
@@ -42,13 +43,18 @@ constexpr int kLeastAsyncBytes = 4;
 static bool feedsOnlyDots(Value tile) {
   return !tile.use_empty() && llvm::all_of(tile.getUses(), [](OpOperand &use) {
     auto dot = dyn_cast<DotOp>(use.getOwner());
-    return dot && &use != &dot.getCMutable();
+    return dot ? &use != &dot.getCMutable() : isa<TransposeOp>(use.getOwner());
   });
+}
+
+static bool isTransposed(Value tile) {
+  return tile.getDefiningOp<TransposeOp>();
 }
 
 /// Whether the atom reads this loaded tile straight from its buffer.
 static bool feedsAsyncDot(Value tile) {
-  return tile.getDefiningOp<LoadOp>() && feedsOnlyDots(tile) &&
+  return isa_and_present<LoadOp, TransposeOp>(tile.getDefiningOp()) &&
+         feedsOnlyDots(tile) &&
          infoOf(configOf(tile.getDefiningOp()).atom()).operands ==
              MemorySpace::Shared;
 }
@@ -88,6 +94,8 @@ static Footprint footprintOf(LoadOp load) {
 /// The dimension whose neighbours should be adjacent in a promoted tile's
 /// buffer.
 static Dim contiguousDim(Value tile) {
+  if (auto transpose = tile.getDefiningOp<TransposeOp>())
+    return across(contiguousDim(transpose.getSource()));
   if (isUnfolded(tile))
     return footprintOf(tile.getDefiningOp<LoadOp>()).isPlanar ? Rows : Cols;
   if (feedsAsyncDot(tile) &&
@@ -174,8 +182,9 @@ Value Promotion::allocate(Value tile, const Layout &writer, int writerBytes) {
   Type element = getElementTypeOrSelf(tile);
   SharedLayout shared = plainLayout(tile);
   Coord part = shared.shape;
-  if (feedsOnlyDots(tile))
-    part[Cols] = depthOf(cast<DotOp>(*tile.user_begin()));
+  if (auto dot = llvm::find_if(tile.getUsers(), llvm::IsaPred<DotOp>);
+      feedsOnlyDots(tile) && dot != tile.user_end())
+    part[Cols] = depthOf(cast<DotOp>(*dot));
   if (feedsAsyncDot(tile) || isFetchedResidual(tile) || isRepeated(tile))
     shared.useHardwareSwizzle();
   else if (!isUnfolded(tile))
@@ -326,7 +335,8 @@ Value Promotion::part(Value tile, Coord origin, Coord shape) {
     builder.setInsertionPointAfter(await);
   if (Value buffer = buffers.lookup(tile))
     return ReadOp::create(builder, tile.getLoc(), reshaped(tile, shape), buffer,
-                          slotOf(tile), at, /*times=*/IntegerAttr());
+                          slotOf(tile), at, /*times=*/IntegerAttr(),
+                          isTransposed(tile));
   return SliceOp::create(builder, tile.getLoc(), reshaped(tile, shape), tile,
                          at);
 }
@@ -358,10 +368,11 @@ void Promotion::multiply(DotOp dot) {
     a = buffers.lookup(a);
   else if (buffers.contains(a) || a.getDefiningOp<UnfoldOp>())
     a = part(a, {}, shapeOf(a));
-  Value sum = AsyncDotOp::create(
-      builder, dot.getLoc(), dot.getType(), a,
-      isTile(a.getType()) ? firstSlot() : slotOf(dot.getA()),
-      buffers.lookup(dot.getB()), slotOf(dot.getB()), dot.getC());
+  Value sum =
+      AsyncDotOp::create(builder, dot.getLoc(), dot.getType(), a,
+                         isTile(a.getType()) ? firstSlot() : slotOf(dot.getA()),
+                         buffers.lookup(dot.getB()), slotOf(dot.getB()),
+                         dot.getC(), isTransposed(dot.getB()));
   dot.replaceAllUsesWith(
       DotWaitOp::create(builder, dot.getLoc(), dot.getType(), sum, 0)
           .getResult());
@@ -459,6 +470,12 @@ void Promotion::run(bool operands) {
     fill(convert);
   for (ApplyOp apply : applies)
     update(apply);
+  kernel.walk([&](TransposeOp transpose) {
+    if (Value buffer = buffers.lookup(transpose.getSource())) {
+      buffers[transpose] = buffer;
+      awaits.insert({transpose, awaits.at(transpose.getSource())});
+    }
+  });
   auto isOnChip = [&](Value tile) {
     return buffers.contains(tile) || tile.getDefiningOp<UnfoldOp>();
   };
@@ -476,7 +493,7 @@ void Promotion::run(bool operands) {
   kernel.walk([&](RepeatOp repeat) { read(repeat); });
   for (ArrayRef<LoadOp> loads : runs)
     releaseAfterReaders(awaits.at(loads.front()->getResult(0)));
-  for (auto [tile, buffer] : buffers)
+  for (auto [tile, buffer] : llvm::reverse(buffers))
     tile.getDefiningOp()->erase();
 }
 

@@ -177,7 +177,8 @@ void Selection::formClasses(Operation *op) {
   } else if (auto yield = dyn_cast<YieldOp>(op)) {
     unite({yield.getValue(), yield->getBlock()->getArgument(0)});
   } else if (op->getNumResults() != 0 &&
-             !isa<ClusterSumOp, ConvertOp, RepeatOp, UnfoldOp>(op)) {
+             !isa<ClusterSumOp, ConvertOp, RepeatOp, TransposeOp, UnfoldOp>(
+                 op)) {
     unite(llvm::to_vector(
         llvm::concat<Value>(op->getOperands(), op->getResults())));
   }
