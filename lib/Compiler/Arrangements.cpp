@@ -52,6 +52,8 @@ private:
   Values alignments(const Config &config);
   std::pair<double, int64_t> readsOf(const Config &config) const;
   void addBestPatch(Config config);
+  bool hasRaggedRows();
+  void addWidestPatch(Config config, int width);
   void addPatches(Config config);
   void addStencils(Config config);
   void addPlanarStencils(Config config);
@@ -212,6 +214,23 @@ void Arrangements::addBestPatch(Config config) {
     found.push_back(best->second);
 }
 
+/// Whether the result's rows of pixels are contiguous, and mostly start within
+/// a sector. Each cut through such a row gives two blocks parts of one sector.
+bool Arrangements::hasRaggedRows() {
+  return isa<ConvOp>(conv) && windows.size() > 1 &&
+         storageOf(conv->getResult(0), conv.getResultOrder()).strides.back() ==
+             1 &&
+         !windows.back().output().isMultipleOf(2 * vector);
+}
+
+/// Adds the patch that cuts the fewest rows, if it is wider than `width`.
+void Arrangements::addWidestPatch(Config config, int width) {
+  int widest = std::min<int64_t>(config[Key::TileM],
+                                 llvm::PowerOf2Ceil(positions.back()));
+  if (widest > width && !pins.has(Key::PatchW) && !pins.has(Key::PatchH))
+    addBestPatch(config.set(Key::PatchW, widest));
+}
+
 /// Whether the filter has each channel's taps together.
 static bool hasTapsLast(ConvLike conv) {
   return storageOf(conv->getOperand(1), conv.getFilterOrder()).strides.back() ==
@@ -241,7 +260,12 @@ void Arrangements::addPatches(Config config) {
   if (!llvm::isPowerOf2_32(least) || least > pixels.back())
     pixels = {std::min(std::lcm(least, 16), 512)};
   each(config, Key::Halo, halos, [&] {
-    each(config, Key::TileM, pixels, [&] { addBestPatch(config); });
+    each(config, Key::TileM, pixels, [&] {
+      size_t before = found.size();
+      addBestPatch(config);
+      if (found.size() > before && hasRaggedRows())
+        addWidestPatch(config, found.back()[Key::PatchW]);
+    });
   });
 }
 

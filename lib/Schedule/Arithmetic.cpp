@@ -12,6 +12,7 @@ using tile::Product;
 /// cycle, but a warp's come in one burst, which leaves them idle in between.
 constexpr double kExponentialsPerCycle = 10;
 /// Under their power limit, tensor cores keep up this share of their peak.
+/// wgmma lowers the clock for all the units, which CostModel.cpp charges.
 constexpr double kSustained = 0.9;
 
 /// The multiply-adds of one multiprocessor in a cycle.
@@ -54,8 +55,8 @@ private:
   }
   /// At wgmma's rate.
   double tensorCycles() const {
-    return products * bytes / 2 /
-           perCycle(kSustained * block.gpu.tensorTeraflops, block.gpu);
+    return products * bytes / 2 / (block.isWgmma ? 1 : kSustained) /
+           perCycle(block.gpu.tensorTeraflops, block.gpu);
   }
 
   const ConfiguredBlock &block;

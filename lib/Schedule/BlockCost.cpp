@@ -1,7 +1,7 @@
 // Adds up the parts of a block's work, and the waits between them.
 //
-// The constants are round figures, the same for every shape and GPU. They were
-// chosen so that the model orders configurations as the simulator does, and
+// The constants are round figures, the same for every shape. They were chosen
+// so that the model orders configurations as an H100 and the simulator do, and
 // counts registers as ptxas does.
 
 #include "BlockCost.h"
@@ -11,9 +11,10 @@
 using namespace convopt;
 using tile::Cadence, tile::Stream;
 
-/// In cycles: a fetch from global memory, and what TMA and its two mbarriers
-/// add to that.
-constexpr double kFetchLatency = 400, kProducerLatency = 320;
+/// In cycles: a fetch from global memory, the same on Hopper, and what TMA and
+/// its two mbarriers add to that.
+constexpr double kFetchLatency = 400, kHopperFetchLatency = 640,
+                 kProducerLatency = 320;
 /// A barrier, and what each of a scheduler's warps adds to it as they arrive
 /// one by one.
 constexpr double kBarrierLatency = 15, kArrivalLatency = 35;
@@ -45,7 +46,9 @@ ConfiguredBlock::ConfiguredBlock(const SizedKernel &kernel,
       operandBytes(tile::bytesOf(kernel.operands)), stages(config[Key::Stages]),
       isFma(config.atom() == Atom::Fma), isWgmma(config.atom() == Atom::Wgmma),
       hasProducer(config[Key::Producer]),
-      prefetches(config[Key::Prefetch] && stages > 1) {}
+      prefetches(config[Key::Prefetch] && stages > 1),
+      fetchLatency(architecture.capability == 90 ? kHopperFetchLatency
+                                                 : kFetchLatency) {}
 
 int convopt::blocksPerMultiprocessor(int registers, int sharedBytes,
                                      const Config &config,
@@ -218,6 +221,8 @@ void Estimate::addStream(const Stream &stream, const Traffic &traffic,
 
 void Estimate::addRing(const Fetch &fetch) {
   fetches += fetch.load;
+  fetches.link +=
+      fetch.zeroCycles * std::ceil(ownBlocks / fetch.tilesAcross) / ownBlocks;
   asynchronous &= fetch.asynchronous;
   // With one stage, what passes through registers is gone before the
   // arithmetic.
@@ -241,7 +246,7 @@ void Estimate::addChunks(const Fetch &fetch) {
     otherRegisters += 36 * (isResident && chunks > 1);
     // Each step finds its place in the slot, and waits for its own product.
     fetches.issue += !isResident * 30.0 * warps / kSchedulers;
-    drains += 2 * fetch.load.memory() / kFetchLatency / tilesOfBlock;
+    drains += 2 * fetch.load.memory() / fetchLatency / tilesOfBlock;
     return;
   }
   // A block that loops over patches keeps most of a fetch's addresses. With a
@@ -250,22 +255,22 @@ void Estimate::addChunks(const Fetch &fetch) {
   if (isResident) {
     once += fetch.load *
             (chunks > 1 && fetch.asynchronous ? 1.25 * chunks : chunks);
-    drains = stages > 1 ? 0.75 : 1.5 * chunks + 0.5;
+    drains = stages > 1 ? 0.75 : 2.4 * chunks + 0.5;
     earlyRegisters = std::max(earlyRegisters, fetch.registers);
     otherRegisters +=
         fetch.registers * (fetch.asynchronous ? 1.5 : (stages > 1 ? 1 : 0.5));
     return;
   }
-  // All warps fetch at once, and such a burst overlaps with little, even of
-  // other blocks. Planes take few instructions, but their short rows are slow
-  // to arrive, which shows each time that they interrupt the products, unless
-  // another block's wgmma runs on meanwhile.
-  double burst = !config[Key::Planar] || !fetch.asynchronous            ? 1.5
-                 : chunks == 1 || (isWgmma && warps == kWarpgroupWarps) ? 1
-                                                                        : 2;
+  // Planes take few instructions, but their short rows are slow to arrive,
+  // which shows each time that they interrupt the products, unless another
+  // block's wgmma runs on meanwhile.
+  bool interrupts = config[Key::Planar] && fetch.asynchronous && chunks > 1 &&
+                    !(isWgmma && warps == kWarpgroupWarps);
+  // All warps fetch at once, and such a burst overlaps least with wgmma.
+  double burst = (interrupts ? 2 : 1) * (isWgmma ? 1.25 : 1);
   once += fetch.load * (burst * chunks);
   // The rings drain and fill again for each chunk.
-  drains += 1.25 * chunks - 1;
+  drains += 2 * chunks - 1;
   // A lone chunk is fetched before there are accumulators. Otherwise ptxas
   // keeps about half of what a fetch needs, and works the rest out again.
   earlyRegisters = std::max(earlyRegisters, fetch.registers);
@@ -390,7 +395,7 @@ double Estimate::workOfStep() const {
                        ? 0
                        : pointwise.cycles(warps) / rivals +
                              kernel.hasSoftmax * kReductionLatency +
-                             loadsInStep * kFetchLatency;
+                             loadsInStep * fetchLatency;
   if (isWgmma) {
     // `prefetch` keeps the last product in flight during what follows it.
     double count = kernel.products.size(),
@@ -409,6 +414,10 @@ double Estimate::workOfStep() const {
   }
   double alone = multiplying + between + fetches.issue * kSchedulers / warps,
          busy = (fetches + products + pointwise).onChip(warps) / rivals;
+  // A warpgroup stalls at its copies while the link is full, and without
+  // `prefetch` no product of its own runs meanwhile.
+  if (isWgmma && !hasProducer && !prefetches)
+    alone += 0.5 * fetches.memory() / rivals;
   // Ping-pong scheduling keeps the warpgroups out of step.
   // Turns at the exponentials do so best, if a step's products come together.
   double disorders[] = {0.5, 0.25, prefetches ? 0.1 : 0.5};
@@ -429,7 +438,7 @@ double Estimate::stepsAhead() const {
   // It refills a slot as soon as the product that reads it is done, which with
   // `prefetch` is a little later.
   if (hasProducer)
-    return stages - (isLone ? 1 : 0.35) - 0.25 * prefetches;
+    return stages - (isLone ? 1 : 0.35) - 0.4 * prefetches;
   if (stages < 2)
     return 0;
   // Registers hold only one tile, and for less than a step.
@@ -448,7 +457,7 @@ double Estimate::cyclesOfStep() const {
   double work = workOfStep();
   if (!isPipelined && !(isResident && hasProducer))
     return work;
-  double latency = kFetchLatency + hasProducer * kProducerLatency,
+  double latency = fetchLatency + hasProducer * kProducerLatency,
          transfer = fetches.memory(), ahead = stepsAhead();
   // The ring holds halos, each of which lasts through the inner loop.
   if (isResident)
@@ -466,7 +475,7 @@ double Estimate::cyclesOfStep() const {
 BlockCost Estimate::total() const {
   // A warp issues at most one instruction in a cycle.
   double outside =
-      drains * kFetchLatency + storeWaits +
+      drains * fetchLatency + storeWaits +
       together(once.onChip(warps), std::max(once.link - unawaited, once.l2),
                once.issue * kSchedulers / warps);
   if (config[Key::Cluster] > 1)
@@ -489,7 +498,7 @@ BlockCost Estimate::total() const {
   if (config[Key::PingPong]) {
     double rivalry = 0.5 * ((loop + once).cycles(warps) - loop.cycles(warps));
     latency = std::min(latency, together(inside + rivalry, latency / 2) +
-                                    (outside + 2 * kFetchLatency) / ownBlocks);
+                                    (outside + 2 * fetchLatency) / ownBlocks);
   }
   int registers = kBaseRegisters +
                   std::max(carriedRegisters + otherRegisters, earlyRegisters);

@@ -24,7 +24,9 @@ constexpr double kDramEfficiency = 0.85;
 /// saves.
 constexpr double kExchangeLatency = 1250;
 /// What a multiprocessor can take in a cycle: from one other, or from several.
-constexpr double kPairBytes = 16, kClusterBytes = 13;
+constexpr double kPairBytes = 16, kClusterBytes = 10;
+/// The clock falls with wgmma's load, so each of its cycles costs so much more.
+constexpr double kWgmmaSlowdown = 0.13;
 /// Where it is free to, ptxas takes so many more registers than it needs.
 constexpr int kSpareRegisters = 16;
 
@@ -116,8 +118,8 @@ static double handicap(const Config &config, const Store &store, int spilled) {
       config.tailTiles() ? (config[Key::Persistent] ? 0.02 : 0.06) : 0;
   double features =
       0.12 * (1 - store.sectorShare) + 0.004 * std::log2(config[Key::Unroll]) +
-      0.005 * (config.clusterSize() - 1) + 0.01 * config[Key::Resident] +
-      0.002 * config[Key::PingPong] + tail +
+      0.01 * (config.clusterSize() - 1) + 0.01 * (config[Key::Cluster] - 1) +
+      0.01 * config[Key::Resident] + 0.002 * config[Key::PingPong] + tail +
       0.001 * (config[Key::StoreStages] - 1) +
       0.02 * (config[Key::WarpsK] > 1) + 0.002 * config[Key::Prefetch] +
       0.001 * config[Key::Stages];
@@ -152,6 +154,9 @@ static void addKernel(Prediction &total, const ConfiguredBlock &configured,
              gpu),
          hidden = hiddenSeconds(configured.architecture),
          others = kLaunchSeconds - hidden;
+  if (configured.isWgmma)
+    compute += kWgmmaSlowdown * block.load.math * cycle * block.blocks /
+               gpu.multiprocessors;
   if (tail)
     compute += cycle * gridCycles(kernel,
                                   blockCost(configured, transfers,
@@ -161,7 +166,11 @@ static void addKernel(Prediction &total, const ConfiguredBlock &configured,
     others += mergeSeconds(kernel, config, gpu) - hidden;
   if (config[Key::ClusterSum])
     others += exchangeCycles(kernel, config, block.ownBlocks) * cycle;
-  total.seconds += (others + together(compute, memory)) *
+  // A busy DRAM also lengthens each block's waits, so these two overlap less
+  // than `together` has it.
+  double running =
+      std::sqrt(std::sqrt(fourthPower(compute) + fourthPower(memory)));
+  total.seconds += (others + running) *
                    handicap(config, transfers.writes.front(), needed - budget);
 
   Load units = block.load * (block.ownBlocks * cycle);

@@ -35,6 +35,21 @@ static double revisitedShare(const Traffic &read) {
   return std::clamp(std::sqrt(visits) - 1, 0.0, 0.5);
 }
 
+/// L2 must complete a partly written sector before DRAM can take it, and reads
+/// the rest from there. That takes the time of several sectors, and most where
+/// blocks are persistent: they drift apart, so that the two parts seldom meet.
+static double fillBytes(const ConfiguredBlock &block,
+                        const Transfers &transfers, double written) {
+  if (block.config.storedParts() > 1)
+    return 0;
+  double split = 0;
+  for (auto [write, store] :
+       llvm::zip_equal(block.kernel.writes, transfers.writes))
+    split += write.bytes * store.splitShare;
+  return (block.config.isPersistent() ? 4 : 2.5) * split *
+         evictedShare(written, block.gpu);
+}
+
 double convopt::dramBytes(const ConfiguredBlock &block,
                           const Transfers &transfers, double waveBlocks) {
   const SizedKernel &kernel = block.kernel;
@@ -59,8 +74,11 @@ double convopt::dramBytes(const ConfiguredBlock &block,
       revisited += stream.footprint ? 0 : read.bytes * revisitedShare(read);
     }
   }
+  // The last results are still in L2 when the kernel ends.
+  double once = all + fillBytes(block, transfers, written) -
+                std::min(written, 0.4 * (gpu.l2Megabytes << 20));
   if (common == 0 || evictedShare(all, gpu) == 0)
-    return all;
+    return once;
 
   // Batches that have the same common streams count as further rows.
   Coord shape = kernel.shapeOf(kernel.outputs.front().tile, config);
@@ -75,7 +93,7 @@ double convopt::dramBytes(const ConfiguredBlock &block,
          inBand = (common + (own + written) / bands) / parts,
          inWave =
              ((common + written / bands) / wavesInBand + own / bands) / parts;
-  return all + revisited * evictedShare(inWave, gpu) +
+  return once + revisited * evictedShare(inWave, gpu) +
          common * (bands - 1) * evictedShare(inBand, gpu) +
          own * (wavesInBand - 1) * evictedShare(inWave, gpu);
 }

@@ -6,8 +6,6 @@
 using namespace convopt;
 using namespace convopt::tile;
 
-constexpr int kTileGroup = 8;
-
 int tile::rowGroupOf(const Size &rowTiles, const Size &colTiles,
                      const Config &config) {
   // Blocks that run at once then share both operands in L2. With few columns

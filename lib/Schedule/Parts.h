@@ -26,6 +26,8 @@ struct ConfiguredBlock {
   const tile::OperandInfo &operands;
   int warps, threads, operandBytes, stages;
   bool isFma, isWgmma, hasProducer, prefetches;
+  /// Of a fetch from global memory, in cycles.
+  double fetchLatency;
 };
 
 struct Cost {
@@ -43,6 +45,9 @@ struct Fetch : Cost {
   bool asynchronous = false;
   /// The share of the sectors of the lines that it touches which it asks for.
   double lineShare = 1;
+  /// The cycles that TMA takes over the zeros of a tile that ends beyond the
+  /// tensor, which one in every `tilesAcross` does.
+  double zeroCycles = 0, tilesAcross = 1;
 };
 
 struct Store {
@@ -53,6 +58,8 @@ struct Store {
   bool isAsynchronous = false;
   /// The share of the sectors that it touches which it fills.
   double sectorShare = 1;
+  /// The share of the tensor's sectors that two blocks each write a part of.
+  double splitShare = 0;
 };
 
 /// The cost of moving one tile of each of a kernel's tensors. It depends

@@ -156,12 +156,14 @@ Coord tile::shareOfSum(const KernelDescription &kernel, const Config &config) {
 }
 
 int tile::usedMultiprocessors(const Gpu &gpu, int clusterSize) {
-  // A cluster lies within one GPC. Pairs fill those, but larger clusters reach
-  // only 120 of an H100's 132 multiprocessors.
+  // A cluster lies within one GPC, and those differ in size. Pairs fill them.
+  // Clusters of 3 to 8 blocks reach so many of an H100's 132 multiprocessors.
+  constexpr std::array kReached = {117, 120, 110, 102, 105, 120};
   if (clusterSize <= 2)
     return gpu.multiprocessors;
+  int reached = kReached[std::min(clusterSize, kMaxClusterSize) - 3];
   return clusterSize *
-         std::max(1, gpu.multiprocessors * 120 / 132 / clusterSize);
+         std::max(1, gpu.multiprocessors * reached / 132 / clusterSize);
 }
 
 bool tile::chainsInRegisters(const KernelDescription &kernel,

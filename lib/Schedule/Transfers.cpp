@@ -19,6 +19,17 @@ constexpr double kStoredBytesPerCycle = 32;
 /// L1 looks up so many in a cycle.
 constexpr double kLinesPerCycle = 4;
 
+/// What L1 takes beyond its banks and tags, for a warp's cp.async of less than
+/// 16 bytes.
+constexpr double kNarrowCopyCycles = 4;
+
+/// TMA's time on the link, as a share of cp.async's. In a cluster, a link also
+/// idles while the other block is late.
+constexpr double kTmaLinkShare = 0.75, kClusterLinkShare = 1.125;
+/// For each line that TMA fills with zeros: where the last tile ends beyond the
+/// tensor, and where the tensor is smaller than one tile.
+constexpr double kZeroLineCycles = 1, kSmallTensorLineCycles = 6;
+
 namespace {
 struct Touched {
   double lines, sectors, bytes = 0;
@@ -82,6 +93,21 @@ static int widestVector(const ConfiguredBlock &block, const Traffic &traffic,
 // Into shared memory
 //===----------------------------------------------------------------------===//
 
+/// The share of a stream's TMA loads that L2 itself has to serve. A cluster
+/// multicasts the common streams. Lone blocks that load the same tile at once
+/// are served faster than L2's bandwidth allows, as if their requests merged on
+/// the way. So multicast gains nothing where a whole wave shares few tiles.
+static double shareOfL2(const ConfiguredBlock &block, const Stream &stream) {
+  const Config &config = block.config;
+  if (config.clusterSize() > 1)
+    return stream.isCommon() ? 1.0 / config[Key::Cluster] : 1;
+  double columns =
+      std::ceil(block.kernel.writes.front().cols / config[Key::TileN]);
+  if (columns > tile::kTileGroup)
+    return 1;
+  return stream.isCommon() ? 0.5 : (columns > 1 ? 0.7 : 1);
+}
+
 static Fetch fetchByTma(const ConfiguredBlock &block, const Stream &stream,
                         const Traffic &traffic, Coord shape) {
   if (stream.footprint) {
@@ -90,8 +116,9 @@ static Fetch fetchByTma(const ConfiguredBlock &block, const Stream &stream,
       box[Cols] =
           stream.footprint->layout(shape, traffic.elementBytes, block.config)
               .pitch;
-    return {{fromL2(block, touchedBy(box, traffic, traffic.elementBytes))},
-            /*asynchronous=*/true};
+    Load load = fromL2(block, touchedBy(box, traffic, traffic.elementBytes));
+    load.l2 *= shareOfL2(block, stream);
+    return {{load}, /*asynchronous=*/true};
   }
   // Each panel is a box of its own, so a narrow one wastes most of a request.
   Coord panel = shape;
@@ -101,11 +128,21 @@ static Fetch fetchByTma(const ConfiguredBlock &block, const Stream &stream,
   int panels = shape[traffic.contiguous] / panel[traffic.contiguous];
   Load load =
       fromL2(block, touchedBy(panel, traffic, traffic.elementBytes) * panels);
-  // The blocks of a cluster each receive all of a multicast, and a link idles
-  // while the other block's share is late.
-  if (int blocks = block.config[Key::Cluster]; blocks > 1 && stream.isCommon())
-    load.l2 /= blocks, load.link *= 1.2;
-  return {{load}, /*asynchronous=*/true};
+  // The blocks of a cluster each receive all of a multicast.
+  load.link *=
+      block.config[Key::Cluster] > 1 ? kClusterLinkShare : kTmaLinkShare;
+  load.l2 *= shareOfL2(block, stream);
+
+  Fetch fetch = {{load}, /*asynchronous=*/true};
+  if (Dim dim = across(stream.stepping); dim != traffic.contiguous) {
+    double extent = dim == Rows ? traffic.rows : traffic.cols;
+    fetch.tilesAcross = std::ceil(extent / shape[dim]);
+    double lines = (fetch.tilesAcross * shape[dim] - extent) *
+                   shape[stream.stepping] * traffic.elementBytes / kLineBytes;
+    fetch.zeroCycles = lines * (fetch.tilesAcross > 1 ? kZeroLineCycles
+                                                      : kSmallTensorLineCycles);
+  }
+  return fetch;
 }
 
 static Fetch fetchByThreads(const ConfiguredBlock &block, const Stream &stream,
@@ -122,19 +159,24 @@ static Fetch fetchByThreads(const ConfiguredBlock &block, const Stream &stream,
                       vector * bytes >= 4 && !transposes &&
                       !(isDirect && block.operands.isRounded);
 
-  Requests requests = requestsFor(
-      elements,
-      Layout::coalesced(shape, dim, vector, /*warps=*/1, kLineBytes / bytes),
-      vector, traffic, bytes);
+  Layout layout =
+      Layout::coalesced(shape, dim, vector, /*warps=*/1, kLineBytes / bytes);
+  Requests requests = requestsFor(elements, layout, vector, traffic, bytes);
   Load load;
   if (asynchronous && vector * bytes == 16) {
     // These pass L1 by. The lines that pad a footprint are not fetched.
     double share =
         stream.footprint ? double(stream.footprint->lines) / shape[Rows] : 1;
+    // Each quarter of a warp asks L2 for itself, so overlapping windows in
+    // different quarters are fetched twice.
+    layout.lanes.truncate(3);
+    requests.each =
+        requestsFor(elements, layout, vector, traffic, bytes).each * 4;
     load = fromL2(block, requests.total() * share);
     load.shared = requests.cyclesOfL1();
   } else {
     load = throughL1(block, requests, touchedBy(shape, traffic, bytes));
+    load.shared += asynchronous * kNarrowCopyCycles * requests.count;
   }
   // Transposed, a vector is written an element at a time, and the elements of
   // one line all fall into a few banks.
@@ -299,6 +341,19 @@ static Load loadCost(const ConfiguredBlock &block, const Stream &stream,
   return load * stream.stacked;
 }
 
+/// Each cut between two tiles that falls within a sector has both touch it. The
+/// phases of one tile, and the tiles of a stack, fill one another's gaps at
+/// once, and so do not count.
+static double splitShareOf(const ConfiguredBlock &block,
+                           const tile::Output &output, const Traffic &traffic,
+                           int bytes) {
+  if (block.kernel.phases() > 1 || output.stacked > 1)
+    return 0;
+  Touched tile = touchedBy(block.kernel.shapeOf(output.tile, block.config),
+                           traffic, bytes);
+  return std::clamp(tile.sectors * kSectorBytes / tile.bytes - 1, 0.0, 1.0);
+}
+
 static Store storeCost(const ConfiguredBlock &block, const tile::Output &output,
                        const Traffic &traffic, int bytes) {
   const Config &config = block.config;
@@ -325,9 +380,10 @@ static Store storeCost(const ConfiguredBlock &block, const tile::Output &output,
   load.issue = ((1.0 + output.instructions) * elements / kWarpSize +
                 6 * requests.count + 120 * block.warps) /
                kSchedulers;
-  double sectorShare = total.bytes / (total.sectors * kSectorBytes);
+  double sectorShare = total.bytes / (total.sectors * kSectorBytes),
+         splitShare = splitShareOf(block, output, traffic, bytes);
   if (!stages)
-    return {.load = load, .sectorShare = sectorShare};
+    return {.load = load, .sectorShare = sectorShare, .splitShare = splitShare};
   double writes =
       double(elements) / kWarpSize /
       std::min(held.runLength(shape, traffic.contiguous), 16 / bytes);
@@ -337,7 +393,7 @@ static Store storeCost(const ConfiguredBlock &block, const tile::Output &output,
   return {load, /*isStaged=*/true,
           /*isAsynchronous=*/bytes == 2 &&
               tile::storesByTma(block.kernel, config),
-          sectorShare};
+          sectorShare, splitShare};
 }
 
 Transfers::Transfers(const ConfiguredBlock &block) {

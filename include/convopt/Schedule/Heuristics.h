@@ -13,6 +13,9 @@ namespace convopt::tile {
 /// The least that moves between a multiprocessor and L2.
 constexpr int kSectorBytes = 32;
 
+/// With more columns of tiles than this, blocks go down so many rows first.
+constexpr int kTileGroup = 8;
+
 /// How many of a product's `rowTiles` its blocks go down before they go across.
 int rowGroupOf(const Size &rowTiles, const Size &colTiles,
                const Config &config);

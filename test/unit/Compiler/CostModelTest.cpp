@@ -101,6 +101,53 @@ TEST(CostModelTest, DramIsSlowerForPartsOfLines) {
   EXPECT_DOUBLE_EQ(dram("tile_k=64"), dram("tile_k=128"));
 }
 
+/// A channels-first 3x3 stem whose results have this width.
+static std::string stem(int batch, int width) {
+  return moduleOf("conv", "{layout = \"nchw\", filter_layout = \"oihw\"}",
+                  {llvm::formatv("{0}x3x226x{1}", batch, width + 2), "64x3x3x3",
+                   llvm::formatv("{0}x64x224x{1}", batch, width)});
+}
+
+TEST(CostModelTest, DramCompletesTheSectorsThatPatchesShare) {
+  auto cost = [](int batch, int width) {
+    auto dram = [&](const char *patch) {
+      return rate(stem(batch, width), "h100",
+                  std::string("im2win=shared,planar=1,tile_m=256,") + patch)
+          .dram;
+    };
+    return dram("patch_w=32") / dram("patch_w=256");
+  };
+  EXPECT_GT(cost(128, 222), 1.5);
+  // Not if the rows are aligned, nor if the result stays in L2.
+  EXPECT_LT(cost(128, 256), 1.05);
+  EXPECT_LT(cost(3, 222), 1.05 * cost(3, 224));
+}
+
+TEST(CostModelTest, TheFirstChoiceCutsFewUnalignedRows) {
+  Config first = must(rank(stem(128, 222), "h100", "im2win=shared"))[0].config;
+  EXPECT_GE(first[Key::PatchW], 128) << first.str();
+}
+
+TEST(CostModelTest, MulticastPaysOnlyForWideResults) {
+  auto cluster = [](int m, int n, int k) {
+    return must(rank(linear(m, n, k), "h100", ""))[0].config[Key::Cluster];
+  };
+  EXPECT_EQ(cluster(25088, 256, 2304), 1);
+  EXPECT_EQ(cluster(4096, 4096, 4096), 2);
+}
+
+TEST(CostModelTest, ClustersOfSixReachFewerMultiprocessors) {
+  // An H100 holds 17 of them at once.
+  auto seconds = [](int tiles) {
+    return rate(linear(64 * tiles, 64, 49152), "h100",
+                "atom=wgmma,tile_m=64,tile_n=64,tile_k=128,stages=5,split_k=6,"
+                "cluster_sum=1")
+        .latency;
+  };
+  EXPECT_LT(seconds(17), 1.1 * seconds(16));
+  EXPECT_GT(seconds(18), 1.3 * seconds(17));
+}
+
 TEST(CostModelTest, EachGpuHasItsOwnL2Rate) {
   auto l2 = [](StringRef gpu) {
     return rate(linear(4096, 4096, 4096), gpu,
