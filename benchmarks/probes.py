@@ -423,6 +423,11 @@ PROBES = {
 UNPROBED = {
     "l1AndSharedKiB": "NVIDIA documents it.",
     "ClusteredMultiprocessors": "It differs from chip to chip, and the driver reports it.",
+    "mmaPower": "It follows from the two figures of loadedHz.",
+    "mergedRequests": "It is worked back from whole kernels.",
+    "NarrowCopyWavefronts": "It is worked back from whole kernels.",
+    "PartialSectorBytes": "It is worked back from whole kernels.",
+    "LonePartialSectorBytes": "It is worked back from whole kernels.",
     "MaxLoad": "It only keeps the queueing formula finite.",
     "DriftCycles": "It stands in for the SMs that are not simulated; only whole kernels show it.",
 }

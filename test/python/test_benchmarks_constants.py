@@ -14,7 +14,7 @@ from benchmarks.probes import PROBES, UNPROBED, ptx
 from harness import EMULATOR, ROOT
 
 TIMING = ROOT / "lib/Emulator/Timing"
-HEADER = re.sub(r"//.*", "", (TIMING / "Gpu.h").read_text())
+HEADER = re.sub(r"//.*|\[\] = \{.*\}", "", (TIMING / "Gpu.h").read_text())
 CAPABILITIES = {"a100": 80, "h100": 90}
 # The figure of each of these also holds other constants.
 INDIRECT = {
@@ -70,6 +70,9 @@ def test_the_simulated_figure_is_the_constant(gpu):
         if name not in INDIRECT:
             figures[name] = figure * {"GHz": 1e9, "TB/s": 1e12}.get(probe.unit, 1)
             wanted[name] = float(values[constant_of(name)])
+    if "mmaPower = " in row:
+        fall = wanted["boostHz"] - wanted["loadedHz (mma)"]
+        wanted["loadedHz (mma)"] = wanted["boostHz"] - float(values["mmaPower"]) * fall
     assert figures == pytest.approx(wanted, rel=0.05)
 
 

@@ -187,6 +187,10 @@ Estimate estimate(Scene &scene, const Residents &residents,
       result.locality, gpu.boostHz, result.activeMultiprocessors,
       unsigned((gpu.l1AndSharedKiB << 10) - result.edges.carveoutBytes)};
 
+  const auto &ops = scene.program.listing.ops;
+  const double power =
+      std::ranges::count(ops, Action::Product, &Op::action) ? 1 : gpu.mmaPower;
+
   // The clock follows from the load on the tensor cores, and memory's pace in
   // cycles follows from the clock. So a short run comes first, to find that.
   auto sample = [&](double budget, Timeline *timeline) {
@@ -201,7 +205,7 @@ Estimate estimate(Scene &scene, const Residents &residents,
         std::max(tally.cycles - tally.prologue, memoryCycles);
     tally.cycles = std::max(tally.cycles, memoryCycles);
     result.clockHz =
-        gpu.clockHz(tally.busy[Unit::Tensor] /
+        gpu.clockHz(power * tally.busy[Unit::Tensor] /
                     (tally.cycles + gpu.launchSeconds * conditions.clockHz) *
                     result.activeMultiprocessors / gpu.chip.multiprocessors);
     result.seconds = std::max(tally.cycles / result.clockHz, dramSeconds);
@@ -209,8 +213,7 @@ Estimate estimate(Scene &scene, const Residents &residents,
         result.seconds - std::max(afterWait / result.clockHz, dramSeconds);
     result.edges.leadSeconds = tally.lead / result.clockHz;
   };
-  if (std::ranges::count(scene.program.listing.ops, Unit::Tensor, &Op::unit) !=
-      0) {
+  if (std::ranges::count(ops, Unit::Tensor, &Op::unit) != 0) {
     sample(PilotBudget, nullptr);
     conditions.clockHz = result.clockHz;
   }

@@ -24,19 +24,23 @@ static std::span<const Gpu> gpus() {
        .fmaInterval = 2, .halfInterval = 1, .doubleInterval = 4,
        .packInterval = 2, .mmaInterval = 8, .mmaLatency = 25},
       {.name = "h100", .chip = chipWith("sm_90a", 132),
-       .boostHz = 1.98e9, .loadedHz = 1.38e9, .launchSeconds = 1.8e-6,
-       .l2Bytes = 50 * MiB, .l2BytesPerSecond = 9.8e12,
-       .dramBytesPerSecond = 3.02e12, .l1AndSharedKiB = 256,
-       .l1Latency = 41, .l2Latency = 280, .dramLatency = 680,
+       .boostHz = 1.95e9, .loadedHz = 1.47e9, .mmaPower = 0.55,
+       .launchSeconds = 1.8e-6,
+       .l2Bytes = 50 * MiB, .l2BytesPerSecond = 7.5e12,
+       .dramBytesPerSecond = 3.15e12, .mergedRequests = 2,
+       .l1AndSharedKiB = 256,
+       .l1Latency = 33, .l2Latency = 280, .dramLatency = 680,
        .fmaInterval = 1, .halfInterval = 1, .doubleInterval = 2,
-       .packInterval = 2, .mmaInterval = 6.4, .mmaLatency = 24},
+       .packInterval = 2, .mmaInterval = 6, .mmaLatency = 24},
       {.name = "h200", .chip = chipWith("sm_90a", 132),
-       .boostHz = 1.98e9, .loadedHz = 1.32e9, .launchSeconds = 1.8e-6,
-       .l2Bytes = 50 * MiB, .l2BytesPerSecond = 9.8e12,
-       .dramBytesPerSecond = 4.3e12, .l1AndSharedKiB = 256,
-       .l1Latency = 41, .l2Latency = 280, .dramLatency = 680,
+       .boostHz = 1.98e9, .loadedHz = 1.32e9, .mmaPower = 0.55,
+       .launchSeconds = 1.8e-6,
+       .l2Bytes = 50 * MiB, .l2BytesPerSecond = 7.5e12,
+       .dramBytesPerSecond = 4.3e12, .mergedRequests = 2,
+       .l1AndSharedKiB = 256,
+       .l1Latency = 33, .l2Latency = 280, .dramLatency = 680,
        .fmaInterval = 1, .halfInterval = 1, .doubleInterval = 2,
-       .packInterval = 2, .mmaInterval = 6.4, .mmaLatency = 24},
+       .packInterval = 2, .mmaInterval = 6, .mmaLatency = 24},
       {.name = "rtx4090", .chip = chipWith("sm_89", 128),
        .boostHz = 2.52e9, .loadedHz = 2.52e9, .launchSeconds = 1.8e-6,
        .l2Bytes = 72 * MiB, .l2BytesPerSecond = 5.0e12,
@@ -50,8 +54,12 @@ static std::span<const Gpu> gpus() {
 }
 
 unsigned Gpu::placesFor(unsigned clusterBlocks) const {
-  return (clusterBlocks > 2 ? ClusteredMultiprocessors : chip.multiprocessors) /
-         clusterBlocks;
+  if (clusterBlocks <= 2)
+    return chip.multiprocessors / clusterBlocks;
+  unsigned places = 0;
+  for (unsigned multiprocessors : ClusteredMultiprocessors)
+    places += multiprocessors / clusterBlocks;
+  return places;
 }
 
 const Gpu &findGpu(std::string_view name) {

@@ -19,10 +19,14 @@ struct Gpu {
   /// The clock with idle tensor cores, and what the power limit leaves of it
   /// when they never rest.
   double boostHz, loadedHz;
+  /// The share of that fall which mma.sync causes, where wgmma is faster.
+  double mmaPower = 1;
   /// What a launch takes beside its blocks' own time.
   double launchSeconds;
 
   double l2Bytes, l2BytesPerSecond, dramBytesPerSecond;
+  /// How many SMs one answer of L2 serves, if they ask for a line at once.
+  double mergedRequests = 1;
   /// L1 gets what shared memory leaves of this.
   unsigned l1AndSharedKiB;
   float l1Latency, l2Latency, dramLatency;
@@ -59,6 +63,8 @@ constexpr float MemoryQueueDepth = 32, StoreQueueDepth = 256;
 
 /// A wavefront, which is one cycle of shared memory or L1, moves up to a line.
 constexpr unsigned LineBytes = 128, TagsPerWavefront = 4;
+/// What a cp.async of less than 16 bytes takes beyond its banks and tags.
+constexpr unsigned NarrowCopyWavefronts = 4;
 /// An SM asks L2 for any sectors of one line in one request.
 constexpr float RequestInterval = 2;
 /// What its port moves in a cycle.
@@ -67,19 +73,23 @@ constexpr float PortLoadBytes = 64, PortStoreBytes = 32;
 /// At a share `u` of their bandwidth, L2 and DRAM add to their latency
 /// `QueueingShare * u / (1 - u)` of it, where `u` is at most `MaxLoad`.
 constexpr double QueueingShare = 0.1, MaxLoad = 0.95;
+/// DRAM could move so many bytes in the time that it loses to a sector which a
+/// block writes only in part. Blocks that stay for the whole launch drift
+/// apart, so their parts of a sector seldom meet in L2.
+constexpr double PartialSectorBytes = 48, LonePartialSectorBytes = 96;
 /// How far multiprocessors that do the same work drift apart.
 constexpr double DriftCycles = 8192;
 
 constexpr float TmaInterval = 32, TmaLatency = 105;
-constexpr float ArriveLatency = 29, PollLatency = 32;
+constexpr float ArriveLatency = 4, PollLatency = 32;
 /// A load from another block's shared memory. An SM sends and receives this
 /// many bytes a cycle, in a cluster of two blocks and in a larger one.
-constexpr float RemoteLatency = 180, PairBytes = 16.3, ClusterBytes = 13.2;
-/// A cluster lies within one GPC, and GPCs differ in size. So clusters of more
-/// than two blocks find only this many of Hopper's SMs.
-constexpr unsigned ClusteredMultiprocessors = 120;
+constexpr float RemoteLatency = 186, PairBytes = 17, ClusterBytes = 13.2;
+/// A cluster lies within one GPC, and GPCs differ in size. Clusters of more
+/// than two blocks find these groups of Hopper's SMs, and cannot use the rest.
+constexpr unsigned ClusteredMultiprocessors[] = {18, 18, 16, 16, 16, 16, 16, 8};
 /// For each column of a wgmma's result; and from its end to its wait's.
-constexpr float WgmmaColumnInterval = 0.5, WgmmaLatency = 66;
+constexpr float WgmmaColumnInterval = 0.5, WgmmaLatency = 36;
 
 } // namespace convopt::emulator::timing
 

@@ -12,6 +12,7 @@
 #include "Timing/Locality.h"
 
 #include <algorithm>
+#include <bitset>
 #include <cmath>
 #include <queue>
 
@@ -44,12 +45,20 @@ struct Visit {
   double gap;
   /// The shares of the stream's bytes that are these, and that they fetch.
   double share, fetchedShare;
+  /// How many clusters they come from.
+  unsigned clusters;
+};
+
+/// The touches of one sector at one time.
+struct Crowd {
+  unsigned touches = 0, clusters = 0;
 };
 
 struct Stream {
   /// By line.
   std::vector<Touch> footprint;
-  double footprintBytes = 0;
+  /// The bytes of its sectors, and those of them that its accesses take.
+  double footprintBytes = 0, takenBytes = 0;
   /// The access that touches it first, and its warp's work by then.
   uint32_t statement = 0;
   size_t warp = 0;
@@ -67,6 +76,28 @@ struct Stream {
       misses.late += visit.gap >= gap ? visit.share : 0;
     }
     return misses;
+  }
+
+  /// The share of its touches that is left if those of up to `most` clusters
+  /// merge into one.
+  double servedShare(double most) const {
+    double served = 0;
+    for (const Visit &visit : visits)
+      served += visit.share / std::min<double>(visit.clusters, most);
+    return visits.empty() ? 1 : served;
+  }
+
+  /// The sectors of a sorted footprint that its stores leave partly unwritten,
+  /// if they write half of each.
+  double partialSectors() const {
+    double sectors = 0;
+    Line last{0, 0};
+    for (auto [line, moment] : footprint) {
+      const unsigned seen = line.index == last.index ? last.sectors : 0;
+      sectors += std::popcount(line.sectors & ~seen);
+      last = {line.index, line.sectors | seen};
+    }
+    return std::clamp(2 * (sectors - takenBytes / SectorBytes), 0.0, sectors);
   }
 };
 
@@ -113,8 +144,13 @@ public:
                                       0.0);
       // The share of the sampled first touches that fetch nothing.
       const double spared = 1 - fetched / std::max(distinct, 1.0);
-      locality.streams[index] = {all.fetched - spared * first.fetched,
-                                 all.late - spared * first.late};
+      Misses &misses = locality.streams[index];
+      misses = {all.fetched - spared * first.fetched,
+                all.late - spared * first.late};
+      if (isStoreStream(index))
+        misses.fetched += partialShare(stream, touched);
+      else if (scene.launch.cluster.volume() == 1)
+        misses.served = stream.servedShare(scene.program.gpu.mergedRequests);
     }
     return locality;
   }
@@ -135,6 +171,16 @@ private:
     // nearly always touched whole.
     return {distinct, distinct > MostOfRegion * size ? std::min(size, requested)
                                                      : distinct};
+  }
+
+  /// What completing partial sectors costs DRAM, for each byte of the stores.
+  /// Those that stay in L2 cost nothing.
+  double partialShare(const Stream &stream, double touched) const {
+    const double each = clusterCount > waveSize ? PartialSectorBytes
+                                                : LonePartialSectorBytes,
+                 kept = scene.program.gpu.l2Bytes / 2;
+    return (1 - kept / std::max(touched, kept)) * each *
+           stream.partialSectors() / stream.footprintBytes;
   }
 
   /// A launch finds what earlier ones left only until its own misses have
@@ -183,6 +229,8 @@ private:
           stream.footprintBytes += std::popcount(line.sectors) * SectorBytes;
           ++lines;
         }
+        if (record.lineCount > 0)
+          streams[record.stream].takenBytes += record.bytes;
       });
     };
     for (; moment < Moments && lines < MaxLines; ++moment)
@@ -241,20 +289,25 @@ private:
   }
 
   /// How many touch, at each time, the byte at this distance from origin 0.
-  static std::map<double, unsigned> findHistory(const Stream &stream,
-                                                uint64_t target) {
+  static std::map<double, Crowd> findHistory(const Stream &stream,
+                                             uint64_t target) {
     auto lineOf = [](const Touch &touch) { return uint64_t{touch.line.index}; };
-    std::map<double, unsigned> history;
+    std::map<double, Crowd> history;
     for (auto [origin, clusters] : stream.origins) {
       const uint64_t byte = target - origin.address, line = byte / LineBytes;
       if (line < lineOf(stream.footprint.front()) ||
           line > lineOf(stream.footprint.back()))
         continue;
+      std::bitset<Moments> seen;
       for (const Touch &touch :
            std::ranges::equal_range(stream.footprint, line, {}, lineOf))
         if (touch.line.sectors >> byte % LineBytes / SectorBytes & 1 &&
-            touch.moment <= origin.length * Moments)
-          history[origin.start + double(touch.moment) / Moments] += clusters;
+            touch.moment <= origin.length * Moments) {
+          Crowd &crowd = history[origin.start + double(touch.moment) / Moments];
+          crowd.touches += clusters;
+          crowd.clusters += seen[touch.moment] ? 0 : clusters;
+          seen.set(touch.moment);
+        }
     }
     return history;
   }
@@ -284,15 +337,16 @@ private:
       unsigned sectors = line.sectors;
       for (unsigned skip = evenSample(sample, 1) * weight; skip > 0; --skip)
         sectors &= sectors - 1;
-      const std::map<double, unsigned> history = findHistory(
+      const std::map<double, Crowd> history = findHistory(
           stream, line.index * LineBytes + lowestLane(sectors) * SectorBytes +
                       SectorBytes / 2 + origin.address);
       double touches = 0, previous = -Never;
-      for (auto [time, count] : history)
-        touches += count;
-      for (auto [time, count] : history)
+      for (auto [time, crowd] : history)
+        touches += crowd.touches;
+      for (auto [time, crowd] : history)
         stream.visits.push_back({time - std::exchange(previous, time),
-                                 weight * count / touches, weight / touches});
+                                 weight * crowd.touches / touches,
+                                 weight / touches, crowd.clusters});
       total += weight;
     }
     for (Visit &visit : stream.visits) {

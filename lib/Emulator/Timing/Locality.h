@@ -8,11 +8,14 @@
 namespace convopt::emulator::timing {
 
 struct Misses {
-  /// The share of a stream's requested bytes that DRAM moves.
+  /// The share of a stream's requested bytes that DRAM moves, or could have
+  /// moved in the same time.
   double fetched = 1;
   /// The share that waits for DRAM. It is larger when several blocks ask for
   /// the same bytes at once.
   double late = 1;
+  /// The share that L2 serves. The rest merge with other SMs' requests.
+  double served = 1;
 };
 
 struct Locality {

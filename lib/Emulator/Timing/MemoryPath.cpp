@@ -110,8 +110,9 @@ double MemoryPath::load(double time, std::span<const Line> lines,
   if (requests == 0)
     return arrival;
   l2Bytes += bytes;
-  const double served = std::max(
-      inbound.serve(time, requests * RequestInterval), l2.serve(time, bytes));
+  const double served =
+      std::max(inbound.serve(time, requests * RequestInterval),
+               l2.serve(time, bytes * locality.of(stream).served));
   const double filled = std::max(l2.arrival(time, served),
                                  isLate ? dram.arrival(time, fromDram) : 0);
   for (size_t index = 0; !bypassesL1 && index < requests; ++index)

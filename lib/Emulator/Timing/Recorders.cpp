@@ -72,6 +72,7 @@ public:
     for (unsigned lane = 0; lane < WarpSize; ++lane)
       offsets[lane] = addresses[lane];
     record.wavefronts = countWavefronts(offsets, lanes, op);
+    record.origin = addresses[lowestLane(lanes)];
     if (record.space == Space::Global)
       addLines(record, addresses, lanes);
     else if (instruction.reachesCluster)
@@ -103,7 +104,17 @@ public:
     const uint64_t displacement = input<uint64_t>(2)[0];
     for (uint64_t &source : sources.values)
       source += displacement;
-    addLines(record, sources, lanes & warp.trueLanes(instruction.operands[3]));
+    record.origin = sources[lowestLane(lanes)];
+    const LaneMask reading = lanes & warp.trueLanes(instruction.operands[3]);
+    if (!op.bypassesL1) {
+      addLines(record, sources, reading);
+      record.wavefronts += op.bytes < 16 ? NarrowCopyWavefronts : 0;
+      return;
+    }
+    // Each quarter of a warp asks L2 for itself, even for the same sectors.
+    for (unsigned first = 0; first < WarpSize; first += WarpSize / 4)
+      if (const LaneMask quarter = reading & 0xffu << first)
+        addLines(record, sources, quarter);
   }
 
   void recordBulkCopy() {
@@ -322,14 +333,16 @@ private:
     }
     for (place = 0; place < count; ++place)
       all.push_back({indices[place], sectors[place]});
-    record.lineCount = count;
-    record.wavefronts = std::max(
-        record.wavefronts, (count + TagsPerWavefront - 1) / TagsPerWavefront);
-    record.origin = addresses[lowestLane(lanes)];
+    record.lineCount += count;
+    record.bytes += std::popcount(reading) * op.bytes;
+    record.wavefronts =
+        std::max(record.wavefronts,
+                 (record.lineCount + TagsPerWavefront - 1) / TagsPerWavefront);
     findStream(record);
   }
 
   void addRun(Record &record, uint64_t begin, uint64_t end) const {
+    record.bytes += end - begin;
     for (; begin < end; begin += LineBytes - begin % LineBytes) {
       const unsigned first = begin % LineBytes,
                      last =

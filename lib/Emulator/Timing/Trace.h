@@ -64,6 +64,8 @@ struct Record {
   /// Cycles of shared memory or L1; or for TMA, its own.
   uint32_t wavefronts = 0;
   uint32_t stream = 0;
+  /// What its lanes, or TMA's rows, take of global memory.
+  uint32_t bytes = 0;
   /// The other blocks whose shared memory it touches, as a mask of ranks; and
   /// the bytes of its sectors there.
   uint32_t peers = 0, remoteBytes = 0;

@@ -156,10 +156,43 @@ TEST_F(Simulator, WastedSectorsCostTime) {
     const Timing dense = time(stream(64, 4, access)),
                  sparse = time(stream(64, 32, access));
     EXPECT_GT(sparse.seconds(), 4 * dense.seconds()) << access;
-    EXPECT_NEAR(sparse["dram_bytes"] / dense["dram_bytes"], 8, 0.5) << access;
+    // A sector that is written in part costs DRAM almost 96 bytes beyond its 32.
+    EXPECT_NEAR(sparse["dram_bytes"] / dense["dram_bytes"],
+                access == Sum ? 8 : 31, 0.5)
+        << access;
     EXPECT_EQ(sparse.bound(), "dram") << access;
     EXPECT_LT(sparse["dram_bytes"] / sparse.seconds(), 2039e9) << access;
   }
+}
+
+TEST_F(Simulator, BlocksThatShareASectorOfTheirResultsCostDram) {
+  // Each block writes 128 bytes in a step, from `offset` on.
+  threads = 32;
+  blocks = 64 * A100Multiprocessors;
+  auto dram = [&](unsigned steps, unsigned offset) {
+    return time(stream(
+        steps, 4, fill("st.global.u32 [%rd0+#], %t;", offset)))["dram_bytes"];
+  };
+  EXPECT_NEAR(dram(512, 32) / dram(512, 0), 1, 0.01);
+  EXPECT_GT(dram(512, 16), 1.5 * dram(512, 0));
+  // What stays in L2 is completed there.
+  EXPECT_LT(dram(8, 16), 1.3 * dram(8, 0));
+}
+
+TEST_F(Simulator, EachQuarterOfAWarpAsksL2ForItsOwnCopies) {
+  // Each lane's address keeps the bits `lanes` of its number.
+  auto requested = [&](const char *lanes) {
+    return time(std::string(".shared .align 16 .b8 tile[2048]; "
+                            "and.b32 %r0, %t, ") +
+                lanes +
+                "; mad.wide.u32 %rd0, %r0, 16, %data; mov.u32 %r1, tile; "
+                "mad.lo.u32 %r1, %t, 16, %r1; " +
+                loop(64, "cp.async.cg.shared.global [%r1], [%rd0], 16;") +
+                "cp.async.wait_all;")["l2_bytes"];
+  };
+  EXPECT_EQ(requested("7"), requested("31"));
+  // Within a quarter, lanes do share.
+  EXPECT_EQ(2 * requested("3"), requested("7"));
 }
 
 TEST_F(Simulator, OneStageCostsTime) {
@@ -532,6 +565,12 @@ TEST_F(Simulator, LargeClustersDoNotReachEveryMultiprocessor) {
   EXPECT_LT(time(Fmas)["waves"], 1);
   directives = ".reqnctapercluster 8";
   EXPECT_GT(time(Fmas)["waves"], 1);
+  // As an H100's driver reports them.
+  blocks = 840;
+  for (unsigned size = 3; unsigned reached : {117, 120, 110, 102, 105, 120}) {
+    directives = fill(".reqnctapercluster #", size++);
+    EXPECT_NEAR(blocks / time(Fmas)["waves"], reached, 0.5) << directives;
+  }
 }
 
 } // namespace
