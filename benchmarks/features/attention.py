@@ -89,12 +89,14 @@ def _paged(page: int, bench: Bench) -> Record:
     lengths = torch.tensor([37, 255], dtype=torch.int32)
     hidden = torch.arange(256) >= lengths[:, None, None, None]
     wanted = _attend(q, k, v, lambda scores: scores.masked_fill(hidden, -math.inf))
-    pools = [
+    keys, values = [
         each.masked_fill(hidden.mT.to(q.device), math.nan).reshape(-1, 1, page, 64).flip(0)
         for each in (k, v)
     ]
     table = torch.arange(512 // page).flip(0).reshape(2, -1)
-    return agree((convopt.attention(q, *pools, kv_lengths=lengths, block_table=table), wanted))
+    return agree(
+        (convopt.attention(q, keys, values, kv_lengths=lengths, block_table=table), wanted)
+    )
 
 
 def _packed(bench: Bench) -> Record:
@@ -131,9 +133,24 @@ def _neighborhood(bench: Bench) -> Record:
 
     shown = torch.kron(near(10), near(_KEYS // 10))
     wanted = _attend(q, k, v, lambda scores: scores.masked_fill(~shown, -math.inf))
-    images = [each.transpose(1, 2).unflatten(1, (10, -1)) for each in (q, k, v)]
+    images = [each.transpose(1, 2).view(2, 10, -1, 2, 64) for each in (q, k, v)]
     got = convopt.neighborhood_attention(images[0], images[1], images[2], kernel_size=5)
     return agree((got.flatten(1, 2).transpose(1, 2), wanted))
+
+
+def _backward(width: int, is_causal: bool, bench: Bench) -> Record:
+    q, k, v, upstream = random_tensors(bench, *[(2, heads, _KEYS, width) for heads in (4, 2, 2, 4)])
+    hidden = torch.ones(_KEYS, _KEYS, dtype=torch.bool).triu(1) & is_causal
+    exact = [in_f64(each).requires_grad_() for each in (q, k, v)]
+    keys, values = (each.repeat_interleave(2, dim=1) for each in exact[1:])
+    wanted = (exact[0] @ keys.mT / math.sqrt(width)).masked_fill(hidden, -math.inf).softmax(
+        -1
+    ) @ values
+    got = convopt.attention(
+        q.requires_grad_(), k.requires_grad_(), v.requires_grad_(), is_causal=is_causal
+    )
+    ours = torch.autograd.grad(got, (q, k, v), upstream)
+    return agree(*zip(ours, torch.autograd.grad(wanted, exact, in_f64(upstream)), strict=True))
 
 
 _ATTENTION_PATHS = {
@@ -156,4 +173,6 @@ CASES: Cases = {
     "sinks_and_lse": _sinks_and_lse,
     "wide_heads": _wide_heads,
     "neighborhood": _neighborhood,
+    "attention_backward": partial(_backward, 64, False),
+    "attention_backward_causal": partial(_backward, 128, True),
 }

@@ -4,7 +4,7 @@ A convolution relates an input x, a filter w and an output y. Each of the three 
 them from the other two, so its gradients are the other two ops, to any order.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -114,7 +114,7 @@ def _of_conv_filter_grad(ctx: Any, dw: Tensor) -> tuple[Tensor | None, ...]:
 
 
 # For each op, its backward pass, and what that needs kept.
-_RULES = {
+_RULES: dict[str, tuple[Callable[..., Any], Callable[..., None]]] = {
     "conv": (_of_conv, _remember_convolution),
     "conv_transpose": (_of_conv_transpose, _remember_convolution),
     "conv_filter_grad": (_of_conv_filter_grad, _remember_filter_gradient),

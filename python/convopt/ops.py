@@ -242,6 +242,7 @@ class PyTorch:
         needs_gradient = torch.is_grad_enabled() and any(
             t is not None and t.requires_grad for t in tensors
         )
+        options: tuple[Any, ...]
         if isinstance(operation, Attention):
             hides_lse = needs_gradient and not operation.has_lse
             name, options = (

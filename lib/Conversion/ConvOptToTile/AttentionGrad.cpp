@@ -5,13 +5,10 @@
 //   k = load(K, m); v = load(V, m)
 //   for each head of the group, and n in its visible tiles:
 //     q = load(Q, n); g = load(dO, n)
-//     s = dot(k, q); d = dot(v, g)
+//     s = dot(k, q); d = dot(v, g) - delta
 //     p = 2 ^ region(s, lse)
 //     dV += dot(p, transpose(g))
-//     dK += dot(p * (d - delta), transpose(q))
-//
-// On Hopper, the exponentials so overlap the second product, and the rest of
-// the arithmetic the third.
+//     dK += dot(p * d, transpose(q))
 
 #include "AttentionBuilder.h"
 
@@ -87,25 +84,28 @@ KernelBuilder::Tiles AttentionGrad::addStep(Value batch, Value n,
   Tiles arguments = llvm::map_to_vector(llvm::seq<unsigned>(kLse, op.getC()),
                                         pointwise),
         sums = before;
-  Value zeros = splat(0.0f, {rows, cols}), first = size(0),
+  // As the start of a sum, the deltas take no registers of their own.
+  Value changes = op.getSumsChanges() ? pointwise(op.getC() + 1) : Value(),
+        zeros = splat(0.0f, {rows, cols}), first = size(0),
         b = load(kB, {batch, n, first}, tileOf(kB), Rows, sequence.keyEnd),
-        f = load(kF, {batch, n, first}, tileOf(kF), Rows, sequence.keyEnd),
-        changes;
+        f = load(kF, {batch, n, first}, tileOf(kF), Rows, sequence.keyEnd);
+  // ptxas cannot copy loaded deltas into a sum while another product runs.
+  bool startsWithChanges = changes && varies(op.getC() + 1);
+  if (startsWithChanges)
+    changes = dot(kept.at(op.getC()), f, changes);
   arguments.insert(arguments.begin(), dot(kept.at(kA), b, zeros));
-  if (op.getSumsChanges())
-    changes = dot(kept.at(op.getC()), f, zeros);
+  if (changes && !startsWithChanges)
+    changes = dot(kept.at(op.getC()), f, changes);
 
   Tiles region = apply(op.getRegion(), arguments, {rows, cols});
-  Value delta = changes ? pointwise(op.getC() + 1) : Value(),
-        weights = exp2(hide(region.front(), n));
+  Value weights = exp2(hide(region.front(), n));
   if (op.getSumsWeights())
     sums.back() = addProduct(sums.back(), weights, f);
   if (!changes)
     return sums;
   for (Value slope : llvm::drop_begin(region))
     weights = make<MulFOp>(weights, slope);
-  sums.front() = addProduct(
-      sums.front(), make<MulFOp>(weights, make<SubFOp>(changes, delta)), b);
+  sums.front() = addProduct(sums.front(), make<MulFOp>(weights, changes), b);
   return sums;
 }
 

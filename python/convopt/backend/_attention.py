@@ -77,7 +77,7 @@ def _differentiable(
     **keywords: Any,
 ) -> Tensor:
     """Through the custom op, which has a backward pass."""
-    tensors = [query, key, value, attn_mask]
+    tensors: list[Any] = [query, key, value, attn_mask]
     like = ATTENTION(*[None if x is None else x.detach() for x in tensors], *options, **keywords)
     if like.dim() > 4:
         outer = like.shape[:-3]
@@ -85,8 +85,10 @@ def _differentiable(
         tensors = [
             None if x is None else x.expand(*outer, -1, -1, -1).flatten(0, -4) for x in padded
         ]
-    precision = "tf32" if allows_tf32("cuda" if query.is_cuda else "mkldnn", "matmul") else "f32"
-    result: Tensor = attention(*tensors, *options, **keywords, precision=precision).view(like.shape)
+    is_tf32 = allows_tf32("cuda" if query.is_cuda else "mkldnn", "matmul")
+    result: Tensor = attention(
+        *tensors, *options, **keywords, precision="tf32" if is_tf32 else "f32"
+    ).view(like.shape)
     # What follows was traced for eager's strides.
     return result if result.stride() == like.stride() else torch.empty_like(like).copy_(result)
 

@@ -668,14 +668,14 @@ def ConvOpt_AttendGradOp : ConvOpt_MultiResultViewOp<"attend_grad"> {
     ```
     exponent, slope = region(sum over d of a[z, m, d] * b[y, n, d], lse[y, m, n], masks[y, m, n]...)
     weight = 2 ^ exponent, or 0 if n is hidden from m
-    change = weight * slope * (sum over e of c[z, m, e] * f[y, n, e] - delta[y, m, n])
+    change = weight * slope * (sum over e of c[z, m, e] * f[y, n, e] + start[y, m, n])
     changes[z, m, d] = factor * sum over y, n of change * b[y, n, d]
     weights[z, m, e] = sum over y, n of weight * f[y, n, e]
     ```
 
     `y` runs over the `repeats` batches from `z * repeats` on. The region may leave out a slope of 1.
     The results are `changes` if it `sums_changes`, and `weights` if it `sums_weights`. The inputs are
-    `a`, `b`, `f`, `lse`, any masks, `c` and `delta` if it `sums_changes`, and then either an `i32`
+    `a`, `b`, `f`, `lse`, any masks, `c` and `start` if it `sums_changes`, and then either an `i32`
     length for each batch, or the offsets of the rows and of `n`.
 
     Lengths end `n`, or with `ends_rows` the rows, beyond which results are zeros. The other
@@ -692,7 +692,7 @@ def ConvOpt_AttendGradOp : ConvOpt_MultiResultViewOp<"attend_grad"> {
   let extraClassDeclaration = viewMethods # [{
     enum Input : uint8_t { kA, kB, kF, kLse };
     unsigned getFirstInteger() { return getInputs().size() - getHasLengths() - 2 * getHasOffsets(); }
-    /// The number of `c`, which `delta` follows.
+    /// The number of `c`, which `start` follows.
     unsigned getC() { return getFirstInteger() - 2 * getSumsChanges(); }
   }];
 }

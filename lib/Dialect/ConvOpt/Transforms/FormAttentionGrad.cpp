@@ -33,6 +33,7 @@ private:
   Viewed byScores(const Storage &tensor) const;
   Viewed integers(Value list, int64_t repeats) const;
   View coordinates(Value operand) const;
+  /// Negated.
   Storage buildDelta() const;
   SmallVector<Viewed, 0> buildInputs() const;
 
@@ -154,8 +155,8 @@ Storage Gradient::buildDelta() const {
           [](OpBuilder &inner, Location loc,
              ValueRange values) -> SmallVector<Value> {
             if (values.size() == 1)
-              return values;
-            return {arith::SubFOp::create(inner, loc, values[0], values[1])};
+              return {arith::NegFOp::create(inner, loc, values[0])};
+            return {arith::SubFOp::create(inner, loc, values[1], values[0])};
           })
           .front();
   return delta;
