@@ -156,7 +156,7 @@ TEST_F(Simulator, WastedSectorsCostTime) {
     const Timing dense = time(stream(64, 4, access)),
                  sparse = time(stream(64, 32, access));
     EXPECT_GT(sparse.seconds(), 4 * dense.seconds()) << access;
-    // A sector that is written in part costs DRAM almost 96 bytes beyond its 32.
+    // A sector that is written in part costs DRAM almost 96 more bytes.
     EXPECT_NEAR(sparse["dram_bytes"] / dense["dram_bytes"],
                 access == Sum ? 8 : 31, 0.5)
         << access;
