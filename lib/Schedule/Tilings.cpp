@@ -186,8 +186,10 @@ double Tilings::mostSplits() const {
   // A block is worth a whole inner loop, or else four steps.
   double parts =
       kernel.tripCount(0, config) / (kernel.loops.size() > 1 ? 1 : 4);
+  // Where a few long sums may have most of the work, more parts even it out.
+  int warps = kernel.loops.front().isRagged ? 64 : 8;
   return std::min(parts,
-                  8 * target.gpu->multiprocessors /
+                  warps * target.gpu->multiprocessors /
                       (kernel.tileCount(config) * std::min(config.warps(), 4)));
 }
 

@@ -1,11 +1,12 @@
 """Pages, packed sequences, sinks, the log-sum-exp and wide heads."""
 
+import re
 from random import Random
 
 import numpy as np
 import pytest
 
-from programs import Attention
+from programs import Attention, program
 from random_programs import for_tma, random_attention
 from served import Served
 from test_attention import loaded_bytes
@@ -125,3 +126,12 @@ def test_wild_offsets_stay_within_their_tensors(tools, target, name, offsets):
 def test_the_reference_agrees(tools, served):
     assert "check passed" in tools.check(served.mlir())
     assert "check passed" in tools.check(served.mlir(), *tools.save(*served.inputs))
+
+
+def test_a_paged_batch_that_fills_the_gpu_is_still_split(tools):
+    """One sequence may have most of the keys."""
+    q, pool = "tensor<64x1x32x128xf16>", "tensor<9000x16x8x128xf16>"
+    lists = {"kv_lengths": "tensor<64xi32>", "block_table": "tensor<64x2048xi32>"}
+    mlir = program("attention", [q, pool, pool], q, lists, layout="blhd")
+    config = tools.explain(mlir, "--target=h200")["kernels"][0]["config"]
+    assert int(re.search(r"split_k=(\d+)", config)[1]) >= 8
