@@ -1,64 +1,30 @@
 """Checks and times our kernels beside their peers, in one process and on the same random data."""
 
 import gc
-import math
 import platform
-import warnings
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 import torch
-from torch import Tensor
 
 import convopt
 
-from . import peers, variants
+from . import attention, peers, variants
+from .contest import TYPES, Contender, Contest
 from .models import Model
 from .outcome import OURS, CaseError, Record, first_line
 from .peers import Peer
 from .shapes import Convolution, Matmul, Shape
-from .timing import WARM_UP_CALLS, Bench, Call, GpuBench, Timer, take_turns
-
-TYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
-# The most that ‖theirs - ours‖ / ‖ours‖ may be. It only shows that both compute one function:
-# cuDNN's Winograd and FFT kernels are legitimate, and far less exact than a plain sum.
-AGREEMENT = {"f32": 1e-3, "f16": 1e-2, "bf16": 3e-2}
+from .timing import Bench, Call, GpuBench, take_turns
 
 
-@dataclass
-class Contender:
-    """A call on one case's data. `arrange` gives its result PyTorch's order of axes."""
-
-    call: Call
-    setting: peers.Setting = nullcontext
-    arrange: Callable[[Tensor], Tensor] = lambda result: result
-    facts: Record = field(default_factory=dict)
-    # What only a GPU gives a meaning to.
-    measured: Record = field(default_factory=dict)
-
-    def timer(self, clock: Callable[[Call, int], list[float]], call: Call) -> Timer:
-        def time(count: int) -> list[float]:
-            with self.setting():
-                return clock(call, count)
-
-        return time
-
-
-class Case:
-    """One shape's data, and the contenders that have proved able to run on it."""
+class Case(Contest):
+    """One shape's contest."""
 
     def __init__(self, shape: Shape, bench: Bench, cache: Path) -> None:
-        self.shape, self.bench, self.cache = shape, bench, cache
-        dtype, random = TYPES[shape.dtype], torch.Generator(bench.device).manual_seed(0)
-        self.stored = [
-            torch.randn(operand.stored, generator=random, dtype=dtype, device=bench.device)
-            for operand in shape.arguments
-        ]
-        self.contenders: dict[str, Contender] = {}
-        self.unavailable: dict[str, str] = {}
+        super().__init__(bench, shape.dtype, [operand.stored for operand in shape.arguments])
+        self.shape, self.cache = shape, cache
 
     def add_ours(self, name: str, pins: variants.Config) -> None:
         device = "cuda" if self.bench.device.type == "cuda" else "emulator"
@@ -81,60 +47,13 @@ class Case:
             arrange=lambda result: result.permute(order),
             facts=chosen | {"kernels": len(kernels)},
         )
-        self._warm_up(contender)
-        self.contenders[name] = contender
+        self.add(name, contender)
 
     def add_peers(self, candidates: dict[str, Peer]) -> None:
         operands = zip(self.stored, self.shape.arguments, strict=True)
         views = [tensor.permute(operand.permutation) for tensor, operand in operands]
         for name, peer in candidates.items():
-            contender = Contender(partial(peer.function, *views), peer.setting)
-            try:
-                with warnings.catch_warnings(action="ignore"):
-                    self._warm_up(contender)
-                self.contenders[name] = contender
-            except RuntimeError as error:
-                # It has no kernel for this, or too little memory. After a fault, this raises too.
-                self.bench.synchronize()
-                self.unavailable[name] = first_line(error)
-
-    def _warm_up(self, contender: Contender) -> None:
-        with contender.setting():
-            for _ in range(WARM_UP_CALLS):
-                contender.call()
-            held = self.bench.allocated_by(contender.call)
-        self.bench.synchronize()
-        contender.measured["peak_bytes"] = self.shape.input_bytes + held
-
-    def capture(self) -> dict[str, Call]:
-        """The replays to time, each of which has been seen to agree with ours."""
-        replays, ours = {}, None
-        for name, contender in self.contenders.items():
-            with contender.setting():
-                replays[name] = self.bench.capture(contender.call)
-                # A replay that did nothing would otherwise leave an earlier, right result.
-                replays[name]().fill_(math.nan)
-                result = contender.arrange(replays[name]())
-            if math.isnan(_norm(result)):
-                raise CaseError(f"{name} gives NaN, or leaves part of its result unwritten")
-            ours = result if ours is None else ours
-            difference = contender.facts["difference"] = _norm(result - ours) / _norm(ours)
-            if not difference <= AGREEMENT[self.shape.dtype]:
-                raise CaseError(f"{name} differs from {OURS} by {difference:.1e} of its norm")
-        return replays
-
-    def measure(self) -> None:
-        bench, contenders, replays = self.bench, self.contenders.items(), self.capture()
-        timers = {"time": {n: c.timer(bench.time, replays[n]) for n, c in contenders}}
-        if self.shape.batch == 1:
-            timers["latency"] = {n: c.timer(bench.time_from_host, c.call) for n, c in contenders}
-        for quantity, turns in timers.items():
-            for name, summary in take_turns(turns).items():
-                self.contenders[name].measured[quantity] = summary
-
-
-def _norm(tensor: Tensor) -> float:
-    return float(torch.linalg.vector_norm(tensor, dtype=torch.float32))
+            self.try_peer(name, partial(Contender, partial(peer.function, *views), peer.setting))
 
 
 def _release_memory() -> None:
@@ -199,10 +118,18 @@ class Comparer:
     def compare(
         self, shape: Shape, cache: Path, pins: variants.Config, groups: Sequence[str]
     ) -> Record:
-        ceilings = self._ceilings(shape.dtype)
-        record = self._contest(shape, cache, pins, groups)
-        _release_memory()
-        return record | {"ceilings": ceilings, "graphs": self.use_graphs} if self.on_gpu else record
+        return self._hold(shape.dtype, partial(self._contest, shape, cache, pins, groups))
+
+    def compare_attention(self, task: attention.Task) -> Record:
+        from . import compare_attention
+
+        def measured() -> Contest:
+            contest = compare_attention.prepare(task, self.bench)
+            contest.require_peer()
+            contest.measure()
+            return contest
+
+        return self._hold(attention.DTYPE, measured)
 
     def list_subgraphs(self, model: Model, cache: Path) -> list[str]:
         # Importing Inductor takes seconds, and this process starts again after every fault.
@@ -227,22 +154,23 @@ class Comparer:
 
         return features.check(name, self.bench)
 
+    def _hold(self, dtype: str, measured: Callable[[], Contest]) -> Record:
+        ceilings = self._ceilings(dtype)
+        record = measured().record(self.on_gpu)
+        _release_memory()
+        return record | {"ceilings": ceilings, "graphs": self.use_graphs} if self.on_gpu else record
+
     def _contest(
         self, shape: Shape, cache: Path, pins: variants.Config, groups: Sequence[str]
-    ) -> Record:
-        case, libraries = Case(shape, self.bench, cache), peers.libraries(shape)
+    ) -> Case:
+        case = Case(shape, self.bench, cache)
         case.add_ours(OURS, pins)
-        case.add_peers(libraries)
-        if not libraries.keys() & case.contenders.keys():
-            raise CaseError(f"no library can run this: {case.unavailable}")
+        case.add_peers(peers.libraries(shape))
+        case.require_peer()
         for group in groups:
             GROUPS[group](case)
-        case.measure()
-        contenders = {
-            name: contender.facts | (contender.measured if self.on_gpu else {})
-            for name, contender in case.contenders.items()
-        }
-        return {"contenders": contenders, "unavailable": case.unavailable}
+        case.measure(also_latency=shape.batch == 1)
+        return case
 
     def _ceilings(self, dtype: str) -> Record:
         """The roofline's two lines: a large copy's bytes a second, and a large matmul's FLOP/s."""

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from . import tuning
+from .figures import times
 from .markdown import table
 from .outcome import OURS, Record
 from .tools import Tools
@@ -89,15 +90,9 @@ class ModelJob:
             return tuning.follow(tune, self.alarm)
 
 
-def _seconds(record: Record) -> dict[str, float]:
-    """Of each contender that was timed."""
-    contenders = record.get("contenders", {}).items()
-    return {who: facts["time"]["seconds"] for who, facts in contenders if "time" in facts}
-
-
 def news(record: Record) -> str:
     """What to print as soon as a model has ended."""
-    return "".join(f", {who} {each * 1e3:.3f} ms" for who, each in _seconds(record).items())
+    return "".join(f", {who} {each * 1e3:.3f} ms" for who, each in times(record).items())
 
 
 def figures(results: Record) -> Iterator[str]:
@@ -105,10 +100,10 @@ def figures(results: Record) -> Iterator[str]:
     for stage, (ours, peers) in itertools.product(SUMMARIES, CONTESTS.items()):
         rows = []
         for name, record in results["stages"].get(stage, {}).items():
-            if ours in (seconds := _seconds(record)):
-                times = [f"{seconds[who] * 1e3:.2f}" for who in (ours, *peers)]
+            if ours in (seconds := times(record)):
+                cells = [f"{seconds[who] * 1e3:.2f}" for who in (ours, *peers)]
                 rows.append(
-                    [name, *times, f"{min(map(seconds.__getitem__, peers)) / seconds[ours]:.2f}"]
+                    [name, *cells, f"{min(map(seconds.__getitem__, peers)) / seconds[ours]:.2f}"]
                 )
         if rows:
             title = f"{'Untuned model' if stage == UNTUNED else 'Model'}, in ms"

@@ -6,12 +6,13 @@ import math
 import shutil
 import sys
 import tempfile
+from collections.abc import Collection
 from contextlib import closing
 from pathlib import Path
 
 import convopt
 
-from . import constants, library, models, summary
+from . import attention, constants, library, models, summary
 from .outcome import SetupError
 from .probes import PROBES
 from .run import Options, Run
@@ -27,6 +28,8 @@ _SHAPELESS = {
     constants.NAME: constants.SUMMARY,
     FEATURES: FEATURES_SUMMARY,
 }
+# Those that have cases of their own, come last, and run only if named.
+_NAMED = {attention.NAME: attention.SUMMARY} | models.SUMMARIES
 
 
 def positive(text: str) -> float:
@@ -42,7 +45,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     for name, text in reversed(_SHAPELESS.items()):
         stages = f"  {name:16}{text} (with --only, if named)\n{stages}"
-    stages += "".join(f"\n  {name:16}{text} (if named)" for name, text in models.SUMMARIES.items())
+    stages += "".join(f"\n  {name:16}{text} (if named)" for name, text in _NAMED.items())
     parser = argparse.ArgumentParser(
         "scripts/qualify",
         description=__doc__,
@@ -68,7 +71,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _stages(named: list[str]) -> list[str]:
-    if unknown := set(named) - set(known := [*STAGES, *_SHAPELESS, *models.SUMMARIES]):
+    if unknown := set(named) - set(known := [*STAGES, *_SHAPELESS, *_NAMED]):
         raise SetupError(f"there is no stage '{min(unknown)}'; use {', '.join(known)}")
     if "sanitizer" in named and not shutil.which(SANITIZER):
         raise SetupError(f"the stage sanitizer needs the CUDA toolkit's {SANITIZER} on PATH")
@@ -96,18 +99,20 @@ def _shapes(patterns: list[str]) -> list[Shape]:
     return list(chosen.values())
 
 
-def _models(patterns: list[str]) -> list[str]:
-    names = [name for name in models.MODELS if any(fnmatch.filter([name], p) for p in patterns)]
+def _matching(kind: str, known: Collection[str], patterns: list[str]) -> list[str]:
+    names = [name for name in known if any(fnmatch.filter([name], p) for p in patterns)]
     if not names:
-        raise SetupError(f"--only matches none of the models {', '.join(models.MODELS)}")
+        raise SetupError(f"--only matches none of the {kind} {', '.join(known)}")
     return names
 
 
 def _qualify(flags: argparse.Namespace) -> bool:
     on_gpu, use_graphs = flags.device == "cuda", not flags.no_graphs
     stages, patterns = _stages(flags.stages), flags.only or ["*"]
-    wanted_models = _models(patterns) if models.SUMMARIES.keys() & flags.stages else []
-    shapes = _shapes(patterns) if stages or not wanted_models else []
+    has_models, has_tasks = models.SUMMARIES.keys() & flags.stages, attention.NAME in flags.stages
+    wanted_models = _matching("models", models.MODELS, patterns) if has_models else []
+    tasks = _matching("cases", attention.TASKS, patterns) if has_tasks else []
+    shapes = _shapes(patterns) if stages or not (wanted_models or tasks) else []
     if not on_gpu:
         shapes = [shape.shrunk(_TINY_FLOPS) for shape in shapes]
     options = Options(flags.archive, on_gpu, flags.redo, flags.minutes, flags.tune, flags.timeout)
@@ -115,6 +120,7 @@ def _qualify(flags: argparse.Namespace) -> bool:
     with tempfile.TemporaryDirectory() as scratch, closing(comparer):
         run = Run(options, comparer, Path(scratch))
         cases = [(stage, shape.name) for stage in stages for shape in shapes]
+        cases += [(attention.NAME, name) for name in tasks]
         also_tuned = models.NAME in flags.stages
         cases += [(models.UNTUNED, name) for name in wanted_models]
         cases += [(models.NAME, name) for name in wanted_models if also_tuned]
@@ -129,6 +135,8 @@ def _qualify(flags: argparse.Namespace) -> bool:
             run.take_features()
             cases += [(FEATURES, name) for name in run.results["stages"][FEATURES]]
         run.take(stages, shapes)
+        if tasks:
+            run.take_attention(tasks)
         if wanted_models:
             run.take_models(wanted_models, also_tuned)
         run.simulate()

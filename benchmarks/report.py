@@ -10,7 +10,7 @@ from pathlib import Path
 
 import convopt
 
-from . import archive, calibration, figures, models, samples, summary
+from . import archive, attention, calibration, figures, models, samples, summary
 from .markdown import PAGE, replace_section
 from .outcome import Record, SetupError
 from .suites import SHAPES
@@ -31,7 +31,8 @@ def _section(results: Record, picture: Path) -> str:
 
 def publish(results: Record, page: Path) -> None:
     """Keeps `results` beside `page` as their GPU's, and rewrites the page from all GPUs'."""
-    if not figures.rows(results, SHAPES.values()) and not any(models.figures(results)):
+    tables = [*attention.tables(results), *models.figures(results)]
+    if not figures.rows(results, SHAPES.values()) and not tables:
         raise SetupError("these results hold no time that was measured on a GPU")
     folder = page.with_name("results")
     folder.mkdir(exist_ok=True)

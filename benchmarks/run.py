@@ -13,7 +13,7 @@ from pathlib import Path
 
 import convopt
 
-from . import archive, calibration, constants, figures, library, models
+from . import archive, attention, calibration, constants, figures, library, models
 from .job import Job, OutOfTimeError
 from .outcome import CaseError, Record, SetupError
 from .probes import PROBES
@@ -142,6 +142,14 @@ class Run:
         with closing(Worker("benchmarks.constants:Prober", *arguments)) as prober:
             measure = partial(prober.call, self.options.patience or _PROBE_PATIENCE, "measure")
             self._take_each(constants.NAME, {name: partial(measure, name) for name in PROBES})
+
+    def take_attention(self, names: list[str]) -> None:
+        seconds = self.options.patience or attention.PATIENCE
+        compare = partial(self.comparer.call, seconds, "compare_attention")
+        cases: dict[str, Callable[[], Record]] = {
+            name: partial(compare, attention.TASKS[name]) for name in names
+        }
+        self._take_each(attention.NAME, cases, attention.news)
 
     def simulate(self) -> None:
         deadline = min(self.end, time.monotonic() + _SIMULATING_SECONDS)

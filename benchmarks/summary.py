@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from statistics import geometric_mean, median
 
-from . import calibration, figures, models
+from . import attention, calibration, figures, models
 from .figures import BASELINES, Row
 from .markdown import table
 from .outcome import OURS, Record
@@ -169,7 +169,7 @@ def overview(results: Record) -> str:
         parts += ["A ratio is the peer's time over ours, as a geometric mean.", _suites(results)]
     if ablated := figures.stage_rows(results, figures.ABLATION, ABLATED):
         parts.append(_ablation(ablated))
-    parts += models.figures(results)
+    parts += [*attention.tables(results), *models.figures(results)]
     return "\n\n".join(parts)
 
 

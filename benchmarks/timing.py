@@ -9,11 +9,13 @@ that heat and clock speed favour none of them.
 import os
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 Call = Callable[[], Tensor]
 # Gives the seconds of each of as many calls as it is asked for.
@@ -40,7 +42,12 @@ class Bench:
 
     def allocated_by(self, call: Call) -> int:
         """The most bytes that one call holds at a time."""
-        return call().nbytes
+        return sum(result.nbytes for result in tree_leaves(call()))
+
+    @contextmanager
+    def on_capture_stream(self) -> Iterator[None]:
+        """Work within it goes to the stream that `capture` records, after all earlier work."""
+        yield
 
     def capture(self, call: Call) -> Call:
         """Gives a call that repeats the same kernels."""
@@ -83,12 +90,17 @@ class GpuBench(Bench):
         call()
         return torch.cuda.max_memory_allocated() - before
 
+    @contextmanager
+    def on_capture_stream(self) -> Iterator[None]:
+        self.synchronize()
+        with torch.cuda.stream(self.capture_stream):
+            yield
+
     def capture(self, call: Call) -> Call:
         if not self.use_graphs:
             return call
         # Libraries set up each stream on its first use, which a capture does not allow.
-        self.synchronize()
-        with torch.cuda.stream(self.capture_stream):
+        with self.on_capture_stream():
             call()
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph, stream=self.capture_stream):
