@@ -120,6 +120,22 @@ static bool isWithinReach(const Operands &operands, int64_t reach) {
       });
 }
 
+SmallVector<int64_t> convopt::blocksToCheck(const Invocation &invocation,
+                                            mlir::Operation *function) {
+  // The spare tiles of so many heads may come together.
+  constexpr int64_t kMostSpare = 1024;
+  SmallVector<int64_t> blocks = {0, -1};
+  if (!takesPagesOrOffsets(function))
+    return blocks;
+  int64_t grid = select(invocation, {}, 0).largestFinalGrid;
+  for (int64_t distance = 1; distance <= kMostSpare && 2 * distance < grid;
+       distance *= 2)
+    blocks.push_back(-1 - distance);
+  if (grid > 3)
+    blocks.push_back(1);
+  return blocks;
+}
+
 Expected<Verdict> convopt::checkBlocks(const Invocation &invocation,
                                        mlir::Operation *function,
                                        ArrayRef<int64_t> blocks,

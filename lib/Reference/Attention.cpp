@@ -227,6 +227,24 @@ Estimate Attention::computeLse(int64_t index) const {
   return {lse, error + 0x1p-20 * (16 + softcap + std::abs(lse))};
 }
 
+/// Only where rounding leaves nothing of the sum does it not depend on which
+/// way that goes.
+Estimate Attention::computeCorrection(int64_t index) const {
+  Shape at = coordinatesOf(
+      index, {extent(*q, 0), extent(*q, headAxis), extent(*q, lengthAxis)});
+  auto [scores, peak, total] = softmaxOf(rowAt(at[0], at[1], at[2]));
+  if (llvm::none_of(scores, [&](const Score &score) {
+        return score.estimate.value > peak - 30;
+      }))
+    return {1, 0};
+  bool isExact = llvm::all_of(scores, [&](const Score &score) {
+    return score.estimate.error == 0 || score.estimate.value < peak - 30;
+  });
+  if (isExact && float(peak + 2 * std::log(total) + 1) == peak)
+    return {1 / total, 0x1p-18 / total};
+  return {1, std::expm1(0x1p-22 * (16 + softcap + std::abs(peak)))};
+}
+
 SmallVector<TensorRef> reference::attention(mlir::Operation *op,
                                             ArrayRef<TensorRef> operands) {
   Attention attention(op, operands);
@@ -236,9 +254,12 @@ SmallVector<TensorRef> reference::attention(mlir::Operation *op,
       [attention](int64_t row, llvm::MutableArrayRef<Estimate> out) {
         attention.computeRow(row, out);
       })};
-  if (op->getNumResults() > 1)
+  for (unsigned result : llvm::seq(1u, op->getNumResults()))
     results.push_back(std::make_shared<Tensor>(
         attention.lseShape(), attention.keys() * operands[0]->shape().back(),
-        [attention](int64_t index) { return attention.computeLse(index); }));
+        [attention, result](int64_t index) {
+          return result == 1 ? attention.computeLse(index)
+                             : attention.computeCorrection(index);
+        }));
   return results;
 }

@@ -41,6 +41,7 @@ public:
   }
   void computeRow(int64_t index, llvm::MutableArrayRef<Estimate> out) const;
   Estimate computeLse(int64_t index) const;
+  Estimate computeCorrection(int64_t index) const;
 
 protected:
   /// With offsets, a tensor lacks its first axis.

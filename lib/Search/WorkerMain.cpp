@@ -263,7 +263,8 @@ Error WorkerMain::run(Evaluator::Step step, const Executable &executable,
     outcome.finding = Outcome::Finding::Faulty;
     Watchdog watchdog(options.timeoutSeconds);
     Expected<Verdict> verdict =
-        checkBlocks(*invocation, source->function("main"), {0, -1}, seed);
+        checkBlocks(*invocation, source->function("main"),
+                    blocksToCheck(*invocation, source->function("main")), seed);
     return verdict ? verdict->takeError() : verdict.takeError();
   }
 

@@ -10,6 +10,8 @@ LAYOUTS = ("bhld", "blhd")
 MAX_KEY_WIDTH, MAX_VALUE_WIDTH = 576, 512
 # How many of the custom op's tensors come before its options.
 LEADING = 5
+# The custom ops, by their further results.
+OPS = ("attention", "attention_with_lse", "attention_for_training")
 _MAX_F32 = 3.4e38
 
 _NOUNS = {"b": "batch", "h": "head count", "l": "length", "d": "head width"}
@@ -119,7 +121,8 @@ class Attention(NamedTuple):
     precision: str | None
     # The image's extents, then the kernel's, and then the dilations.
     neighborhood: Shape | None = None
-    has_lse: bool = False
+    # How many of the op's further results it gives.
+    statistics: int = 0
 
     def _neighbors(self) -> dict[str, Shape]:
         """As the op's attributes."""
@@ -193,9 +196,8 @@ class Attention(NamedTuple):
         results = [
             View.dense(q.dtype, extents | {"d": v.extent("d")}, self.layout, self.result_order)
         ]
-        if self.has_lse:
-            axes = "".join(axis for axis in "bhl" if axis in self.layout)
-            results.append(View.dense("float32", extents, axes, "bhl"))
+        axes = "".join(axis for axis in "bhl" if axis in self.layout)
+        results += [View.dense("float32", extents, axes, "bhl")] * self.statistics
         return results
 
     def _optional(self, given: Operands) -> dict[str, View]:
@@ -225,10 +227,10 @@ class Attention(NamedTuple):
             *(x.seen_as(keys, varying) for x in given[1:3]),
         ]
         optional = self._optional(given)
-        orders = queries, "hl" if given.cu_seqlens_q else "bhl"
+        orders = [queries, *["hl" if given.cu_seqlens_q else "bhl"] * self.statistics]
         results = [
             view.seen_as(axes, _QUERIES)
-            for view, axes in zip(self.results(*views), orders, strict=False)
+            for view, axes in zip(self.results(*views), orders, strict=True)
         ]
         if self.neighborhood:
             operands, results = (

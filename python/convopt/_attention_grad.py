@@ -36,7 +36,7 @@ class AttentionGrad(NamedTuple):
     def results(self, *views: View | None) -> list[View]:
         if self.of not in _OPERANDS:
             raise ValueError(f"of is {self.of!r}, but must be one of {', '.join(_OPERANDS)}")
-        operation, given = self.forward._replace(has_lse=True), self._forward(*views)
+        operation, given = self.forward._replace(statistics=1), self._forward(*views)
         out, lse = operation.results(*given)
         names = "out", "out_grad", "lse", "lse_grad"
         for name, view, wanted in zip(names, views[3:7], (out, out, lse, lse), strict=True):
@@ -54,7 +54,7 @@ class AttentionGrad(NamedTuple):
         ]
 
     def problem(self, *views: View | None) -> Problem:
-        forward = self.forward._replace(has_lse=True).problem(*self._forward(*views))
+        forward = self.forward._replace(statistics=1).problem(*self._forward(*views))
 
         def like(view: View, model: View, name: str) -> View:
             varying = dict(zip(model.axes, model.follows, strict=True))

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._attention import Attention, Operands, part_arguments
+from ._attention import OPS, Attention, Operands, part_arguments
 from ._attention_grad import MAX_WIDTH, objection_to_gradient
 
 _ops = torch.ops.convopt
@@ -35,7 +35,9 @@ def refuse_second(ctx: Any, *gradients: Tensor) -> Tensor:
 def remember(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
     tensors, ctx.options = part_arguments(inputs)
     ctx.places = part_arguments(range(len(inputs)))[0]
-    ctx.save_for_backward(*tensors, *(output if isinstance(output, tuple) else ()))
+    results = output if isinstance(output, tuple) and len(output) == len(OPS) else ()
+    ctx.save_for_backward(*tensors, *results)
+    ctx.mark_non_differentiable(*results[2:])
     ctx.set_materialize_grads(False)
 
 
@@ -51,12 +53,14 @@ def _of_sinks(
 
 
 def backward(
-    ctx: Any, out_grad: Tensor | None, lse_grad: Tensor | None = None
+    ctx: Any, out_grad: Tensor | None, lse_grad: Tensor | None = None, _: None = None
 ) -> tuple[Tensor | None, ...]:
     saved, count = ctx.saved_tensors, len(Operands._fields)
     given, operation = Operands(*saved[:count]), Attention(*ctx.options)
-    # Only a program that calls the custom op itself may have left out the log-sum-exp.
-    out, lse = saved[count:] or _ops.attention_with_lse(*given[:5], *operation[:-1], *given[5:])
+    # Only a program that calls the custom op itself may have left out the statistics.
+    out, lse, correction = saved[count:] or _ops.attention_for_training(
+        *given[:5], *operation[:-1], *given[5:]
+    )
     out_grad = torch.zeros_like(out) if out_grad is None else out_grad
     # That of a sum is one number, repeated, which no wide load could fetch.
     out_grad = out_grad if out_grad.stride(-1) == 1 else out_grad.contiguous()
@@ -77,6 +81,11 @@ def backward(
     if "sinks" in wanted:
         found["sinks"] = _of_sinks(given.sinks, operation.layout, out, out_grad, lse, lse_grad)
 
+    # Only a float mask makes scores so large that their log-sum-exp loses the sum.
+    if given.mask is not None and given.mask.is_floating_point():
+        by_rows = correction.mT if "lh" in operation.layout else correction
+        out_grad = (out_grad * by_rows[..., None]).to(out.dtype)
+        lse_grad = None if lse_grad is None else lse_grad * correction
     arguments = (*given[:3], out, out_grad, lse, lse_grad, *given[3:5], *given[7:], *operation[:-2])
     if wanted - found.keys() >= {"k", "v"} and given.k.shape[-1] + given.v.shape[-1] <= MAX_WIDTH:
         found["k"], found["v"] = _ops.attention_grad_key_value(*arguments)

@@ -76,6 +76,8 @@ def _arrange(kind: Any, arrays: Operands, layout: str) -> tuple[Operands, str]:
     if arrays.block_table is None:
         q, k, v = _broadcast(kind, (q, k, v), layout)
     axes = _attention_axes(q, k, layout) if arrays.block_table is None else layout
+    if axes == "bld" and arrays.sinks is not None:
+        axes = "hld"
     if mask is not None and (mask.ndim == 0 or mask.shape[-1] == 1) and k.ndim == len(axes):
         pages = 1 if arrays.block_table is None else arrays.block_table.shape[-1]
         mask = kind.expand(mask, (*mask.shape[:-1], k.shape[axes.index("l")] * pages))
@@ -187,7 +189,7 @@ def attention(
         axes,
         "blhd" if is_transposed else layout,
         precision,
-        has_lse=bool(return_lse),
+        statistics=int(bool(return_lse)),
     )
     if key and any(map(operator.is_not, arrays, given)):
         # A route would be given the caller's arrays, and not what they have become.

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from . import _attention_gradients
+from ._attention import OPS
 from ._convolution import Geometry, image_orders, lies_channels_last
 
 _ops = torch.ops.convopt
@@ -118,8 +119,7 @@ _RULES: dict[str, tuple[Callable[..., Any], Callable[..., None]]] = {
     "conv": (_of_conv, _remember_convolution),
     "conv_transpose": (_of_conv_transpose, _remember_convolution),
     "conv_filter_grad": (_of_conv_filter_grad, _remember_filter_gradient),
-    "attention": (_attention_gradients.backward, _attention_gradients.remember),
-    "attention_with_lse": (_attention_gradients.backward, _attention_gradients.remember),
+    **dict.fromkeys(OPS, (_attention_gradients.backward, _attention_gradients.remember)),
     "attention_grad": (_attention_gradients.refuse_second, lambda *_, **__: None),
     "attention_grad_key_value": (_attention_gradients.refuse_second, lambda *_, **__: None),
 }

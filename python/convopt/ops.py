@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
 from . import _arrays, _gradients, _plans, _shortcut, _torch
-from ._attention import LEADING, Attention, part_arguments
+from ._attention import LEADING, OPS, Attention, part_arguments
 from ._attention_grad import AttentionGrad
 from ._convolution import Convolution, FilterGradient, Geometry
 from ._problem import FULL_ALIGNMENT, Operation, View
@@ -152,10 +152,10 @@ def _attention(q: Tensor, options: Sequence[Any]) -> Attention:
     )
 
 
-def _read_attention(has_lse: bool) -> Callable[..., tuple[Operation, Tensors]]:
+def _read_attention(statistics: int) -> Callable[..., tuple[Operation, Tensors]]:
     def read(*given: Any) -> tuple[Operation, Tensors]:
         tensors, options = part_arguments(given)
-        return _attention(given[0], options)._replace(has_lse=has_lse), tensors
+        return _attention(given[0], options)._replace(statistics=statistics), tensors
 
     return read
 
@@ -197,8 +197,8 @@ _define(
     lambda *given: _read_attention_grad(*given, "key_value"),
     "(Tensor, Tensor)",
 )
-_define("attention", _ATTENTION, _read_attention(has_lse=False))
-_define("attention_with_lse", _ATTENTION, _read_attention(has_lse=True), "(Tensor, Tensor)")
+for _count, _name in enumerate(OPS):
+    _define(_name, _ATTENTION, _read_attention(_count), f"({', '.join(['Tensor'] * (1 + _count))})")
 _gradients.register(_library)
 
 
@@ -244,25 +244,23 @@ class PyTorch:
         )
         options: tuple[Any, ...]
         if isinstance(operation, Attention):
-            hides_lse = needs_gradient and not operation.has_lse
-            name, options = (
-                "attention" + "_with_lse" * (hides_lse or operation.has_lse),
-                operation[:-1],
-            )
+            name, options = OPS[-1 if needs_gradient else operation.statistics], operation[:-1]
+            count = 1 + operation.statistics
         else:
-            name, hides_lse = "conv_transpose" if operation.transposed else "conv", False
+            name, count = "conv_transpose" if operation.transposed else "conv", 1
             options = (*operation.geometry, operation.result_order)
 
         def arguments(*own: Tensor | None) -> tuple[Any, ...]:
             return *own[:LEADING], *options, *own[LEADING:]
 
+        def asked_for(result: Any) -> Any:
+            return one_or_tuple(result[:count]) if isinstance(result, tuple) else result
+
         if not key or _home(tensors).type != "cuda" or _shortcut.needs_dispatcher(tensors):
-            result = getattr(_ops, name).default(*arguments(*tensors))
-            return result[0] if hides_lse else result
+            return asked_for(getattr(_ops, name).default(*arguments(*tensors)))
 
         def record(result: Any, *own: Tensor | None) -> Any:
-            result = _gradients.record(name, arguments(*own), result)
-            return result[0] if hides_lse else result
+            return asked_for(_gradients.record(name, arguments(*own), result))
 
         full, _ = _READERS[name](*arguments(*tensors))
         # The shortcut has the caller's tensors, so it must not find a route for autocast's.

@@ -135,3 +135,31 @@ def test_a_paged_batch_that_fills_the_gpu_is_still_split(tools):
     mlir = program("attention", [q, pool, pool], q, lists, layout="blhd")
     config = tools.explain(mlir, "--target=h200")["kernels"][0]["config"]
     assert int(re.search(r"split_k=(\d+)", config)[1]) >= 8
+
+
+@pytest.mark.parametrize("causal", [None, "top_left"])
+def test_packed_sequences_can_be_tuned(tools, causal):
+    """The first and the last tile belong to no sequence."""
+    packed = "tensor<512x4x32xf16>"
+    offsets = dict.fromkeys(["cu_seqlens_q", "cu_seqlens_k"], "tensor<4xi32>")
+    path = tools.write(
+        program("attention", [packed] * 3, packed, offsets, layout="blhd", causal=causal)
+    )
+    tools.succeed("conv-tune", path, "--trials=2", "--target=h100")
+    assert "from the cache" in tools.succeed("conv-compile", path, "--explain", "--target=h100")
+
+
+@pytest.mark.parametrize("split", [1, 3])
+def test_the_third_result_undoes_the_rounding_of_the_second(tools, split):
+    q, k, row = "tensor<1x1x3x8xf32>", "tensor<1x1x80x8xf32>", "tensor<1x1x3xf32>"
+    mlir = f"""
+func.func @main(%q: {q}, %k: {k}, %m: tensor<1x1x3x80xf32>) -> {row} {{
+  %o, %lse, %factor = convopt.attention %q, %k, %k mask(%m : tensor<1x1x3x80xf32>)
+      : ({q}, {k}, {k}) -> {q}, {row}, {row}
+  return %factor : {row}
+}}"""
+    random = np.random.default_rng(0)
+    inputs = [random.normal(size=(1, 1, n, 8)).astype("f4") for n in (3, 80)]
+    inputs.append(np.c_[[0, -1e9, -np.inf]].repeat(80, 1).astype("f4")[None, None])
+    [factor] = tools.run(mlir, inputs, f"--config=tile_n=16,split_k={split}", "--check")
+    np.testing.assert_allclose(factor[0, 0], [1, 1 / 80, 1], rtol=1e-5)

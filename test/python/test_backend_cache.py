@@ -69,6 +69,12 @@ def training():
     assert_same(*gradients)
 
 
+def training_attention():
+    x, attend = torch.randn(1, 2, 5, 8, requires_grad=True), F.scaled_dot_product_attention
+    gradients = [torch.autograd.grad(f(x, x, x).sum(), x) for f in (compiled(attend), attend)]
+    torch.testing.assert_close(*gradients)
+
+
 def dynamic():
     ours = check(F.scaled_dot_product_attention, *torch.randn(3, 3, 2, 5, 8).clone(), dynamic=True)
     longer, wider = torch.randn(3, 3, 2, 7, 8), torch.randn(3, 3, 2, 5, 16)
@@ -82,7 +88,7 @@ def dynamic():
 def start():
     """For each model, the graphs that were found, and the report."""
     starts = []
-    for model in (packed, training, dynamic):
+    for model in (packed, training, dynamic, training_attention):
         found = hits(model)
         calls = [[each.phase, each.layers, each.mlir] for each in backend.subgraphs()]
         starts.append([found, calls, list(map(str, backend.fallbacks(all_ops=True)))])
@@ -100,9 +106,12 @@ def test_a_second_process_finds_each_graph_and_reports_the_same(tools):
     first, second = (
         json.loads(tools.succeed(sys.executable, "-c", script, env=environment)) for _ in range(2)
     )
-    assert [[found for found, *_ in each] for each in (first, second)] == [[0, 0, 0], [1, 1, 2]]
+    assert [[found for found, *_ in each] for each in (first, second)] == [
+        [0, 0, 0, 0],
+        [1, 1, 2, 1],
+    ]
     assert [report for _, *report in second] == [report for _, *report in first]
-    assert [(len(calls), len(left)) for _, calls, left in first] == [(1, 1), (2, 0), (2, 0)]
+    assert [(len(calls), len(left)) for _, calls, left in first] == [(1, 1), (2, 0), (2, 0), (0, 0)]
 
 
 @pytest.mark.parametrize(

@@ -116,6 +116,31 @@ def test_attention_of_any_rank_trains(shape):
     assert backend.fallbacks() == []
 
 
+def test_attentions_result_may_be_changed_in_place():
+    model = Model(
+        lambda m, x: F.scaled_dot_product_attention(m.linear(x), x, x).add_(1),
+        linear=nn.Linear(8, 8),
+    )
+    assert_same_gradients(compiled(model), model, torch.randn(2, 5, 8))
+    assert backend.fallbacks() == []
+
+
+def test_attention_that_the_op_refuses_is_pytorchs():
+    def forward(m, x):
+        return F.scaled_dot_product_attention(m.linear(x), x[:, :2], x, enable_gqa=True)
+
+    model = Model(forward, linear=nn.Linear(8, 8))
+    assert_same_gradients(compiled(model), model, torch.randn(1, 4, 5, 8))
+    [fallback] = backend.fallbacks()
+    assert "head count of 2" in fallback.reason
+
+
+def test_attention_within_torch_func():
+    gradient = torch.func.grad(lambda x: F.scaled_dot_product_attention(x, x, x).square().sum())
+    x = torch.randn(2, 5, 8)
+    assert_same(compiled(gradient)(x), gradient(x), tolerance=1e-4)
+
+
 def test_attention_whose_mask_needs_a_gradient_is_pytorchs():
     def forward(m, x):
         return F.scaled_dot_product_attention(x, x, x, m.linear(x))

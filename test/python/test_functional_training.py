@@ -118,3 +118,23 @@ def test_what_has_no_gradient_says_so():
     ]:
         with pytest.raises(NotImplementedError, match=f"no gradient {cause}"):
             result.sum().backward()
+
+
+@pytest.mark.parametrize("lowest", [-1e9, torch.finfo(torch.float32).min])
+@pytest.mark.parametrize("keys", [64, 700])
+def test_rows_whose_mask_swallows_their_scores(lowest, keys):
+    q, k, v = (torch.randn(2, n, 2, 8, requires_grad=True) for n in (3, keys, keys))
+    mask = torch.zeros(2, 1, 3, keys)
+    mask[0, :, 1], mask[1, :, :, 5:] = lowest, lowest
+    scores = torch.einsum("bihd,bjhd->bhij", q, k) / 8**0.5 + mask
+    wanted = torch.einsum("bhij,bjhd->bihd", scores.softmax(-1), v)
+    got, upstream = convopt.attention(q, k, v, mask, layout="blhd"), torch.randn(2, 3, 2, 8)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(y, (q, k, v), upstream) for y in (got, wanted))
+    )
+
+
+def test_three_axes_with_sinks_are_heads():
+    q, sinks = torch.randn(4, 5, 8), torch.randn(4)
+    wanted = convopt.attention(q[None], q[None], q[None], sinks=sinks)[0]
+    torch.testing.assert_close(convopt.attention(q, q, q, sinks=sinks), wanted)

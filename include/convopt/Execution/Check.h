@@ -57,6 +57,11 @@ private:
   std::vector<std::vector<Stretch>> chosen;
 };
 
+/// The first and the last block. Of packed sequences those may have no rows,
+/// and so there are more, ever further from the ends.
+SmallVector<int64_t> blocksToCheck(const Invocation &invocation,
+                                   mlir::Operation *function);
+
 /// On the emulator, runs only `blocks` of the kernels that write the results,
 /// on random inputs, and checks what they wrote. A negative block counts from
 /// the grid's end. A problem of any size takes little time and memory if the

@@ -351,8 +351,8 @@ void Attention::storeResult(TileIndex index, Value output,
     if (op.getHasSinks())
       row.push_back(stream(op.numberOf(AttendOp::kSinks), {batch, m, size(0)}));
     row = apply(op.getFinish(), row, {rows, 1});
-    if (!op.getOthers().empty())
-      store(row.back(), index, /*result=*/1);
+    for (unsigned result : llvm::seq(1u, op.getNumResults()))
+      store(row[result], index, result);
     output = shrunk(output, row.front());
   } else {
     output = shrunk(

@@ -8,6 +8,8 @@ from torch import Tensor
 from torch._C import DispatchKey
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
+# A cached graph may hold its ops, which no tracing has then registered.
+from .. import ops  # noqa: F401
 from .._attention import MAX_KEY_WIDTH, MAX_VALUE_WIDTH
 from .._attention_grad import MAX_WIDTH
 from .._functional_attention import attention
@@ -57,6 +59,8 @@ def objection_to_attention(
         return f"it has dropout_p = {dropout_p}, and our attention has no dropout"
     if objection := next(filter(None, map(objection_to, tensors)), None):
         return objection
+    if _needs_gradient(*tensors) and torch._C._are_functorch_transforms_active():
+        return "it lies within a transform of torch.func"
     if _needs_gradient(attn_mask):
         return "its mask needs a gradient, which our attention does not give"
     limits = (
@@ -75,7 +79,7 @@ def _differentiable(
     attn_mask: Tensor | None = None,
     *options: Any,
     **keywords: Any,
-) -> Tensor:
+) -> Any:
     """Through the custom op, which has a backward pass."""
     tensors: list[Any] = [query, key, value, attn_mask]
     like = ATTENTION(*[None if x is None else x.detach() for x in tensors], *options, **keywords)
@@ -86,11 +90,11 @@ def _differentiable(
             None if x is None else x.expand(*outer, -1, -1, -1).flatten(0, -4) for x in padded
         ]
     is_tf32 = allows_tf32("cuda" if query.is_cuda else "mkldnn", "matmul")
-    result: Tensor = attention(
-        *tensors, *options, **keywords, precision="tf32" if is_tf32 else "f32"
-    ).view(like.shape)
-    # What follows was traced for eager's strides.
-    return result if result.stride() == like.stride() else torch.empty_like(like).copy_(result)
+    result = attention(*tensors, *options, **keywords, precision="tf32" if is_tf32 else "f32")
+    # What follows was traced for eager's strides, and may write to the result.
+    if (result := result.view(like.shape)).stride() == like.stride():
+        return result.clone()
+    return torch.empty_like(like).copy_(result)
 
 
 def keep_whole(*arguments: Any, **keywords: Any) -> Any:
@@ -104,10 +108,14 @@ def keep_whole(*arguments: Any, **keywords: Any) -> Any:
 
 
 def _trace_attention(*arguments: Any, **keywords: Any) -> Any:
-    if objection := objection_to_attention(*arguments, **keywords):
-        with torch.fx.traceback.annotate({REFUSAL: objection}):
-            return _pytorch_attention(*arguments, **keywords)
-    return keep_whole(*arguments, **keywords)
+    if not (objection := objection_to_attention(*arguments, **keywords)):
+        try:
+            return keep_whole(*arguments, **keywords)
+        except (TypeError, ValueError) as error:
+            # In training, the custom op checks its arguments now.
+            objection = str(error)
+    with torch.fx.traceback.annotate({REFUSAL: objection}):
+        return _pytorch_attention(*arguments, **keywords)
 
 
 def attention_kept_whole() -> AbstractContextManager[None]:

@@ -274,7 +274,9 @@ def ConvOpt_AttentionOp : ConvOpt_NamedOp<"attention", [ConvOpt_AttentionLike,
     - `precision` and `config` are as for `convopt.conv`.
 
     A second result, of `f32`, gets each row's natural log-sum-exp, with any sink. It is
-    `[B, Hq, Lq]` in either layout, or with offsets `[Hq, Lq]`.
+    `[B, Hq, Lq]` in either layout, or with offsets `[Hq, Lq]`. A third, of the same type, is for
+    gradients: the factor by which rounding that to `f32` has scaled the row's
+    `exp(score - lse)`, inverted. It is near 1 unless the scores are huge, as under a mask of `-1e9`.
 
     A hidden key's score is replaced, not offset, and a row with every key hidden
     gives zeros, and a log-sum-exp of its sink or `-inf`. The batch, the pages and both lengths may be `?`.
@@ -295,7 +297,7 @@ def ConvOpt_AttentionOp : ConvOpt_NamedOp<"attention", [ConvOpt_AttentionLike,
            OptionalAttr<AnyFloatAttr>:$softcap, OptionalAttr<I64ArrayAttr>:$image,
            OptionalAttr<I64ArrayAttr>:$kernel_size, OptionalAttr<I64ArrayAttr>:$dilations),
       tunableAttributes);
-  let results = (outs AnyRankedTensor:$result, Optional<AnyRankedTensor>:$lse);
+  let results = (outs AnyRankedTensor:$result, Variadic<AnyRankedTensor>:$statistics);
   let builders = [OpBuilder<(ins "::mlir::Type":$type, "::mlir::Value":$query, "::mlir::Value":$key,
                                  "::mlir::Value":$value, "::mlir::Value":$mask), [{
     build($_builder, $_state, type, {}, query, key, value, mask, {}, {}, {}, {}, {}, {}, {}, {},
@@ -309,7 +311,7 @@ def ConvOpt_AttentionOp : ConvOpt_NamedOp<"attention", [ConvOpt_AttentionLike,
            | `block_table` `(` $block_table `:` type($block_table) `)`
            | `cu_seqlens_q` `(` $cu_seqlens_q `:` type($cu_seqlens_q) `)`
            | `cu_seqlens_k` `(` $cu_seqlens_k `:` type($cu_seqlens_k) `)`) attr-dict
-    `:` `(` type($query) `,` type($key) `,` type($value) `)` `->` type($result) (`,` type($lse)^)?
+    `:` `(` type($query) `,` type($key) `,` type($value) `)` `->` type($result) (`,` type($statistics)^)?
   }];
   let extraClassDeclaration = [{
     SmallVector<Size> inferLseSizes();
@@ -327,7 +329,8 @@ def ConvOpt_AttentionGradOp : ConvOpt_NamedOp<"attention_grad", [ConvOpt_Attenti
   let description = [{
     Takes the Q, K and V of a `convopt.attention`, its result, that result's gradient, and its
     log-sum-exp. The other operands and attributes must be those that it had, less any `sinks`.
-    `lse_grad` is the log-sum-exp's own gradient.
+    `lse_grad` is the log-sum-exp's own gradient. Where scores may be huge, multiply each row of
+    both gradients by attention's third result first.
 
     ```
     weight[i, j] = min(1, exp(score[i, j] - lse[i]))
@@ -631,7 +634,8 @@ def ConvOpt_AttendOp : ConvOpt_MultiResultViewOp<"attend"> {
     `page` length, that axis of `k` and `v` counts pages, as for `tile.paged`.
 
     With a `finish`, that takes a row's greatest score, its sum of weights, of which that score's
-    is 1, and any sink. It gives the factor that replaces the division, and the second result.
+    is 1, and any sink. It gives the factor that replaces the division, and two values, of which
+    the further results take the first or both.
 
     With `split_k = s` in the configuration, the result has `s` times the
     batches, each over its own part of the keys, and is not divided. A second

@@ -47,7 +47,12 @@ static SmallVector<std::pair<Value, const char *>> perRowOf(AttentionLike op) {
   if (auto gradient = dyn_cast<AttentionGradOp>(*op))
     return {{gradient.getLse(), "the log-sum-exp"},
             {gradient.getLseGrad(), "lse_grad"}};
-  return {{cast<AttentionOp>(*op).getLse(), "the log-sum-exp"}};
+  SmallVector<std::pair<Value, const char *>> all;
+  for (auto [result, name] :
+       llvm::zip(op->getResults().drop_front(),
+                 std::array{"the log-sum-exp", "the third result"}))
+    all.emplace_back(result, name);
+  return all;
 }
 
 /// The extents that must be equal.
@@ -302,6 +307,9 @@ static LogicalResult verifyOperands(AttentionLike op, int64_t widestKey,
 }
 
 LogicalResult AttentionOp::verify() {
+  if (getNumResults() > 3)
+    return errorAt(*this, "attention has at most 3 results, not {0}",
+                   getNumResults());
   if (failed(verifyPrecision(*this, getPrecision())) ||
       failed(verifyOperands(*this, kMaxKeyWidth, kMaxValueWidth)) ||
       failed(verifyNeighborhood(*this)))

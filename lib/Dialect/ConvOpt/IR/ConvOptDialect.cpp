@@ -217,11 +217,15 @@ static LogicalResult verifyEnding(AttendOp op) {
   bool splits = op.getConfig().value_or(Config())[Key::SplitK] > 1,
        finishes = !op.getFinish().empty();
   size_t others = op.getOthers().size();
-  if (others < size_t(splits) || others > size_t(splits || finishes) ||
-      (others && (!getElementTypeOrSelf(op.getOthers().front()).isF32() ||
-                  resultViewOf(op, 1).getValue().extent(Cols) != 1 + splits)))
+  auto isStatistic = [&](OpResult result) {
+    return getElementTypeOrSelf(result).isF32() &&
+           resultViewOf(op, result.getResultNumber()).getValue().extent(Cols) ==
+               1 + splits;
+  };
+  if ((splits ? others != 1 : others > size_t(2 * finishes)) ||
+      !llvm::all_of(op.getOthers(), isStatistic))
     return op.emitOpError("needs a second result, of two f32 columns, if it is "
-                          "split; with a finish it may have one of one column");
+                          "split; with a finish it may have two of one column");
   if (splits ? finishes || op.getHasSinks() : op.getHasSinks() && !finishes)
     return op.emitOpError(
         "needs a finish for sinks, and has neither if it is split");
@@ -229,7 +233,7 @@ static LogicalResult verifyEnding(AttendOp op) {
                         op.getFinish(), {f32, f32},
                         op.getInputs().slice(op.numberOf(AttendOp::kSinks),
                                              op.getHasSinks()),
-                        {f32, f32})
+                        {f32, f32, f32})
                   : success();
 }
 

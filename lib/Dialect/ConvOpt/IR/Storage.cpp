@@ -161,7 +161,7 @@ static SmallVector<Size> inferSizesOf(Value tensor) {
   return llvm::TypeSwitch<Operation *, SmallVector<Size>>(
              tensor.getDefiningOp())
       .Case([&](AttentionOp op) {
-        return tensor == op.getLse() ? op.inferLseSizes() : op.inferSizes();
+        return tensor == op.getResult() ? op.inferSizes() : op.inferLseSizes();
       })
       .Case([&](AttentionGradOp op) {
         return sizesOf(

@@ -39,7 +39,7 @@ public:
   Viewed sinks() const;
   Destination result(const Epilogue &epilogue) const;
   /// For a kernel that has `columns` in each row, of which the first writes it.
-  Destination lse(const Size &columns) const;
+  Destination statistic(Value result, const Size &columns) const;
   /// From a view of all the queries to one of a sequence's, if they are packed.
   View perSequence(View view) const;
 
@@ -227,8 +227,8 @@ Destination Views::result(const Epilogue &epilogue) const {
   return epilogue.destination(view);
 }
 
-Destination Views::lse(const Size &columns) const {
-  Storage own = storageOf(op.getLse());
+Destination Views::statistic(Value result, const Size &columns) const {
+  Storage own = storageOf(result);
   SmallVector<Size> sizes = own.sizes;
   for (SmallVector<Size> *axes : {&own.sizes, &own.strides}) {
     axes->insert(axes->begin(), 3 - axes->size(), 1);
@@ -238,7 +238,7 @@ Destination Views::lse(const Size &columns) const {
   view.dims[Cols] = {{"d", columns, 0}};
   for (Dim dim : {Cols, Batch})
     view.dims[dim].back().setWeight(view.addGuard(0, 1), 1);
-  return {op.getLse().getType(), sizes, view};
+  return {cast<RankedTensorType>(result.getType()), sizes, view};
 }
 
 /// Each part's output and sum are scaled to the greatest of the parts' maxima.
@@ -296,8 +296,8 @@ static ValueRange buildMerge(OpBuilder &builder, AttentionOp op,
   if (op.getSinks())
     sinks.push_back(views.sinks());
   SmallVector<Destination, 0> written = {whole};
-  if (op.getLse())
-    written.push_back(views.lse(whole.view.extent(Cols)));
+  for (Value result : op.getStatistics())
+    written.push_back(views.statistic(result, whole.view.extent(Cols)));
   return buildAggregate(
       builder, attend.getLoc(), "merge",
       {parts,
@@ -355,8 +355,9 @@ Value convopt::formAttention(OpBuilder &builder, AttentionOp op,
     all = {partialResults(op.getContext(), whole.view, splits,
                           whole.view.extent(Cols)),
            partialResults(op.getContext(), whole.view, splits, 2)};
-  else if (op.getLse())
-    all.push_back(views.lse(1));
+  else
+    for (Value result : op.getStatistics())
+      all.push_back(views.statistic(result, 1));
   SmallVector<Destination, 0> written = all;
   for (Destination &each : written)
     each.view = views.perSequence(each.view);
@@ -378,11 +379,10 @@ Value convopt::formAttention(OpBuilder &builder, AttentionOp op,
   setAttributes(attend, op, views);
   if (!spans.empty())
     attend.setSpanRows(kSpanQueries * views.group);
-  if (splits == 1 && (op.getSinks() || op.getLse()))
+  if (splits == 1 && (op.getSinks() || !op.getStatistics().empty()))
     addFinish(attend, op);
   ValueRange results = splits > 1 ? buildMerge(builder, op, attend, all, whole)
                                   : attend.getResults();
-  if (op.getLse())
-    op.getLse().replaceAllUsesWith(results.back());
+  op.getStatistics().replaceAllUsesWith(results.drop_front());
   return results.front();
 }

@@ -122,16 +122,23 @@ SmallVector<Value> Scores::finish(OpBuilder &outer, Location loc,
   Value sum = row[1],
         peak = math::FmaOp::create(f, row[0], constant(f, deferredFactor()),
                                    constant(f, capsBySigmoid ? -*cap : 0)),
-        own = AddFOp::create(f, peak, math::LogOp::create(f, sum));
+        own = AddFOp::create(f, peak, math::LogOp::create(f, sum)),
+        one = constant(f, 1),
+        // What the addition has kept of the sum, which may be nothing.
+      kept = DivFOp::create(
+          f, math::ExpOp::create(f, SubFOp::create(f, own, peak)), sum),
+        sink = row.size() > 2 ? row[2] : constant(f, -INFINITY);
+  kept = SelectOp::create(f, CmpFOp::create(f, CmpFPredicate::OGT, own, sink),
+                          kept, one);
   if (row.size() == 2)
-    return {DivFOp::create(f, constant(f, 1), sum), own};
+    return {DivFOp::create(f, one, sum), own, kept};
 
-  Value sink = row[2], gap = SubFOp::create(f, own, sink),
+  Value gap = SubFOp::create(f, own, sink),
         lesser = math::ExpOp::create(
             f, NegFOp::create(f, math::AbsFOp::create(f, gap))),
         both = AddFOp::create(f, MaximumFOp::create(f, own, sink),
                               math::Log1pOp::create(f, lesser)),
         isEmpty = CmpFOp::create(f, CmpFPredicate::OEQ, sum, constant(f, 0));
   return {DivFOp::create(f, sigmoid(f, gap, 1), sum),
-          SelectOp::create(f, isEmpty, sink, both)};
+          SelectOp::create(f, isEmpty, sink, both), kept};
 }

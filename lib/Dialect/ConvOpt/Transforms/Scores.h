@@ -29,7 +29,8 @@ struct Scores {
   Value operator()(OpBuilder &outer, Location loc, ValueRange elements) const;
 
   /// `row` is its greatest score, its sum of weights, of which that score's is
-  /// 1, and any sink. Gives the factor for its output, and its log-sum-exp.
+  /// 1, and any sink. Gives the factor for its output, and the op's further
+  /// results.
   SmallVector<Value> finish(OpBuilder &outer, Location loc,
                             ValueRange row) const;
 

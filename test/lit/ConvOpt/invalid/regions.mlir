@@ -207,7 +207,7 @@ func.func @attend_shapes(%x: !t) {
 #v = #tile.view<[], [i = 4], [j = 4] -> i * 4 + j>
 !t = tensor<4x4xf32>
 func.func @attend_split(%x: !t) {
-  // expected-error @+1 {{needs a second result, of two f32 columns, if it is split; with a finish it may have one of one}}
+  // expected-error @+1 {{needs a second result, of two f32 columns, if it is split; with a finish it may have two of one}}
   %y = convopt.attend "attend"(%x, %x, %x) as [#v, #v, #v] into #v sizes <4, 4> {
   ^bb0(%e: f32):
     convopt.yield %e : f32
