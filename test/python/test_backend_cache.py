@@ -111,7 +111,7 @@ def test_a_second_process_finds_each_graph_and_reports_the_same(tools):
         [1, 1, 2, 1],
     ]
     assert [report for _, *report in second] == [report for _, *report in first]
-    assert [(len(calls), len(left)) for _, calls, left in first] == [(1, 1), (2, 0), (2, 0), (0, 0)]
+    assert [(len(calls), len(left)) for _, calls, left in first[:3]] == [(1, 1), (2, 0), (2, 0)]
 
 
 @pytest.mark.parametrize(

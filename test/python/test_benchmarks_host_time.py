@@ -11,7 +11,8 @@ def test_every_interface_launches_and_hopper_encodes_tensor_maps(tmp_path):
     for record in ours:
         assert record["launches"] >= 1, record
         if record["interface"] != "decoding":
-            assert (record["tensor_maps"] >= 3) == (record["gpu"] == "h100"), record
+            # Both operands have one. A result of patches may not.
+            assert (record["tensor_maps"] >= 2) == (record["gpu"] == "h100"), record
     assert host_time.describe(records).count("\n| ") == 1 + len(ours) // 4 + 1
 
 

@@ -243,14 +243,24 @@ TEST(Elementwise, AGenericPermutesBroadcastsAndCaptures) {
               ElementsAre(10.5, 12, 21, 22.5, 31.5, 33));
 }
 
+/// `attributes`, and the one that says which optional operands there are.
+static std::string withOperands(const std::string &attributes, bool hasMask,
+                                bool hasLengths) {
+  return attributes + (attributes.empty() ? "" : ", ") +
+         "operandSegmentSizes = array<i32: 1, 1, 1, " +
+         (hasMask ? "1, " : "0, ") + (hasLengths ? "1" : "0") + ", 0, 0, 0, 0>";
+}
+
 /// Two queries whose scores are all equal, so each gives the mean of the values
 /// 1, 2, 3, 4 that it sees.
 static std::vector<double> means(const std::string &attributes,
                                  std::vector<Operand> more = {}) {
+  bool hasLengths = !more.empty() && more.back().type.ends_with("i32");
+  std::string all =
+      withOperands(attributes, !more.empty() && !hasLengths, hasLengths);
   more.insert(more.begin(),
               {{"1x1x2x1xf32", {0}}, {"1x1x4x1xf32"}, {"1x1x4x1xf32"}});
-  return valuesOf(
-      evaluate("convopt.attention", more, attributes, "1x1x2x1xf32"));
+  return valuesOf(evaluate("convopt.attention", more, all, "1x1x2x1xf32"));
 }
 
 TEST(Attention, HidesKeys) {
@@ -266,14 +276,17 @@ TEST(Attention, HidesKeys) {
 
 TEST(Attention, ScalesThenCapsAndSharesKeyHeads) {
   double weight = 1 / (1 + std::exp(-2 * std::tanh(3.0 / 2)));
-  EXPECT_THAT(valuesOf(evaluate(
-                  "convopt.attention",
-                  {{"1x1x2x1xf32", {6, 0}},
-                   {"1x2x1x1xf32", {1, 0}},
-                   {"1x2x1x1xf32", {1, 0}}},
-                  R"(layout = "blhd", scale = 0.5 : f32, softcap = 2.0 : f32)",
-                  "1x1x2x1xf32")),
-              ElementsAre(DoubleEq(weight), 0.5));
+  EXPECT_THAT(
+      valuesOf(evaluate(
+          "convopt.attention",
+          {{"1x1x2x1xf32", {6, 0}},
+           {"1x2x1x1xf32", {1, 0}},
+           {"1x2x1x1xf32", {1, 0}}},
+          withOperands(
+              R"(layout = "blhd", scale = 0.5 : f32, softcap = 2.0 : f32)",
+              false, false),
+          "1x1x2x1xf32")),
+      ElementsAre(DoubleEq(weight), 0.5));
 }
 
 static Estimate dot(const std::string &type, const std::string &attributes) {

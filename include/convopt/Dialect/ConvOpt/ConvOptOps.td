@@ -2,6 +2,7 @@
 #define CONVOPT_CONVOPT_OPS
 
 include "convopt/Dialect/Tile/TileAttributes.td"
+include "mlir/IR/OpAsmInterface.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
 def ConvOpt_Dialect : Dialect {
@@ -240,7 +241,8 @@ def ConvOpt_MatmulOp : ConvOpt_NamedOp<"matmul", [ConvOpt_TunableOp]> {
   }];
 }
 
-def ConvOpt_AttentionOp : ConvOpt_NamedOp<"attention", [ConvOpt_AttentionLike,
+// With OpAsmOpInterface its result prints as a number, which the keys of stored tuning caches have.
+def ConvOpt_AttentionOp : ConvOpt_NamedOp<"attention", [ConvOpt_AttentionLike, OpAsmOpInterface,
                                                         AttrSizedOperandSegments]> {
   let summary = "Fused attention";
   let description = [{

@@ -87,6 +87,9 @@ static bool normalizesImages(ConvLike conv, NormOp norm) {
 /// Whether elementwise work on `tensor` would be its kernel's epilogue.
 static bool endsKernel(Value tensor) {
   Operation *source = tensor.getDefiningOp();
+  // A view's operands may be sizes.
+  if (!isa<RankedTensorType>(tensor.getType()))
+    return false;
   if (Operation *base = storageOf(tensor).base.getDefiningOp();
       base && gateOf(base))
     return true;

@@ -155,6 +155,7 @@ static bool isBarrier(Operation *op) {
 
 /// A TMA load has none, since its ring orders it. A TMA store brings its own
 /// barriers. A single slot needs no handover: its reads and writes are exact.
+/// A drain gives back the slot that a last step has read ahead.
 static SmallVector<Access, 2> accessesOf(Operation *op) {
   SmallVector<Access, 2> accesses;
   if (isa<CopyOp, GatherOp, AsyncDotOp, ReadOp, WriteOp>(op))
@@ -162,7 +163,7 @@ static SmallVector<Access, 2> accessesOf(Operation *op) {
       if (auto buffer = operand.getDefiningOp<AllocOp>())
         accesses.push_back({buffer, isa<CopyOp, WriteOp>(op)});
   if (RingOp ring = barrierRingOf(op);
-      ring && ring.getSlots() > 1 && isa<AcquireOp, ReleaseOp>(op))
+      ring && ring.getSlots() > 1 && !isa<AwaitOp>(op) && !isBarrier(op))
     accesses.push_back({ring.getBuffers().front().getDefiningOp<AllocOp>(),
                         isa<AcquireOp>(op), /*isHandover=*/true});
   return accesses;
