@@ -60,7 +60,7 @@ def console(text):
 
 
 def verify(mlir):
-    if op := re.fullmatch(r"%\w+ = (.*):\s*\((.*)\)\s*->.*", mlir, re.S):
+    if op := re.fullmatch(r"%\w+(?:, %\w+)* = (.*):\s*\((.*)\)\s*->.*", mlir, re.S):
         typed = dict(re.findall(r"(%\w+) : (tensor<.*?>)", op[1]))
         for extents in re.findall(r"\bto\((.*?)\)", op[1]):
             typed |= dict.fromkeys(extents.split(", "), "index")

@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import convopt
 from backend_harness import (
@@ -121,7 +122,9 @@ def test_attentions_result_may_be_changed_in_place():
         lambda m, x: F.scaled_dot_product_attention(m.linear(x), x, x).add_(1),
         linear=nn.Linear(8, 8),
     )
-    assert_same_gradients(compiled(model), model, torch.randn(2, 5, 8))
+    # Eager's fused kernels do not allow it.
+    with sdpa_kernel(SDPBackend.MATH):
+        assert_same_gradients(compiled(model), model, torch.randn(2, 5, 8))
     assert backend.fallbacks() == []
 
 

@@ -347,7 +347,8 @@ def ConvOpt_AttentionGradOp : ConvOpt_NamedOp<"attention_grad", [ConvOpt_Attenti
 
     ```mlir
     %dk, %dv = convopt.attention_grad %q, %k, %v, %o, %do, %lse {of = "key_value", causal = "top_left"}
-        : (!t, !t, !t, !t, !t, tensor<4x8x512xf32>) -> !t, !t
+        : (tensor<4x8x512x64xf16>, tensor<4x2x512x64xf16>, tensor<4x2x512x64xf16>, tensor<4x8x512x64xf16>,
+           tensor<4x8x512x64xf16>, tensor<4x8x512xf32>) -> tensor<4x2x512x64xf16>, tensor<4x2x512x64xf16>
     ```
   }];
   let arguments = !con(
