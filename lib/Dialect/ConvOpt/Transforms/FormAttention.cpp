@@ -10,6 +10,7 @@
 // compute the scores. With offsets, `b` gives way to the place at which a
 // sequence starts.
 
+#include "AttentionAxes.h"
 #include "Form.h"
 #include "Neighborhood.h"
 #include "Scores.h"
@@ -47,7 +48,6 @@ public:
   Neighborhood neighborhood;
 
 private:
-  Storage logical(Value tensor) const;
   Viewed byQueries(Storage tensor) const;
   Viewed byKeys(Value tensor, Dim keys) const;
   Viewed bySpans(Value bounds) const;
@@ -78,13 +78,6 @@ Views::Views(AttentionOp op)
   heads = headsOf(op, op.getKey()) * halves;
 }
 
-Storage Views::logical(Value tensor) const {
-  Storage storage = storageOf(tensor);
-  storage.sizes = op.reorder(storage.sizes);
-  storage.strides = op.reorder(storage.strides);
-  return storage;
-}
-
 /// Sees a tensor that has the query's first three axes, or broadcasts along
 /// them.
 Viewed Views::byQueries(Storage tensor) const {
@@ -102,7 +95,7 @@ Viewed Views::byQueries(Storage tensor) const {
 }
 
 Viewed Views::byKeys(Value tensor, Dim keys) const {
-  auto [base, sizes, strides, offset] = logical(tensor);
+  auto [base, sizes, strides, offset] = logicalStorageOf(op, tensor);
   bool isValue = keys == Cols;
   Axis key = {"j", sizes[kLength], strides[kLength]},
        batch = {"b", sizes[kBatch], strides[kBatch]};
@@ -185,7 +178,7 @@ SmallVector<Viewed, 0> Views::buildMasks(OpBuilder &builder) const {
 
 SmallVector<Viewed, 0> Views::inputs(ArrayRef<Viewed> masks, ValueRange spans,
                                      bool withSinks) const {
-  SmallVector<Viewed, 0> all = {byQueries(logical(op.getQuery())),
+  SmallVector<Viewed, 0> all = {byQueries(logicalStorageOf(op, op.getQuery())),
                                 byKeys(op.getKey(), Rows),
                                 byKeys(op.getValue(), Cols)};
   all.front().view = perSequence(all.front().view);
@@ -206,9 +199,7 @@ SmallVector<Viewed, 0> Views::inputs(ArrayRef<Viewed> masks, ValueRange spans,
 Destination Views::result(const Epilogue &epilogue) const {
   SmallVector<Size> sizes = sizesOf(op.getResult());
   unsigned last = sizes.size() - 1;
-  auto [head, length] = op.getLayout() == "blhd"
-                            ? std::pair(last - 1, last - 2)
-                            : std::pair(last - 2, last - 1);
+  auto [head, length] = headAndLengthOf(op, sizes.size());
   View view = coordinatesOf(sizes);
   view.dims[Batch] = {
       coordinate("b", query[kBatch], kBatch, !op.getCuSeqlensQ()),

@@ -9,6 +9,7 @@
 // thread's sum, and needs no atomics. That costs seven products in all, and not
 // five.
 
+#include "AttentionAxes.h"
 #include "Form.h"
 #include "Scores.h"
 
@@ -24,7 +25,6 @@ public:
   Value build(const Epilogue &epilogue);
 
 private:
-  Storage logical(Value tensor) const;
   /// Of a tensor that has a number for each query.
   static Storage withWidth(Storage tensor);
   SmallVector<Axis, 3> batchesOf(const Storage &tensor,
@@ -46,13 +46,6 @@ private:
           heads = keyHeads * (byKeys ? 1 : group);
 };
 } // namespace
-
-Storage Gradient::logical(Value tensor) const {
-  Storage storage = storageOf(tensor);
-  storage.sizes = op.reorder(storage.sizes);
-  storage.strides = op.reorder(storage.strides);
-  return storage;
-}
 
 Storage Gradient::withWidth(Storage tensor) {
   for (SmallVector<Size> *axes : {&tensor.sizes, &tensor.strides}) {
@@ -110,9 +103,7 @@ Viewed Gradient::integers(Value list, int64_t repeats) const {
 View Gradient::coordinates(Value operand) const {
   SmallVector<Size> sizes = sizesOf(operand);
   unsigned last = sizes.size() - 1;
-  auto [head, length] = op.getLayout() == "blhd"
-                            ? std::pair(last - 1, last - 2)
-                            : std::pair(last - 2, last - 1);
+  auto [head, length] = headAndLengthOf(op, sizes.size());
   View view = coordinatesOf(sizes);
   view.dims[Batch] = {
       coordinate("b", query[kBatch], kBatch, !op.getCuSeqlensQ()),
@@ -134,8 +125,9 @@ Storage Gradient::buildDelta() const {
   Type f32 = builder.getF32Type();
   SmallVector<Size> sizes = {query[kBatch], query[kHead], query[kLength], 1};
   Storage delta = {{}, sizes, denseStrides(sizes)};
-  SmallVector<Viewed, 0> factors = {rows(logical(op.getOut())),
-                                    rows(logical(op.getOutGrad()))},
+  SmallVector<Viewed, 0> factors = {rows(logicalStorageOf(op, op.getOut())),
+                                    rows(
+                                        logicalStorageOf(op, op.getOutGrad()))},
                          rest;
   if (op.getLseGrad())
     rest.push_back(rows(withWidth(storageOf(op.getLseGrad()))));
@@ -169,14 +161,15 @@ SmallVector<Viewed, 0> Gradient::buildInputs() const {
                                  op.getCuSeqlensK()};
   if (byKeys)
     std::swap(own, others);
-  SmallVector<Viewed, 0> all = {matrix(logical(own[0]), true),
-                                matrix(logical(others[0]), false),
-                                matrix(logical(others[1]), false),
+  SmallVector<Viewed, 0> all = {matrix(logicalStorageOf(op, own[0]), true),
+                                matrix(logicalStorageOf(op, others[0]), false),
+                                matrix(logicalStorageOf(op, others[1]), false),
                                 byScores(withWidth(storageOf(op.getLse())))};
   if (op.getMask())
     all.push_back(byScores(storageOf(op.getMask())));
   if (sumsChanges)
-    all.append({matrix(logical(own[1]), true), byScores(buildDelta())});
+    all.append(
+        {matrix(logicalStorageOf(op, own[1]), true), byScores(buildDelta())});
   if (op.getKvLengths())
     all.push_back(integers(op.getKvLengths(), heads));
   if (op.getCuSeqlensQ())
